@@ -1,0 +1,25 @@
+"""Decentralized minimax optimization over MPI.
+
+The names in `__all__` are the public interface. Modules with a leading underscore are private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from ._errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from ._results.reader import Result, load
+    from ._runner.api import run
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "Result", "RunError", "load", "run"]
+
+# Imported on first use, so that `--help` and signal handlers do not wait for NumPy.
+_HOMES = {"Result": "._results.reader", "load": "._results.reader", "run": "._runner.api"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)

@@ -1,0 +1,71 @@
+"""Sparse feature rows, in a form that ranks can hold without importing SciPy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._arrays import Floats, Integers, offsets
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A matrix in compressed sparse row form: columns ascend in a row, and no zero is stored."""
+
+    starts: Integers
+    columns: NDArray[np.int32]
+    values: Floats
+    width: int
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    @classmethod
+    def from_matrix(cls, matrix: Any) -> Self:
+        """From a dense array or any SciPy sparse matrix."""
+        from scipy.sparse import csr_array
+
+        sparse = csr_array(matrix, dtype=np.float64)
+        sparse.sum_duplicates()
+        sparse.eliminate_zeros()
+        starts = sparse.indptr.astype(np.int64, copy=False)
+        columns = sparse.indices.astype(np.int32, copy=False)
+        return cls(starts, columns, sparse.data, sparse.shape[1])
+
+    @classmethod
+    def stack(cls, parts: Sequence["Rows"]) -> Self:
+        return cls(
+            offsets(np.concatenate([np.diff(part.starts) for part in parts])),
+            np.concatenate([part.columns for part in parts]),
+            np.concatenate([part.values for part in parts]),
+            max(part.width for part in parts),
+        )
+
+    def matrix(self) -> Any:
+        """As a SciPy `csr_array` that shares the values."""
+        from scipy.sparse import csr_array
+
+        return csr_array((self.values, self.columns, self.starts), (len(self), self.width))
+
+    def take(self, chosen: Integers) -> "Rows":
+        lengths = self.starts[chosen + 1] - self.starts[chosen]
+        starts = offsets(lengths)
+        entries = np.repeat(self.starts[chosen] - starts[:-1], lengths) + np.arange(starts[-1])
+        return Rows(starts, self.columns[entries], self.values[entries], self.width)
+
+    def with_width(self, width: int) -> "Rows":
+        """Padded with empty columns, or without the columns from `width` on."""
+        if width >= self.width:
+            return replace(self, width=width)
+        kept = self.columns < width
+        return Rows(offsets(kept)[self.starts], self.columns[kept], self.values[kept], width)
+
+    def owners(self) -> Integers:
+        """The row of each stored value."""
+        return np.repeat(np.arange(len(self)), np.diff(self.starts))
+
+    def squared_norms(self) -> Floats:
+        sums = np.bincount(self.owners(), self.values**2, minlength=len(self))
+        return sums.astype(np.float64, copy=False)
