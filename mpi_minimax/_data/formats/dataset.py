@@ -1,0 +1,20 @@
+"""What every data reader returns."""
+
+from dataclasses import dataclass
+
+from ..._arrays import Array
+from ..rows import Rows
+
+
+@dataclass(frozen=True)
+class Dataset:
+    rows: Rows
+    """Finite values. Index i of a LIBSVM file is column i, whichever base the file counts from."""
+    labels: Array | None
+    """Float64, or strings when the labels are text."""
+    names: tuple[str, ...] | None
+    """The features' names, where a header gives them."""
+    lowest_index: int | None
+    """The smallest index written in a LIBSVM file, or 1 if it has none."""
+    checksum: str
+    """SHA-256 of the file's bytes on disk."""

@@ -1,0 +1,91 @@
+"""Data sets known by name, and where their files are found."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from .._errors import InputError, nearest
+from .formats import Dataset, read_dataset
+from .formats.source import checksum
+from .rows import Rows
+
+_PUBLISHER = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/binary/"
+_TIMEOUT_SECONDS = 20.0
+
+
+class Published(NamedTuple):
+    file: str
+    sha256: str
+
+
+# None stands for a set that comes with scikit-learn and needs no download.
+KNOWN: dict[str, Published | None] = {
+    "a9a": Published("a9a", "f5d5ffd8d865ff41328e7ee043e4b020816914ff6843ff15b98905ddbedce906"),
+    "a9a.t": Published("a9a.t", "1f448a153f0320399a7e40836eb207655b0bde0f21fc941cc472193daa9f5de9"),
+    "w8a": Published("w8a", "6a9fa8fd5f524303240a5db07d4b3d4a51e8b7b4b20a914105d8e3e8c81640f2"),
+    "ijcnn1": Published(
+        "ijcnn1.bz2", "450dee8470b168e47b9fae1fc160396b8a809c675737837fce3acd51dcdc0481"
+    ),
+    "digits": None,
+}
+
+
+def is_known(name: str) -> bool:
+    return name in KNOWN
+
+
+def read_known(name: str) -> Dataset:
+    return _digits() if name == "digits" else read_dataset(locate(name), format="libsvm")
+
+
+def locate(name: str) -> Path:
+    """The set's verified file: in MPI_MINIMAX_DATA, else in the cache, downloaded if need be."""
+    if name not in KNOWN:
+        raise InputError(f"{name} is not a known data set. {nearest(name, KNOWN)}")
+    published = KNOWN[name]
+    if published is None:
+        return _digits_file()
+    folder = os.environ.get("MPI_MINIMAX_DATA")
+    if not folder or not os.path.exists(path := Path(folder, published.file)):  # noqa: PTH110
+        return _from_cache(name, published)
+    if checksum(path) != published.sha256:
+        raise InputError(
+            f"{path} is not the published {name}: its checksum differs. Remove it and run "
+            f"`mpi-minimax fetch {name}`, or give its path instead of the name to use it as it is."
+        )
+    return path
+
+
+def _from_cache(name: str, published: Published) -> Path:
+    import pooch
+
+    base = os.environ.get("MPI_MINIMAX_MIRROR") or _PUBLISHER
+    url = f"{base.rstrip('/')}/{published.file}"
+    cache = pooch.os_cache("mpi-minimax")
+    download = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)
+    try:
+        return Path(pooch.retrieve(url, published.sha256, published.file, cache, None, download))
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{name} could not be downloaded from {url} to {cache} ({error}). Run `mpi-minimax "
+            f"fetch {name}` on a node with internet access, or set MPI_MINIMAX_DATA to a folder "
+            f"that holds {published.file}."
+        ) from None
+
+
+def _digits_file() -> Path:
+    from importlib.resources import files
+
+    return Path(str(files("sklearn.datasets.data") / "digits.csv.gz"))
+
+
+def _digits() -> Dataset:
+    from sklearn.datasets import load_digits
+
+    pixels, digits = load_digits(return_X_y=True)
+    features, labels = pixels / 16, digits.astype(np.float64)
+    digest = hashlib.sha256(features.astype("<f8").tobytes() + labels.astype("<f8").tobytes())
+    return Dataset(Rows.from_matrix(features), labels, None, None, digest.hexdigest())
