@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..._errors import InputError, nearest
+from .archives import read_hdf5, read_npz
 from .dataset import Dataset
 from .libsvm import read_libsvm
 from .source import extension
+from .table import read_table
 
 __all__ = ["FORMATS", "Dataset", "format_of", "read_dataset"]
 
@@ -35,5 +37,11 @@ def read_dataset(
     match format or format_of(path):
         case "libsvm":
             return read_libsvm(path, need_labels=features is None)
+        case "csv" | "tsv":
+            return read_table(path, label, features, names)
+        case "npz":
+            return read_npz(path, label, features)
+        case "hdf5":
+            return read_hdf5(path, label, features)
         case _:
             raise InputError(f"data.format: {format} is unknown. {nearest(format, FORMATS)}")

@@ -1,0 +1,416 @@
+import bz2
+import gzip
+import hashlib
+import io
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from mpi_minimax._data.formats import format_of, read_dataset
+from mpi_minimax._data.formats._libsvm import BadToken, tokenize
+from mpi_minimax._errors import InputError
+
+X = np.array([[31, 1200.5, -0.25], [45, 0, 0.5], [27, 830.75, 1.125]])
+Y = np.array([1.0, 0.0, 1.0])
+NAMES = ("age", "income", "score")
+HEADER = "age,income,score,label\n"
+BODY = "31,1200.5,-0.25,1\n45,0,0.5,0\n27,830.75,1.125,1\n"
+CSV = HEADER + BODY
+SVM = "+1 1:0.5 3:2\n-1\n+1 2:-1e-3\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(name, content, **options):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_dataset(path, **options)
+
+    return read
+
+
+@pytest.fixture
+def real_data():
+    if not os.environ.get("MPI_MINIMAX_DATA"):
+        pytest.skip("MPI_MINIMAX_DATA does not name a folder of real data sets")
+    return Path(os.environ["MPI_MINIMAX_DATA"])
+
+
+def dense(dataset):
+    return dataset.rows.matrix().toarray()
+
+
+def each_line(text, form):
+    return "".join(form.format(n=n, line=line) + "\n" for n, line in enumerate(text.splitlines()))
+
+
+def npz(**arrays):
+    np.savez(file := io.BytesIO(), **arrays)
+    return file.getvalue()
+
+
+def hdf5(**arrays):
+    with h5py.File(file := io.BytesIO(), "w") as root:
+        for name, array in arrays.items():
+            root[name] = array
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("a9a.t", "libsvm"),
+        ("a.CSV.gz", "csv"),
+        ("a.tsv.BZ2", "tsv"),
+        ("a.h5", "hdf5"),
+        ("a.gz", "libsvm"),
+    ],
+)
+def test_format_follows_the_extension(name, expected):
+    assert format_of(Path(name)) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SVM,
+        SVM.rstrip(),
+        "\ufeff" + SVM.replace("\n", "\r\n"),
+        SVM.replace("\n", "\r"),
+        SVM.replace(" ", "\t").replace("\n", " \n\n"),
+        "# café: 1\n1.0 qid:3 1:.5 3:2. # 9:9\n-1 qid:3\n1 2:-0.001#x\n",
+        "1 3:2 2:0 1:0.5\n-1 1:0\n1 2:-1E-3 3:-0.0\n",
+    ],
+)
+def test_libsvm_spellings(read, text):
+    data = read("d", text)
+    assert data.rows.starts.tolist() == [0, 2, 2, 3]
+    assert data.rows.columns.tolist() == [1, 3, 2]
+    assert data.rows.values.tolist() == [0.5, 2, -0.001]
+    assert data.labels.tolist() == [1, -1, 1]
+    assert (data.rows.width, data.lowest_index, data.names) == (4, 1, None)
+
+
+@pytest.mark.parametrize(("text", "lowest", "width"), [("1 0:0 2:1 5:0", 0, 6), ("1\n-1", 1, 0)])
+def test_explicit_zeros_count_as_indices(read, text, lowest, width):
+    data = read("d", text)
+    assert (data.lowest_index, data.rows.width) == (lowest, width)
+
+
+@settings(derandomize=True, max_examples=1000, deadline=None)
+@given(
+    st.from_regex(r"[-+]?[0-9]{1,10}\.?[0-9]{0,12}(e-?[0-9]{1,2})?", fullmatch=True)
+    | st.floats(allow_nan=False, allow_infinity=False).map(repr)
+)
+def test_libsvm_numbers_are_correctly_rounded(numeral):
+    assert tokenize(f"1 1:{numeral}".encode())[4].tolist() == [float(numeral)]
+
+
+@settings(derandomize=True, max_examples=1000, deadline=None)
+@given(st.text("0123456789.+-eE_xn\0", max_size=20))
+def test_libsvm_takes_only_what_is_a_number(text):
+    try:
+        value = tokenize(f"1 1:{text}".encode())[4][0]
+    except BadToken as error:
+        assert error.args[::2] == (1, "value")
+    else:
+        assert value == float(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1 1:1\r\n\r\n1 2:1 1:1 2:0", "line 3: index 2 appears twice"),
+        ("1 1:1\n1 1:nan", "line 2: '1:nan' has a value that is not a finite"),
+        ("1 1:1e999", "not a finite"),
+        ("1 1:0,5", "not a finite"),
+        ("1 1:", "not a finite"),
+        ("inf 1:1", "line 1: 'inf' is not a finite, numeric label"),
+        ("1 1:1 7", "'7' is not an index:value pair"),
+        ("1 -1:1", "not an index:value pair"),
+        ("1 1:2:3", "not an index:value pair"),
+        ("1 2147483647:1", "index above"),
+        ("1 99999999999999999999999:1", "index above"),
+        ("1 1:1\n2:1", "line 2: the row has no label"),
+        ("# nothing\n", "is empty"),
+        (CSV, "data.format"),
+        (BODY.replace(",", "\t"), "data.format"),
+    ],
+)
+def test_libsvm_refusals(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read("d", text)
+
+
+def test_libsvm_labels_are_optional_for_a_model(read):
+    data = read("d", "1:2\n2:3\n\n", features=2)
+    assert data.labels is None
+    assert dense(data).tolist() == [[0, 2, 0], [0, 0, 3]]
+    assert read("d", SVM, features=3).labels.tolist() == [1, -1, 1]
+    with pytest.raises(InputError, match="line 2: with no labels, a blank line"):
+        read("d", "1:2\n\n2:3\n", features=2)
+
+
+@pytest.mark.parametrize("name", ["a9a", "a9a.t", "w8a", "ijcnn1.bz2", "heart_scale"])
+def test_real_libsvm_files_match_scikit_learn(real_data, name):
+    from sklearn.datasets import load_svmlight_file
+
+    matrix, labels = load_svmlight_file(str(real_data / name), zero_based=True)
+    matrix.eliminate_zeros()
+    data = read_dataset(real_data / name)
+    assert_array_equal(data.rows.starts, matrix.indptr)
+    assert_array_equal(data.rows.columns, matrix.indices)
+    assert_array_equal(data.rows.values, matrix.data)
+    assert_array_equal(data.labels, labels)
+    assert data.rows.width == matrix.shape[1]
+
+
+def test_libsvm_imports_no_heavy_library(tmp_path):
+    (tmp_path / "d").write_text(SVM)
+    script = (
+        "import pathlib, sys; from mpi_minimax._data import formats, known;"
+        "formats.read_dataset(pathlib.Path(sys.argv[1]));"
+        "print({'pandas', 'scipy', 'h5py', 'sklearn', 'pooch'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "d"]) == b"set()\n"
+
+
+@pytest.mark.parametrize(("suffix", "pack"), [(".gz", gzip.compress), (".bz2", bz2.compress)])
+@pytest.mark.parametrize(("name", "text"), [("d.svm", SVM), ("d.csv", CSV)])
+def test_compressed_text(read, suffix, pack, name, text):
+    packed = pack(text.encode())
+    data = read(name + suffix, packed)
+    assert_array_equal(dense(data), dense(read(name, text)))
+    assert data.checksum == hashlib.sha256(packed).hexdigest()
+    with pytest.raises(InputError, match="truncated"):
+        read(name + suffix, packed[:-5])
+
+
+@pytest.mark.parametrize("name", ["d.svm", "d.csv", "d.npz", "d.h5", "d.gz"])
+def test_what_is_not_a_data_file(read, tmp_path, name):
+    with pytest.raises(InputError, match="does not exist"):
+        read_dataset(tmp_path / name)
+    for junk in (b"", bytes(range(256)), b"PK\x03\x04junk"):
+        with pytest.raises(InputError, match=name):
+            read(name, junk)
+    (tmp_path / f"folder{name}").mkdir()
+    with pytest.raises(InputError, match="is a folder"):
+        read_dataset(tmp_path / f"folder{name}")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("d.svm", SVM.encode("utf-16"), "not UTF-8"),
+        ("d.csv", CSV.encode("utf-16-le"), "not UTF-8"),
+        ("d.csv", "a,b\n1,café\n".encode("cp1252"), "line 2: this is not UTF-8"),
+        ("d.csv", b"PK\x03\x04", "Excel workbook"),
+    ],
+)
+def test_other_encodings_are_named(read, name, content, message):
+    with pytest.raises(InputError, match=message):
+        read(name, content)
+
+
+@pytest.mark.parametrize("header", [HEADER, ""], ids=["header", "no header"])
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text,
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text.replace(",", "\t"),
+        lambda text: text.replace(",", ";"),
+        lambda text: text.replace(",", "  "),
+        lambda text: text.replace(",", " , "),
+        lambda text: text.replace(",", ";").replace(".", ","),
+        lambda text: text.replace(",", "\t").replace(".", ","),
+        lambda text: each_line(text.replace(",", '","').replace(".", ","), '"{line}"'),
+        lambda text: text.replace("-", "−"),
+        lambda text: "Survey of 2024\n\n" + text,
+        lambda text: "Survey,,,\n,,,\n" + text + ",,,\n",
+        lambda text: "sep=;\n" + text.replace(",", ";"),
+        lambda text: text.replace("\n", "\n# a comment, of sorts\n\n"),
+        lambda text: each_line(text, "{line},,"),
+        lambda text: each_line(text, ",{line}"),
+    ],
+)
+def test_tables_as_people_save_them(read, header, save):
+    data = read("d.csv", save(header + BODY))
+    assert_array_equal(dense(data), X)
+    assert_array_equal(data.labels, Y, strict=True)
+    assert (data.names, data.lowest_index) == (NAMES if header else None, None)
+
+
+@pytest.mark.parametrize(
+    "header", ["," + HEADER, "Unnamed: 0," + HEADER, ",0,1,2,3\n", ",0,1,2,label\n"]
+)
+def test_a_pandas_index_is_no_feature(read, header):
+    assert_array_equal(dense(read("d.csv", header + each_line(BODY, "{n},{line}"))), X)
+
+
+@pytest.mark.parametrize("header", ["0,1,2,label\n", "age,2024,score,label\n"])
+def test_a_header_may_hold_numbers_if_it_is_plainly_one(read, header):
+    assert_array_equal(dense(read("d.csv", header + BODY)), X)
+
+
+@pytest.mark.parametrize("header", ["a,b,class\n", ""])
+def test_text_labels(read, header):
+    data = read("d.csv", header + '1,2,"spam, canned"\n3,4, None\n5,6,"spam, canned"\n')
+    assert data.labels.tolist() == ["spam, canned", "None", "spam, canned"]
+    assert dense(data).tolist() == [[1, 2], [3, 4], [5, 6]]
+
+
+@pytest.mark.parametrize("label", ["income", "Income", 2, -3])
+def test_label_column_by_name_or_number(read, label):
+    data = read("d.csv", CSV, label=label)
+    assert_array_equal(data.labels, X[:, 1])
+    assert data.names == ("age", "score", "label")
+
+
+def test_table_numbers_are_correctly_rounded(read):
+    values = np.random.default_rng(0).lognormal(0, 30, (200, 3))
+    text = "\n".join(",".join(map(repr, row)) for row in values.tolist())
+    assert_array_equal(dense(read("d.csv", text)), values[:, :2])
+
+
+@pytest.mark.parametrize(
+    ("text", "label", "message"),
+    [
+        (CSV.replace("1200.5", ""), None, r"line 2, column 2 \(income\): the cell is empty"),
+        (BODY.replace("31", "NaN"), None, "line 1, column 1: 'NaN' is not a finite"),
+        (BODY.replace("45", "#N/A"), None, "line 2, column 1: '#N/A'"),
+        (BODY.replace("45", "1e999"), None, "not a finite"),
+        (BODY.replace("31", "old"), None, "line 1, column 1: 'old' is not a number"),
+        (BODY.replace("45", "4_5"), None, "'4_5' is not a number"),
+        ("NA,NA,NA,NA\n" + BODY, None, "line 1, column 1"),
+        ("5,6,yes\n3,4,\n5,6,no\n7,8,no", None, "line 2, column 3: the label is missing"),
+        (CSV + "1,2,3,x\n", None, "line 5, column 4"),
+        (CSV + "1,2,3\n", None, "line 5: the row ends at column 3"),
+        (CSV + "1,2,3,4,5\n", None, "line 5: the row ends at column 5"),
+        ("yes,1\nno,3,4,5\nno,6,7,8\n", 1, "line 1: the row ends at column 2"),
+        ("a,b,label\n1,5,2,5,1\n3,5,4,5,0\n", None, "line 1, column 4: the header has no name"),
+        ("a,b,label\n1,2,\n3,4,\n", None, "line 2, column 3"),
+        ('a,b,label\n1,2,"yes\n3,4,no\n5,6,no\n', None, "line 2: a quoted cell"),
+        ('a,label\n"1,234",1\n"5,678",0\n', None, "line 2, column 1.*thousands separator"),
+        ("a;label\n1.234;1\n12;0\n", None, "line 2, column 1.*thousands separator"),
+        ("a;b;label\n0,5;1.234;1\n", None, "Use one decimal mark"),
+        ("0,1,2,3\n" + BODY, None, "line 1: '0,1,2,3' may be column numbers"),
+        ("label,a,b\n1,2,3\n", None, "'label' looks like them"),
+        (HEADER, None, "no rows of numbers"),
+        ("1\n2\n", None, "has one column"),
+        ("1 1:1 2:1\n-1 3:1\n", None, "data.format to libsvm"),
+        (CSV, "lable", "Did you mean label"),
+        ("a,a,b\n1,2,3\n", "a", "several columns"),
+        (BODY, "label", "has no header"),
+        ("5,6,yes\n3,4,no\n7,8,yes\n", "yes", "has no header"),
+        (CSV, 0, "columns 1 to 4"),
+        (CSV, 5, "columns 1 to 4"),
+    ],
+)
+def test_table_refusals(read, text, label, message):
+    with pytest.raises(InputError, match=message):
+        read("d.csv", text, label=label)
+
+
+def test_table_columns_follow_the_model(read):
+    shuffled = read("d.csv", "score,label,age,income\n3,1,1,2\n", features=3, names=NAMES)
+    assert (dense(shuffled).tolist(), shuffled.labels.tolist()) == ([[1, 2, 3]], [1])
+    bare = read("d.csv", "income,age,score\n2,1,3\n", features=3, names=NAMES, label="label")
+    assert (dense(bare).tolist(), bare.labels) == ([[1, 2, 3]], None)
+    assert read("d.csv", BODY, features=4).labels is None
+    assert_array_equal(read("d.csv", BODY, features=3, names=NAMES).labels, Y)
+    with pytest.raises(InputError, match="4 columns, but the model has 2 features"):
+        read("d.csv", BODY, features=2)
+    with pytest.raises(InputError, match="feature 'income' is not a column"):
+        read("d.csv", "age,pay,score\n1,2,3\n", features=3, names=NAMES)
+
+
+@pytest.mark.parametrize(("name", "skip"), [("shuttle.csv", 1), ("ionosphere.csv", 0)])
+def test_real_tables_match_numpy(real_data, name, skip):
+    expected = np.loadtxt(real_data / name, delimiter=",", skiprows=skip)
+    data = read_dataset(real_data / name)
+    assert_array_equal(np.column_stack([dense(data), data.labels]), expected)
+
+
+@pytest.mark.parametrize(("name", "save"), [("d.npz", npz), ("d.h5", hdf5)])
+class TestArchives:
+    @pytest.mark.parametrize(
+        ("arrays", "label"),
+        [
+            ({"X": X, "y": Y, "weights": -Y}, None),
+            ({"features": X.astype(">f4"), "Labels": Y.astype(bool)}, None),
+            ({"a": np.asfortranarray(X), "b": Y[:, None]}, None),
+            ({"train/X": X, "train/y": Y}, None),
+            ({"X": X, "y": -Y, "spam": Y}, "spam"),
+        ],
+    )
+    def test_arrays_are_found(self, read, name, save, arrays, label):
+        data = read(name, save(**arrays), label=label)
+        assert_array_equal(dense(data), X)
+        assert_array_equal(data.labels, Y, strict=True)
+
+    def test_text_labels(self, read, name, save):
+        content = save(X=X, y=np.array([b"yes", b"no", b"yes"]))
+        assert read(name, content).labels.tolist() == ["yes", "no", "yes"]
+
+    def test_labels_are_optional_for_a_model(self, read, name, save):
+        assert read(name, save(X=X), features=3, label="spam").labels is None
+        with pytest.raises(InputError, match="3 features, but the model has 4"):
+            read(name, save(X=X), features=4)
+
+    def test_sparse_features(self, read, name, save):
+        csr = scipy.sparse.csr_array(X)
+        parts = {"data": csr.data, "indptr": csr.indptr, "shape": csr.shape, "format": b"csr"}
+        assert_array_equal(dense(read(name, save(**parts, indices=csr.indices, y=Y))), X)
+        with pytest.raises(InputError, match="damaged"):
+            read(name, save(**parts, indices=csr.indices + 9, y=Y))
+
+    @pytest.mark.parametrize(
+        ("arrays", "message"),
+        [
+            ({"X": X}, "which array holds the labels"),
+            ({"X": X, "a": Y, "b": Y}, "which array holds the labels"),
+            ({"a": X, "b": X, "y": Y}, "which array holds the features"),
+            ({"X": X, "y": Y[:2]}, "have 3 rows"),
+            ({"X": np.where(X == 0, np.nan, X), "y": Y}, r"X\[1, 1\] is nan"),
+            ({"X": X, "y": [1, 0, np.inf]}, r"y\[2\] is inf"),
+            ({"X": X * 1j, "y": Y}, "real numbers"),
+            ({"X": X[:0], "y": Y[:0]}, "is empty"),
+        ],
+    )
+    def test_refusals(self, read, name, save, arrays, message):
+        with pytest.raises(InputError, match=message):
+            read(name, save(**arrays))
+
+    def test_truncated(self, read, name, save):
+        with pytest.raises(InputError, match="damaged"):
+            read(name, save(X=X, y=Y)[:-40])
+
+
+def test_pickles_are_never_loaded(read):
+    with pytest.raises(InputError, match="pickled"):
+        read("d.npz", npz(X=X, y=Y.astype(object)))
+
+
+def test_declared_sizes_are_checked_before_loading(tmp_path):
+    with h5py.File(tmp_path / "d.h5", "w") as root:
+        root.create_dataset("X", (10**8, 10**6), "f8", chunks=(8, 8))
+        root["y"] = Y
+    with zipfile.ZipFile(tmp_path / "d.npz", "w") as members:
+        for name, shape in (("X.npy", (10**8, 10**6)), ("y.npy", (10**8,))):
+            with members.open(name, "w") as file:
+                header = {"descr": "<f8", "fortran_order": False, "shape": shape}
+                np.lib.format.write_array_header_1_0(file, header)
+    for name in ("d.h5", "d.npz"):
+        with pytest.raises(InputError, match="GB of memory"):
+            read_dataset(tmp_path / name)
