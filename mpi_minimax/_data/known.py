@@ -49,7 +49,7 @@ def locate(name: str) -> Path:
     if published is None:
         return _digits_file()
     folder = os.environ.get("MPI_MINIMAX_DATA")
-    if not folder or not os.path.exists(path := Path(folder, published.file)):  # noqa: PTH110
+    if not folder or not os.access(path := Path(folder, published.file), os.F_OK):
         return _from_cache(name, published)
     if checksum(path) != published.sha256:
         raise InputError(
@@ -67,7 +67,11 @@ def _from_cache(name: str, published: Published) -> Path:
     cache = pooch.os_cache("mpi-minimax")
     download = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)
     try:
-        return Path(pooch.retrieve(url, published.sha256, published.file, cache, None, download))
+        return Path(
+            pooch.retrieve(
+                url, published.sha256, fname=published.file, path=cache, downloader=download
+            )
+        )
     except (OSError, ValueError) as error:
         raise InputError(
             f"{name} could not be downloaded from {url} to {cache} ({error}). Run `mpi-minimax "
