@@ -232,6 +232,7 @@ def test_other_encodings_are_named(read, name, content, message):
         lambda text: text.replace(",", ";"),
         lambda text: text.replace(",", "  "),
         lambda text: text.replace(",", " , "),
+        lambda text: text.replace(",", ", "),
         lambda text: text.replace(",", ";").replace(".", ","),
         lambda text: text.replace(",", "\t").replace(".", ","),
         lambda text: each_line(text.replace(",", '","').replace(".", ","), '"{line}"'),

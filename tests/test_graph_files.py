@@ -150,6 +150,7 @@ def test_other_matrices_stay_as_read(file, rows):
         ("W.csv", CSV.replace("0.75", "1e999"), "row 1, column 1: the weight is inf"),
         ("W.csv", ",a,c,b\n" + indexed("abc"), "another order"),
         ("W.npy", saved(np.save, W.astype(object)), "real numbers"),
+        ("W.csv", indexed("abc") + "total,1,1,1\n", r"shape \(4, 3\)"),
         ("W.npy", saved(np.save, W[0]), "square"),
         ("W.npy", saved(np.save, W)[:-8], "damaged"),
         ("W.npy", CSV, "not a .npy file"),

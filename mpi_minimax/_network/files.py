@@ -138,7 +138,7 @@ def _text_matrix(path: Path) -> Floats:
     if header is None and len(rows) > 1 and _is_numbered_header(rows[0], len(rows) - 1):
         header, *rows = rows
     index = [row.cells[0] for row in rows]
-    indexed = sheet.width == len(rows) + 1 and (counts_up(index) or not any(map(is_numeral, index)))
+    indexed = not any(map(is_numeral, index)) or (sheet.width > len(rows) and counts_up(index))
     columns = range(indexed, sheet.width)
     weights = np.array([[_weight(sheet, row, column) for column in columns] for row in rows])
     _require_square(path, (len(rows), len(columns)))

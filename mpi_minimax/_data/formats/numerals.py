@@ -2,7 +2,7 @@
 
 import re
 
-_NUMERAL = re.compile(r"[-+−]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?|[-+]?\d+/\d+", re.ASCII)
+_NUMERAL = re.compile(r"[-+−]?(?:\d*[.,]\d+|\d+\.?)(?:[eE][-+]?\d+)?|[-+]?\d+/\d+", re.ASCII)
 _GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 _MISSING = re.compile(r"|na|n/a|[-+]?nan|null|[-+]?inf(?:inity)?|[-–—?.]|#n/a|#[a-z/0]+[!?]|<na>")
 
