@@ -1,0 +1,33 @@
+from .._arrays import Floats, Integers
+
+class Combination:
+    def __init__(
+        self,
+        stack: Floats,
+        dim_x: int,
+        targets: Integers,
+        starts: Integers,
+        sources: Integers,
+        factors: Floats,
+        bound: float,
+    ) -> None: ...
+    def __call__(self) -> bool: ...
+
+class WeightedSum:
+    outbox: Floats
+    inbox: Floats
+    def __init__(
+        self,
+        stack: Floats,
+        sources: Integers,
+        targets: Integers,
+        starts: Integers,
+        slots: Integers,
+        weights: Floats,
+        sent: Integers,
+        received: int,
+    ) -> None: ...
+    def pack(self) -> None: ...
+    def add_up(self) -> None: ...
+
+def add_in_order(total: Floats, parts: Floats) -> None: ...

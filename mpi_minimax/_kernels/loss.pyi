@@ -1,0 +1,16 @@
+from collections.abc import Callable
+
+from .._arrays import Floats, Integers
+from .sampling import Batch
+
+class Loss:
+    agents: int
+    dim: int
+    compact_dim: int
+    evaluations: int
+    def add_gradient(self, out: Floats, z: Floats, batch: Batch, weight: float = 1) -> None: ...
+
+class PythonLoss(Loss):
+    def __init__(
+        self, agents: int, dim: int, mean_gradient: Callable[[int, Floats, Integers], Floats]
+    ) -> None: ...

@@ -1,0 +1,82 @@
+"""What an estimator may ask of a problem: gradients on samples."""
+
+import numpy as np
+
+from libc.string cimport memset
+
+from .sampling cimport Batch
+
+
+cdef class Loss:
+    """The per-sample losses of a block of agents. A subclass must define `add_sum`.
+
+    One whose sample gradients are linear in a few numbers also overrides `compact` and
+    `add_compact`, and a table of its gradients then holds `compact_dim` numbers a row.
+    """
+
+    def __init__(self, agents, dim, compact_dim=None):
+        self.agents, self.dim, self.compact_dim = agents, dim, compact_dim or dim
+
+    def add_gradient(
+        self, double[:, ::1] out, const double[:, ::1] z, Batch batch not None, double weight=1
+    ):
+        """out += weight G(z; batch), agent by agent."""
+        cdef Py_ssize_t agent, count
+        for agent in range(self.agents):
+            count = batch.count(agent)
+            self.add_sum(
+                agent, batch.of(agent), count, &z[agent, 0], weight / count, &out[agent, 0]
+            )
+            self.evaluations += count
+
+    cdef void add_sum(
+        self, Py_ssize_t agent, const int64_t* samples, Py_ssize_t count,
+        const double* z, double weight, double* out,
+    ) noexcept:
+        """out += weight × the sum of the samples' gradients at z."""
+        raise NotImplementedError
+
+    cdef void compact(
+        self, Py_ssize_t agent, const int64_t* samples, Py_ssize_t count,
+        const double* z, double* gradients,
+    ) noexcept:
+        """Each sample's gradient at z, in `compact_dim` numbers."""
+        cdef Py_ssize_t i
+        memset(gradients, 0, count * self.dim * sizeof(double))
+        for i in range(count):
+            self.add_sum(agent, samples + i, 1, z, 1, gradients + i * self.dim)
+
+    cdef void add_compact(
+        self, Py_ssize_t agent, const int64_t* samples, Py_ssize_t count,
+        const double* gradients, double weight, double* out,
+    ) noexcept:
+        """out += weight × the sum of the gradients that `compact` gave, or a mix of such."""
+        cdef Py_ssize_t i, j, dim = self.dim
+        for i in range(count):
+            for j in range(dim):
+                out[j] += weight * gradients[i * dim + j]
+
+
+cdef class PythonLoss(Loss):
+    """A loss whose `mean_gradient(agent, z, samples)` is a Python function that never raises."""
+
+    cdef object mean_gradient
+
+    def __init__(self, agents, dim, mean_gradient):
+        super().__init__(agents, dim)
+        self.mean_gradient = mean_gradient
+
+    cdef void add_sum(
+        self, Py_ssize_t agent, const int64_t* samples, Py_ssize_t count,
+        const double* z, double weight, double* out,
+    ) noexcept:
+        cdef Py_ssize_t j
+        cdef double[::1] point = np.empty(self.dim)
+        cdef int64_t[::1] batch = np.empty(count, np.int64)
+        for j in range(self.dim):
+            point[j] = z[j]
+        for j in range(count):
+            batch[j] = samples[j]
+        cdef const double[::1] mean = self.mean_gradient(agent, point.base, batch.base)
+        for j in range(self.dim):
+            out[j] += weight * count * mean[j]

@@ -1,0 +1,9 @@
+from .._arrays import Floats, Integers
+from .._data.rows import Rows
+from .loss import Loss
+
+class RobustLoss(Loss):
+    def __init__(
+        self, rows: Rows, targets: Floats, first_row: Integers, concavity: float
+    ) -> None: ...
+    def evaluate(self, points: Floats) -> Floats: ...
