@@ -1,0 +1,1 @@
+"""The graph, its mixing matrix W, and multiplication by W across ranks."""

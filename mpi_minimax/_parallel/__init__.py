@@ -1,0 +1,1 @@
+"""Ranks: finding them, starting them, stopping them and agreeing among them."""

@@ -1,0 +1,46 @@
+"""The labelled rows that one rank holds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from .._arrays import Array, Floats, Integers, offsets
+from .rows import Rows
+
+
+@dataclass(frozen=True)
+class Shards:
+    """Rows of a block of agents, agent after agent."""
+
+    rows: Rows
+    labels: Floats
+    counts: Integers  # of each agent's rows
+    origins: Integers  # each row's number in its file, from 0
+
+    @classmethod
+    def pick(cls, rows: Rows, labels: Floats, chosen: Integers, counts: Integers) -> Self:
+        return cls(rows.take(chosen), labels[chosen], counts, chosen)
+
+    @classmethod
+    def join(cls, parts: Sequence["Shards"]) -> Self:
+        return cls(
+            Rows.stack([part.rows for part in parts]),
+            np.concatenate([part.labels for part in parts]),
+            np.concatenate([part.counts for part in parts]),
+            np.concatenate([part.origins for part in parts]),
+        )
+
+    @property
+    def first_row(self) -> Integers:
+        return offsets(self.counts)
+
+    def sum_by_agent(self, values: Array) -> Floats:
+        owners = np.repeat(np.arange(len(self.counts)), self.counts)
+        return np.bincount(owners, values, len(self.counts)).astype(np.float64)
+
+    def of_agent(self, index: int) -> tuple[Rows, Floats]:
+        first = self.counts[:index].sum()
+        chosen = np.arange(first, first + self.counts[index])
+        return self.rows.take(chosen), self.labels[chosen]

@@ -1,0 +1,105 @@
+"""Finding a run's data files, and making their columns agree."""
+
+import glob
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from .._errors import InputError, nearest
+from .formats import Dataset, read_dataset
+from .known import KNOWN, is_known, read_known
+from .rows import Rows
+from .spec import AGENT_MARK, DataSpec
+
+
+def read_source(source: str, spec: DataSpec) -> Dataset:
+    if is_known(source):
+        return read_known(source)
+    path = Path(source)
+    if not path.suffix and not glob.glob(glob.escape(source)):  # noqa: PTH207
+        raise InputError(
+            f"{source} does not exist, and {path.name} is no known data set. "
+            f"{nearest(path.name, KNOWN)}"
+        )
+    return read_dataset(path, format=spec.format, label=spec.label)
+
+
+def agent_files(pattern: str) -> list[str]:
+    """The files that match, in agent order. They count from 0 or 1, with any zero padding."""
+    first, *rest = pattern.split(AGENT_MARK)
+    numbered = re.compile(re.escape(first) + r"(\d+)" + r"\1".join(map(re.escape, rest)))
+    candidates = glob.glob("*".join(map(glob.escape, [first, *rest])))  # noqa: PTH207
+    found = sorted((int(m[1]), m[0]) for m in map(numbered.fullmatch, candidates) if m)
+    if not found:
+        raise InputError(f"no file matches {pattern}, where {AGENT_MARK} is an agent's number.")
+    for expected, (number, path) in enumerate(found, start=min(found[0][0], 1)):
+        if number != expected:
+            fault = f"is missing for {expected}" if number > expected else f"repeats it: {path}"
+            raise InputError(f"{pattern} needs one file for each agent number, but one {fault}.")
+    return [path for _, path in found]
+
+
+class Shape(NamedTuple):
+    """What one file says about the columns."""
+
+    source: str
+    width: int
+    names: tuple[str, ...] | None
+    lowest_index: int | None
+
+    @classmethod
+    def of(cls, source: str, dataset: Dataset) -> Self:
+        return cls(source, dataset.rows.width, dataset.names, dataset.lowest_index)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The features of a model: settled once from the training files, then imposed on all."""
+
+    width: int
+    names: tuple[str, ...] | None
+    index_base: int
+
+    @classmethod
+    def settle(cls, shapes: Sequence[Shape], index_base: int | None) -> Self:
+        if index_base is None:
+            index_base = 0 if any(shape.lowest_index == 0 for shape in shapes) else 1
+        width = max(
+            shape.width - (0 if shape.lowest_index is None else index_base) for shape in shapes
+        )
+        if width < 1:
+            raise InputError(f"{shapes[0].source} has labels but no features.")
+        return cls(width, shapes[0].names, index_base)
+
+    def impose(self, source: str, dataset: Dataset) -> Rows:
+        """LIBSVM columns past the training set's are dropped: the model has no weight for them."""
+        rows = dataset.rows
+        if dataset.lowest_index is not None:
+            if dataset.lowest_index < self.index_base:
+                raise InputError(
+                    f"{source} has the feature index 0, but the training data counts from 1. If "
+                    "all the files count from 0, set data.index_base: 0."
+                )
+            base = np.int32(self.index_base)
+            shifted = replace(rows, columns=rows.columns - base, width=rows.width - self.index_base)
+            return shifted.with_width(self.width)
+        if rows.width != self.width:
+            raise InputError(
+                f"{source} has {rows.width} feature columns, but the training data has "
+                f"{self.width}. Give both the same columns."
+            )
+        if None in (self.names, dataset.names) or dataset.names == self.names:
+            return rows
+        return self._reordered(source, rows, dataset.names or ())
+
+    def _reordered(self, source: str, rows: Rows, names: tuple[str, ...]) -> Rows:
+        for name in self.names or ():
+            if names.count(name) != 1:
+                raise InputError(
+                    f"{source} must have one column named {name!r}, as the training data does."
+                )
+        return Rows.from_matrix(rows.matrix()[:, [names.index(name) for name in self.names or ()]])

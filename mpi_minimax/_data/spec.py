@@ -1,0 +1,61 @@
+"""The `data` section of a spec."""
+
+from typing import Annotated, Literal, Self
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from .._errors import InputError
+from .._spec.keys import Part, Positive, Section, Text
+
+AGENT_MARK = "{agent}"
+HELD_OUT = ("test", "validation")
+
+HeldOutSource = Annotated[
+    Annotated[float, Meta(ge=0, lt=1)] | Annotated[str, Meta(min_length=1)],
+    Meta(description="a fraction from 0 to below 1, a known name or a path"),
+]
+Scale = Literal["none", "max-abs", "unit-rows", "standard"]
+
+
+class DataSpec(Part, frozen=True):
+    train: Text
+    test: HeldOutSource = 0.2
+    validation: HeldOutSource = 0.0
+    partition: Literal["iid", "dirichlet", "sorted"] | None = None
+    concentration: Positive | None = None
+    scale: Scale = "none"
+    format: Literal["libsvm", "csv", "tsv", "npz", "hdf5"] | None = None
+    label: Annotated[int | str, Meta(description="a column's name or number")] | None = None
+    positive: Annotated[bool | int | float | str, Meta(description="a label")] | None = None
+    index_base: Annotated[int, Meta(ge=0, le=1, description="0 or 1")] | None = None
+
+    @classmethod
+    def parse(cls, section: Section) -> Self:
+        data = section.only(cls)
+        if sum(data.fractions().values()) >= 1:
+            raise InputError("data.test and data.validation leave no rows to train on.")
+        if any(AGENT_MARK in source for source in data.held_out_files().values()):
+            raise InputError(f"only data.train can hold {AGENT_MARK}. Held-out rows are one file.")
+        if data.concentration and data.partition != "dirichlet":
+            raise InputError("data.concentration applies only to data.partition: dirichlet.")
+        if data.per_agent and data.partition not in (None, "iid"):
+            raise InputError("per-agent files are used as they are. Remove data.partition.")
+        return replace(
+            data,
+            partition=None if data.per_agent else data.partition or "iid",
+            concentration=data.concentration or (0.5 if data.partition == "dirichlet" else None),
+            positive=8 if data.train == "digits" and data.positive is None else data.positive,
+        )
+
+    @property
+    def per_agent(self) -> bool:
+        return AGENT_MARK in self.train
+
+    def fractions(self) -> dict[str, float]:
+        sources = {name: getattr(self, name) for name in HELD_OUT}
+        return {name: part for name, part in sources.items() if isinstance(part, float) and part}
+
+    def held_out_files(self) -> dict[str, str]:
+        sources = {name: getattr(self, name) for name in HELD_OUT}
+        return {name: path for name, path in sources.items() if isinstance(path, str)}

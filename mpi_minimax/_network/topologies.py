@@ -1,0 +1,138 @@
+"""Graphs. A topology is a part whose `pairs` lists edges; repeats and loops do no harm."""
+
+import math
+
+import numpy as np
+
+from .._arrays import Integers
+from .._errors import InputError
+from .._spec.keys import Count, Fraction, Part, Registry
+
+MAX_EDGES = 5_000_000
+
+
+class Topology(Part, frozen=True):
+    def pairs(self, agents: int, random: np.random.RandomState) -> Integers:
+        """(edges, 2). One that is not connected is drawn again."""
+        raise NotImplementedError
+
+    def mean_degree(self, agents: int) -> float:
+        """Roughly, so that a graph too large to build is refused first."""
+        return 4
+
+    def remedy(self) -> str:
+        return "Give it more edges."
+
+
+TOPOLOGIES = Registry[Topology]()
+
+
+def _hops(agents: int, *distances: int) -> Integers:
+    each = np.arange(agents)
+    return np.vstack([np.column_stack([each, (each + hop) % agents]) for hop in distances])
+
+
+@TOPOLOGIES.register("ring")
+class Ring(Topology, frozen=True):
+    def pairs(self, agents: int, random: np.random.RandomState) -> Integers:
+        return _hops(agents, 1)
+
+
+@TOPOLOGIES.register("line")
+class Line(Topology, frozen=True):
+    def pairs(self, agents: int, random: np.random.RandomState) -> Integers:
+        return _hops(agents, 1)[:-1]
+
+
+@TOPOLOGIES.register("star")
+class Star(Topology, frozen=True):
+    def pairs(self, agents: int, random: np.random.RandomState) -> Integers:
+        return np.column_stack([np.zeros(agents, np.int64), np.arange(agents)])
+
+
+@TOPOLOGIES.register("complete")
+class Complete(Topology, frozen=True):
+    def pairs(self, agents: int, random: np.random.RandomState) -> Integers:
+        return np.column_stack(np.triu_indices(agents, 1))
+
+    def mean_degree(self, agents: int) -> float:
+        return agents - 1
+
+
+@TOPOLOGIES.register("grid")
+class Grid(Topology, frozen=True):
+    """Agents fill the lattice row by row. By default it is as square as their number allows."""
+
+    rows: Count | None = None
+
+    def pairs(self, agents: int, random: np.random.RandomState) -> Integers:
+        divisors = (rows for rows in range(math.isqrt(agents), 0, -1) if agents % rows == 0)
+        rows = self.rows or next(divisors)
+        if agents % rows:
+            raise InputError(f"network.rows must divide the {agents} agents, and {rows} does not.")
+        lattice = np.arange(agents).reshape(rows, -1)
+        return np.vstack([self._along(lattice), self._along(lattice.T)])
+
+    def _along(self, lattice: Integers) -> Integers:
+        return np.column_stack([lattice[:-1].ravel(), lattice[1:].ravel()])
+
+
+@TOPOLOGIES.register("torus")
+class Torus(Grid, frozen=True):
+    def _along(self, lattice: Integers) -> Integers:
+        return super()._along(np.vstack([lattice, lattice[:1]]))
+
+
+@TOPOLOGIES.register("exponential")
+class Exponential(Topology, frozen=True):
+    """Each agent is joined to those 1, 2, 4, ... places away, on either side."""
+
+    def pairs(self, agents: int, random: np.random.RandomState) -> Integers:
+        return _hops(agents, *(2**power for power in range((agents - 1).bit_length())))
+
+    def mean_degree(self, agents: int) -> float:
+        return 2 * math.log2(agents)
+
+
+@TOPOLOGIES.register("random-regular")
+class RandomRegular(Topology, frozen=True):
+    degree: Count = 4
+
+    def pairs(self, agents: int, random: np.random.RandomState) -> Integers:
+        import networkx
+
+        if self.degree >= agents or self.degree * agents % 2:
+            raise InputError(
+                f"no graph gives each of {agents} agents {self.degree} neighbours. network.degree "
+                "must be below the number of agents, and one of the two must be even."
+            )
+        # Pairing edges at random stalls on dense graphs, so those are drawn by their complement.
+        drawn = min(self.degree, agents - 1 - self.degree)
+        graph = networkx.random_regular_graph(drawn, agents, seed=int(random.randint(2**31)))
+        if drawn != self.degree:
+            graph = networkx.complement(graph)
+        return np.array(graph.edges, np.int64).reshape(-1, 2)
+
+    def mean_degree(self, agents: int) -> float:
+        return min(self.degree, agents)
+
+    def remedy(self) -> str:
+        return "Raise network.degree."
+
+
+@TOPOLOGIES.register("erdos-renyi")
+class ErdosRenyi(Topology, frozen=True):
+    edge_probability: Fraction = 0.5
+
+    def pairs(self, agents: int, random: np.random.RandomState) -> Integers:
+        import networkx
+
+        seed = int(random.randint(2**31))
+        graph = networkx.fast_gnp_random_graph(agents, self.edge_probability, seed=seed)
+        return np.array(graph.edges, np.int64).reshape(-1, 2)
+
+    def mean_degree(self, agents: int) -> float:
+        return self.edge_probability * (agents - 1)
+
+    def remedy(self) -> str:
+        return "Raise network.edge_probability, to above ln(agents) / agents."

@@ -1,0 +1,149 @@
+"""The world of several MPI ranks."""
+
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from mpi4py import MPI
+from mpi4py.util import pkl5
+
+from .._arrays import Floats, Integers, offsets
+from .._errors import InputError, RunError
+from .world import Channel, RowCounts, World
+
+T = TypeVar("T")
+
+
+class MpiWorld(World):
+    def __init__(self, comm: MPI.Intracomm) -> None:
+        self._comm = comm
+        self._large = pkl5.Intracomm(comm)  # no 2 GB limit, and arrays are not copied
+        self._handles: list[MPI.Prequest | MPI.Comm] = []
+        self._agreed: BaseException | None = None
+        self.rank, self.size = comm.rank, comm.size
+        self.ranks_on_node = comm.allgather(MPI.Get_processor_name()).count(
+            MPI.Get_processor_name()
+        )
+        name, version = MPI.get_vendor()
+        self.library = f"{name} {'.'.join(map(str, version))}"
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        failure: Exception | None = None
+        try:
+            yield
+        except (InputError, RunError) as error:
+            failure = error
+        except Exception:
+            failure = RunError(f"rank {self.rank} failed:\n{traceback.format_exc().rstrip()}")
+        first = np.array([self.rank if failure else self.size])
+        _wait_politely(self._comm.Iallreduce(MPI.IN_PLACE, first, MPI.MIN))
+        if first[0] < self.size:
+            self._agreed = self._comm.bcast(failure, root=int(first[0]))
+            raise cast(Exception, self._agreed)
+
+    @contextmanager
+    def ending_all_on_crash(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            if error is self._agreed:
+                raise
+            sys.stderr.write(f"Error: rank {self.rank} failed:\n{traceback.format_exc()}")
+            sys.stderr.flush()
+            time.sleep(0.1)  # for the launcher to pass the text on
+            self._comm.Abort(1)
+            os._exit(1)  # MPICH's Abort can return
+
+    def on_root(self, work: Callable[[], T]) -> T:
+        with self.together():
+            value = work() if self.is_root else None
+        return cast(T, self._large.bcast(value))
+
+    def largest(self, values: Sequence[float] | Floats) -> Floats:
+        return self._reduce(values, MPI.MAX)
+
+    def total(self, values: Sequence[float] | Floats) -> Floats:
+        return self._reduce(values, MPI.SUM)
+
+    def everyones(self, value: T) -> list[T]:
+        return self._comm.allgather(value)
+
+    def transpose(self, parts: list[T]) -> list[T]:
+        return self._comm.alltoall(parts)
+
+    def collect(self, value: T) -> Iterator[T]:
+        if not self.is_root:
+            self._large.send(value, 0)
+            return
+        yield value
+        for rank in range(1, self.size):
+            yield self._large.recv(source=rank)
+
+    def deal(self, parts: Callable[[], Iterable[T]]) -> T:
+        if not self.is_root:
+            return cast(T, self._large.recv(source=0))
+        remaining = iter(parts())
+        own = next(remaining)
+        for rank, part in enumerate(remaining, start=1):
+            self._large.send(part, rank)
+        return own
+
+    def relay(self, total: Floats, add: Callable[[Floats], object]) -> Floats:
+        if self.rank > 0:
+            self._comm.Recv(total, self.rank - 1)
+        add(total)
+        if self.rank < self.size - 1:
+            self._comm.Send(total, self.rank + 1)
+        self._comm.Bcast(total, root=self.size - 1)
+        return total
+
+    def channel(
+        self, peers: Integers, outbox: Floats, inbox: Floats, counts: RowCounts | None
+    ) -> Channel:
+        graph = self._comm.Create_dist_graph_adjacent(peers.tolist(), peers.tolist())
+        self._handles.append(graph)
+        row = outbox[0].size
+        persistent: Callable[..., MPI.Prequest]
+        immediate: Callable[..., MPI.Request]
+        buffers: tuple[list[Any], list[Any]]
+        if counts:
+            persistent, immediate = graph.Neighbor_alltoallv_init, graph.Ineighbor_alltoallv
+            buffers = _runs(outbox, counts[0] * row), _runs(inbox, counts[1] * row)
+        else:
+            persistent, immediate = graph.Neighbor_alltoall_init, graph.Ineighbor_alltoall
+            buffers = [outbox, row, MPI.DOUBLE], [inbox, row, MPI.DOUBLE]
+        if MPI.Get_version() < (4, 0):  # persistent collectives came with MPI 4
+            pending: list[MPI.Request] = []
+            return lambda: pending.append(immediate(*buffers)), lambda: pending.pop().Wait()
+        request = persistent(*buffers)
+        self._handles.append(request)
+        return request.Start, request.Wait
+
+    def close_channels(self) -> None:
+        # A sweep makes channels for every point, and MPI has only a few thousand to give.
+        while self._handles:
+            self._handles.pop().Free()
+
+    def _reduce(self, values: Sequence[float] | Floats, operation: MPI.Op) -> Floats:
+        result = np.array(values, dtype=np.float64)
+        self._comm.Allreduce(MPI.IN_PLACE, result, operation)
+        return result
+
+
+def _runs(buffer: Floats, counts: Integers) -> list[Any]:
+    return [buffer, (counts.tolist(), offsets(counts)[:-1].tolist()), MPI.DOUBLE]
+
+
+def _wait_politely(request: MPI.Request) -> None:
+    """MPI spins while it waits, which on shared cores starves the one rank that has work."""
+    began = time.perf_counter()
+    while not request.Test():
+        waited = time.perf_counter() - began
+        if waited > 5e-4:
+            time.sleep(min(waited / 20, 2e-3))

@@ -1,0 +1,98 @@
+"""What ranks do together outside the algorithm. This class is the world of one process."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+import numpy as np
+
+from .._arrays import Array, Floats, Integers
+from .._kernels.linear import add_in_order
+
+T = TypeVar("T")
+
+# Starts one exchange, and waits for it.
+Channel = tuple[Callable[[], object], Callable[[], object]]
+# The rows sent to each peer, and received from each.
+RowCounts = tuple[Integers, Integers]
+
+
+class World:
+    """Every method that involves other ranks must be called by all of them."""
+
+    rank = 0
+    size = 1
+    ranks_on_node = 1
+    library = "none"
+
+    @property
+    def is_root(self) -> bool:
+        return self.rank == 0
+
+    def boundaries(self, agents: int) -> Integers:
+        """The first agent of each rank's block, and the number of agents."""
+        return np.arange(self.size + 1) * agents // self.size
+
+    def block(self, agents: int, rank: int | None = None) -> range:
+        rank = self.rank if rank is None else rank
+        return range(rank * agents // self.size, (rank + 1) * agents // self.size)
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Runs code that needs no other rank. If it fails on any, it fails on all alike."""
+        yield
+
+    @contextmanager
+    def ending_all_on_crash(self) -> Iterator[None]:
+        """Turns an exception that only this rank knows of into the end of the whole job."""
+        yield
+
+    def on_root(self, work: Callable[[], T]) -> T:
+        """The result of `work`, which only rank 0 does."""
+        return work()
+
+    def largest(self, values: Sequence[float] | Floats) -> Floats:
+        return np.array(values, dtype=np.float64)
+
+    def total(self, values: Sequence[float] | Floats) -> Floats:
+        """Summed in any order: for whole numbers and times, never for what feeds the iterates."""
+        return np.array(values, dtype=np.float64)
+
+    def everyones(self, value: T) -> list[T]:
+        return [value]
+
+    def transpose(self, parts: list[T]) -> list[T]:
+        """Sends part r to rank r, and returns what each rank sent here."""
+        return parts
+
+    def collect(self, value: T) -> Iterator[T]:
+        """On rank 0, each rank's value in turn. The others send theirs and yield nothing."""
+        yield value
+
+    def deal(self, parts: Callable[[], Iterable[T]]) -> T:
+        """Rank 0 makes the parts, one at a time, and rank r gets the r-th."""
+        return next(iter(parts()))
+
+    def relay(self, total: Floats, add: Callable[[Floats], object]) -> Floats:
+        """Each rank in turn adds to `total` in place, so that sums run in agent order."""
+        add(total)
+        return total
+
+    def channel(
+        self, peers: Integers, outbox: Floats, inbox: Floats, counts: RowCounts | None
+    ) -> Channel:
+        """A repeatable exchange of rows with each peer: one each way if `counts` is None."""
+        return lambda: None, lambda: None
+
+    def close_channels(self) -> None:
+        pass
+
+    def mean_over_agents(self, parts: Floats, agents: int) -> Floats:
+        """(points, this rank's agents, n) to (points, n), with the same bits on any layout."""
+        parts = np.ascontiguousarray(parts)
+        total = np.zeros((parts.shape[0], parts.shape[2]))
+        return self.relay(total, lambda total: add_in_order(total, parts)) / agents
+
+    def join(self, values: Array) -> Array:
+        """Every rank's values, end to end."""
+        return np.concatenate(self.everyones(values))

@@ -1,0 +1,97 @@
+"""A spec as nested mappings, before it is checked: reading, overriding and anchoring paths."""
+
+import copy
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from .._data.known import is_known
+from .._errors import InputError
+from .text import parse_yaml, read_yaml
+
+Document = dict[str, Any]
+DATA_KEYS = ("data.train", "data.test", "data.validation")
+PATH_KEYS = (*DATA_KEYS, "network.edges", "network.matrix", "problem.factory")
+
+
+def read_document(
+    spec: str | os.PathLike[str] | Mapping[str, Any], overrides: Mapping[str, Any] | None = None
+) -> Document:
+    """With every path absolute: a file's are relative to it, and others to the working folder."""
+    if isinstance(spec, Mapping):
+        document = _plain(spec)
+    else:
+        document = read_yaml(Path(spec))
+        if not isinstance(document, dict):
+            raise InputError(f"{spec} is no spec: it must hold `key: value` lines.")
+        document = _anchor("", document, Path(spec).absolute().parent)
+    anchored: Document = _anchor("", with_values(document, _plain(overrides or {})), Path.cwd())
+    return anchored
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """The values of `--set KEY=VALUE` options."""
+    values = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"--set takes KEY=VALUE, as in rounds=500, not {assignment!r}.")
+        values[key.strip()] = parse_yaml(text, f"--set {key}")
+    return values
+
+
+def with_values(document: Document, values: Mapping[str, Any]) -> Document:
+    """A copy in which dotted keys have new values. None unsets a key."""
+    document = copy.deepcopy(document)
+    for dotted, value in values.items():
+        # The keys of a sweep block are themselves dotted.
+        *parents, last = dotted.split(".", 1 if dotted.startswith("sweep.") else -1)
+        place = document
+        for parent in parents:
+            inner = place.get(parent)
+            if not isinstance(inner, dict | None):
+                raise InputError(f"cannot set {dotted}: {parent} is a value, not a section.")
+            place[parent] = place = dict(inner or {})  # a copy, in case it is a YAML alias
+        place[last] = copy.deepcopy(value)
+    return document
+
+
+def flatten(document: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Every value by its dotted key."""
+    flat = {}
+    for key, value in document.items():
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def _plain(value: Any) -> Any:
+    """Paths, tuples and NumPy values from a Python caller, as YAML would have given them."""
+    if isinstance(value, Mapping):
+        return {key: _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(inner) for inner in value]
+    if isinstance(value, os.PathLike):
+        return str(Path(value).absolute())
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _anchor(key: str, value: Any, folder: Path) -> Any:
+    if isinstance(value, dict):
+        prefix = "" if key in ("", "sweep") else f"{key}."
+        return {name: _anchor(f"{prefix}{name}", inner, folder) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_anchor(key, inner, folder) for inner in value]
+    if key not in PATH_KEYS or not isinstance(value, str) or not value:
+        return value
+    if key in DATA_KEYS:
+        if is_known(value.lower()):
+            return value.lower()
+        if key != "data.train" and value.replace(".", "", 1).isdecimal():
+            return float(value)
+    if key == "problem.factory" and not value.rpartition(":")[0].endswith(".py"):
+        return value
+    return str(folder / os.path.expanduser(value))  # noqa: PTH111 (Path's form can raise)

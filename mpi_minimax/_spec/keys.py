@@ -1,0 +1,154 @@
+"""Spec keys are the typed fields of `Part`s. This module turns what users type into them."""
+
+import reprlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, get_args, get_origin
+
+import msgspec
+from msgspec import Meta
+
+from .._errors import InputError, nearest
+
+_Whole = Annotated[int, Meta(ge=0, le=10**15)]
+_Count = Annotated[int, Meta(ge=1, le=10**15)]
+_Positive = Annotated[float, Meta(gt=0, le=1e100)]
+_Fraction = Annotated[float, Meta(gt=0, le=1)]
+_Probability = Annotated[float, Meta(ge=0, le=1)]
+Auto = Literal["auto"]
+
+# A description finishes the sentence "KEY must be ...".
+Whole = Annotated[_Whole, Meta(description="a whole number from 0 to 1e15")]
+Count = Annotated[_Count, Meta(description="a whole number from 1 to 1e15")]
+Number = Annotated[float, Meta(ge=-1e300, le=1e300, description="a number")]
+Positive = Annotated[_Positive, Meta(description="a number above 0")]
+NonNegative = Annotated[float, Meta(ge=0, le=1e100, description="a number, 0 or more")]
+AtLeastOne = Annotated[float, Meta(ge=1, le=1e100, description="a number, 1 or more")]
+Fraction = Annotated[_Fraction, Meta(description="a number above 0 and at most 1")]
+Flag = Annotated[bool, Meta(description="true or false")]
+Text = Annotated[str, Meta(min_length=1, description="a name or a path")]
+AutoCount = Annotated[_Count | Auto, Meta(description="a whole number, 1 or more, or auto")]
+AutoPositive = Annotated[_Positive | Auto, Meta(description="a number above 0, or auto")]
+AutoFraction = Annotated[_Fraction | Auto, Meta(description="above 0 and at most 1, or auto")]
+AutoProbability = Annotated[_Probability | Auto, Meta(description="from 0 to 1, or auto")]
+BatchSize = Annotated[
+    _Count | Literal["auto", "full"], Meta(description="a whole number, 1 or more, auto or full")
+]
+SampleCount = Annotated[
+    _Count | Literal["stream"], Meta(description="a whole number, 1 or more, or stream")
+]
+
+_YAML_1_1_FLAGS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
+
+
+class Part(msgspec.Struct, frozen=True, kw_only=True):
+    """Something a spec configures. Its fields are its keys, and None means not given."""
+
+    name: ClassVar[str]
+
+    def settings(self) -> dict[str, Any]:
+        fields = msgspec.structs.asdict(self)
+        return {key: value for key, value in fields.items() if value is not None}
+
+
+P = TypeVar("P", bound=Part)
+Q = TypeVar("Q", bound=type[Part])
+
+
+class Registry(dict[str, type[P]], Generic[P]):
+    """The parts of one kind, by the name a spec calls them."""
+
+    def register(self, name: str) -> Callable[[Q], Q]:
+        def add(part: Q) -> Q:
+            part.name = name
+            self[name] = part  # type: ignore[assignment]
+            return part
+
+        return add
+
+    def owners(self, key: str) -> list[str]:
+        return [name for name, part in self.items() if key in part.__struct_fields__]
+
+
+class Section:
+    """One mapping of a spec. Parts take their keys from it, and none may be left over."""
+
+    def __init__(self, path: str, values: object) -> None:
+        if not isinstance(values, Mapping | None):
+            raise InputError(
+                f"{path or 'a spec'} must hold `key: value` lines, not {reprlib.repr(values)}."
+            )
+        self._prefix = f"{path}." if path else ""
+        self._left = {key: value for key, value in (values or {}).items() if value is not None}
+        self._valid: list[str] = []
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._left
+
+    def section(self, key: str) -> "Section":
+        self._valid.append(key)
+        return Section(self._prefix + key, self._left.pop(key, None))
+
+    def take(self, key: str, kind: Any, default: Any = None) -> Any:
+        self._valid.append(key)
+        if key not in self._left:
+            return default
+        value = self._left.pop(key)
+        for reading in _readings(value):
+            with suppress(msgspec.ValidationError):
+                return msgspec.convert(reading, kind)
+        raise InputError(f"{self._prefix}{key} {_complaint(kind, value)}")
+
+    def choose(self, key: str, names: Mapping[str, object], default: str | None = None) -> Any:
+        return self.take(key, Literal[tuple(names)], default)
+
+    def build(self, part: type[P]) -> P:
+        given = {}
+        for field in msgspec.structs.fields(part):
+            if field.required and field.name not in self:
+                slip = [key for key in self._left if key not in part.__struct_fields__]
+                hint = f" Is {slip[0]} a slip for it?" if slip else ""
+                raise InputError(f"{self._prefix}{field.name} is required.{hint}")
+            if (value := self.take(field.name, field.type)) is not None:
+                given[field.name] = value
+        return part(**given)
+
+    def only(self, part: type[P], *registries: Registry[Any]) -> P:
+        """The one part that this section configures."""
+        built = self.build(part)
+        self.finish(*registries)
+        return built
+
+    def finish(self, *registries: Registry[Any]) -> None:
+        """Refuses leftover keys, saying so if they belong to a part that was not chosen."""
+        for key in self._left:
+            owners = [name for registry in registries for name in registry.owners(key)]
+            if owners:
+                raise InputError(
+                    f"{self._prefix}{key} applies only to {', '.join(owners)}. Remove it, or "
+                    f"change the part. {nearest(key, self._valid)}"
+                )
+            raise InputError(f"{self._prefix}{key} is not a key. {nearest(key, self._valid)}")
+
+
+def _readings(value: object) -> Iterator[object]:
+    """The value as given, then what else it could mean: 1e4 as a count, ATC_GT as atc-gt."""
+    yield value
+    if isinstance(value, str):
+        name = "-".join(value.lower().replace("_", " ").split())
+        yield _YAML_1_1_FLAGS.get(name, name)
+        try:
+            value = int(value) if value.strip().isdigit() else float(value)
+        except ValueError:
+            return
+        yield value
+    if isinstance(value, float) and value.is_integer():
+        yield int(value)
+
+
+def _complaint(kind: Any, value: object) -> str:
+    if type(None) in get_args(kind):
+        kind = get_args(kind)[0]
+    if get_origin(kind) is Literal:
+        return f"cannot be {reprlib.repr(value)}. {nearest(value, get_args(kind))}"
+    return f"must be {kind.__metadata__[-1].description}, not {reprlib.repr(value)}."

@@ -1,0 +1,83 @@
+"""YAML in and out, within limits that keep a hostile or mistaken file cheap to refuse."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import YAMLError
+
+from .._errors import InputError
+
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 32
+MAX_VALUES = 100_000
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read the spec {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save the spec as UTF-8.") from None
+    return parse_yaml(text, str(path))
+
+
+def parse_yaml(text: str, source: str) -> Any:
+    if len(text) > MAX_BYTES:
+        raise InputError(f"{source} is over the limit of {MAX_BYTES // 1024} KiB for a spec.")
+    try:
+        _check_size(text, source)
+        return YAML(typ="safe", pure=True).load(text)
+    except (YAMLError, ValueError, TypeError, KeyError, AssertionError) as error:
+        raise InputError(_explain(error, text, source)) from None
+
+
+def dump_yaml(values: dict[str, Any]) -> str:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style = False
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.width = MAX_BYTES
+    text = io.StringIO()
+    yaml.dump(values, text)
+    return text.getvalue()
+
+
+def _check_size(text: str, source: str) -> None:
+    """Measures the document as its aliases would expand it, without expanding them."""
+    anchored: dict[str | None, tuple[int, int]] = {}  # the values in, and depth of, each anchor
+    unfinished: list[tuple[str | None, int, int]] = []
+    values = deepest = 0
+    for event in YAML(typ="safe", pure=True).parse(text):
+        if isinstance(event, events.CollectionStartEvent):
+            unfinished.append((event.anchor, values, deepest))
+            anchored[event.anchor] = (MAX_VALUES, 0)  # an alias to it from inside never ends
+            values, deepest = values + 1, len(unfinished)
+        elif isinstance(event, events.CollectionEndEvent):
+            anchor, values_before, deepest_before = unfinished.pop()
+            anchored[anchor] = (values - values_before, deepest - len(unfinished))
+            deepest = max(deepest, deepest_before)
+        elif isinstance(event, events.AliasEvent):
+            size, depth = anchored.get(event.anchor, (1, 0))
+            values, deepest = values + size, max(deepest, len(unfinished) + depth)
+        elif isinstance(event, events.ScalarEvent):
+            values += 1
+        if deepest > MAX_DEPTH:
+            raise InputError(f"{source} is nested deeper than the limit of {MAX_DEPTH} levels.")
+        if values > MAX_VALUES:
+            raise InputError(f"{source} expands to more than the limit of {MAX_VALUES:,} values.")
+
+
+def _explain(error: Exception, text: str, source: str) -> str:
+    mark = getattr(error, "problem_mark", None)
+    problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
+    if mark is None:
+        return f"{source} is not valid YAML: {problem}."
+    line = "".join(text.split("\n")[mark.line : mark.line + 1])
+    if "duplicate key" in problem:
+        problem = f"{problem.partition(' with value')[0]}. Keep one of them"
+    elif "\t" in line:
+        problem = "YAML does not allow this tab. Use spaces"
+    return f"{source}, line {mark.line + 1}: {problem}."
