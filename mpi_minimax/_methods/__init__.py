@@ -1,0 +1,1 @@
+"""A method is a gradient estimator and a decentralized strategy."""

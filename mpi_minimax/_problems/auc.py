@@ -1,0 +1,69 @@
+"""AUC maximization as a saddle-point problem: DSGDA's Eq. 5.1."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .._arrays import Floats
+from .._kernels.auc import AddPenalty, AucLoss
+from .._spec.keys import NonNegative
+from .base import PROBLEMS, Curvature, Problem, ProblemSpec, Setting, squared_norms
+from .held_out import HeldOut
+from .probing import Hessians
+
+
+@PROBLEMS.register("auc")
+class AucSpec(ProblemSpec, frozen=True):
+    data_use = "always"
+    needs_classes = True
+
+    penalty: NonNegative = 0.001
+
+    def build(self, setting: Setting) -> Problem:
+        return Auc(setting, self.penalty)
+
+
+class Auc(Problem):
+    """x = (θ, θ̂₁, θ̂₂), and y is one number. The penalty on θ is added outside the estimator."""
+
+    loss: AucLoss
+
+    def __init__(self, setting: Setting, penalty: float) -> None:
+        assert setting.data is not None
+        self._train, self._penalty = setting.data.train, penalty
+        self._p = p = float(setting.data.positives.sum() / setting.data.rows.sum())
+        self._concavity = 2 * p * (1 - p)
+        self._features = features = self._train.rows.width
+        loss = AucLoss(self._train.rows, self._train.labels, self._train.first_row, p)
+        super().__init__(setting, loss, np.zeros(features + 3), features + 2, self._train.counts)
+        self._held_out = HeldOut(setting)
+        # The θ-gradient at zero is also ∂²J/∂θ∂y, which is the same everywhere.
+        self._cross = self._mean(loss.evaluate(self.start[None]))[0, : self.dim_x]
+
+    def completion(self, out: Floats, estimate: Floats, z: Floats) -> Callable[[], object]:
+        return AddPenalty(out, estimate, z, self._penalty)
+
+    def curvature(self) -> Curvature:
+        train = self._train
+        weights = np.where(train.labels > 0, 1 - self._p, self._p)
+        by_row = 2 * weights * (train.rows.squared_norms() + 2)
+        row_smoothness = np.sqrt(train.sum_by_agent(by_row**2) / train.counts).max()
+        smoothness = Hessians(self, self.batch(None)).norms().max() + 2 * self._penalty
+        smoothness, row_smoothness = self.world.largest([smoothness, row_smoothness])
+        return Curvature(smoothness, row_smoothness, self._concavity)
+
+    def measure(self, points: Floats) -> dict[str, Floats]:
+        means = self._mean(self.loss.evaluate(points))
+        gradients = np.empty_like(points)
+        AddPenalty(gradients, means[:, :-1].copy(), points, self._penalty)()
+        squares = points[:, : self._features] ** 2
+        objective = means[:, -1] + self._penalty * (squares / (1 + squares)).sum(axis=1)
+        # J is quadratic in y, so one Newton step reaches the maximum.
+        rise = gradients[:, -1] / self._concavity
+        return {
+            **self._held_out.measure(points),
+            **self._first_order(gradients),
+            "objective": objective,
+            "primal_value": objective + rise * gradients[:, -1] / 2,
+            "primal_stationarity": squared_norms(gradients[:, :-1] + rise[:, None] * self._cross),
+        }

@@ -1,0 +1,86 @@
+"""One agent's user-written functions, with everything they return checked."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from ..._arrays import Floats, Integers
+from ..._data.rows import Rows
+from ..._errors import InputError
+from .factory import users_code
+from .interface import LocalProblem
+
+
+class GuardedAgent:
+    def __init__(self, local: LocalProblem, factory: str, index: int, data_rows: int) -> None:
+        self.local, self._factory, self._index = local, factory, index
+        x0, y0 = self._vector("x0", local.x0), self._vector("y0", local.y0)
+        self.start, self.dim_x = np.concatenate([x0, y0]), len(x0)
+        self.rows = data_rows if local.rows is None else local.rows
+        if not np.isfinite(self.start).all():
+            raise InputError(f"{self.name('x0')} and its y0 must be finite.")
+        if local.draw and local.rows is not None:
+            raise InputError(f"{factory} gives both rows and draw. A stream has no rows.")
+        if not isinstance(self.rows, Integral) or self.rows < 1:
+            raise InputError(f"{self.name('rows')} must be a whole number, 1 or more.")
+        for key in ("smoothness", "concavity"):
+            declared = getattr(local, key)
+            if declared is not None and not (isinstance(declared, Real) and 0 < declared < np.inf):
+                raise InputError(f"{self.name(key)} must be a number above 0.")
+
+    def name(self, function: str) -> str:
+        return f"the {function} of {self._factory} for agent {self._index}"
+
+    def gradient(self, z: Floats, samples: Integers) -> Floats:
+        return self._pair("gradient", self._call("gradient", z, self._batch(samples)))
+
+    def exact_gradient(self, z: Floats, samples: Integers) -> Floats:
+        if self.local.expected_gradient is None:
+            return self.gradient(z, samples)
+        return self._pair("expected_gradient", self._call("expected_gradient", z))
+
+    def value(self, z: Floats, samples: Integers) -> float:
+        return float(self._vector("value", self._call("value", z, self._batch(samples)), 1)[0])
+
+    def metrics(self, z: Floats) -> dict[str, float]:
+        named = self._call("metrics", z)
+        if not hasattr(named, "items") or not all(str(key).isidentifier() for key in named):
+            raise InputError(f"{self.name('metrics')} must return a dict with keys like my_error.")
+        return {key: float(self._vector(f"metric {key}", named[key], 1)[0]) for key in named}
+
+    def scores(self, z: Floats, rows: Rows) -> Floats:
+        if not len(rows) or self.local.score is None:
+            return np.empty(0)
+        with users_code(self.name("score")):
+            scores = self.local.score(z[: self.dim_x].copy(), rows.matrix())
+        return self._vector("score", scores, len(rows))
+
+    def _batch(self, samples: Integers) -> Any:
+        if self.local.draw is None:
+            return samples.copy()
+        # Seeded by the samples' names, so the same batch comes back at a second point.
+        with users_code(self.name("draw")):
+            return self.local.draw(np.random.default_rng(samples[0]), len(samples))
+
+    def _call(self, function: str, z: Floats, *more: Any) -> Any:
+        x, y = z[: self.dim_x].copy(), z[self.dim_x :].copy()
+        with users_code(self.name(function)):
+            return getattr(self.local, function)(x, y, *more)
+
+    def _pair(self, function: str, pair: Any) -> Floats:
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise InputError(f"{self.name(function)} must return a pair: (in x, in y).")
+        in_x = self._vector(f"{function} in x", pair[0], self.dim_x)
+        in_y = self._vector(f"{function} in y", pair[1], len(self.start) - self.dim_x)
+        return np.concatenate([in_x, in_y])
+
+    def _vector(self, what: str, value: Any, size: int | None = None) -> Floats:
+        try:
+            vector = np.atleast_1d(np.asarray(value).astype(np.float64, casting="same_kind"))
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InputError(f"{self.name(what)} must be real numbers: {error}.") from None
+        if vector.shape != (size or max(vector.size, 1),):
+            wanted = f"({size},)" if size else "one-dimensional and not empty"
+            raise InputError(f"{self.name(what)} has shape {vector.shape}. It must be {wanted}.")
+        return vector

@@ -1,0 +1,60 @@
+"""The two public classes that a custom problem's file deals with."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..._arrays import Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class Agent:
+    """What a factory is told. `features` and `labels` are None unless the spec has `data`."""
+
+    index: int
+    """This agent's number, from 0."""
+    count: int
+    """The number of agents."""
+    rng: np.random.Generator
+    """This agent's own random numbers, derived from the spec's seed."""
+    shared_rng: np.random.Generator
+    """Gives the same numbers on every agent, as a starting point needs."""
+    features: Any
+    """This agent's training rows, scaled, as a SciPy `csr_array`."""
+    labels: Floats | None
+    """±1 for two classes, and otherwise the numbers in the file."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalProblem:
+    """What a factory returns: one agent's loss. The functions must depend on nothing that changes.
+
+    `x` and `y` are one-dimensional float64 arrays. A `batch` is an array of row numbers below
+    `rows`, or whatever `draw` returns.
+    """
+
+    x0: ArrayLike
+    """The starting x, the same on every agent."""
+    y0: ArrayLike
+    """The starting y, the same on every agent."""
+    gradient: Callable[[Floats, Floats, Any], tuple[ArrayLike, ArrayLike]]
+    """`gradient(x, y, batch)`: the batch's mean gradient in x and in y, neither negated."""
+    rows: int | None = None
+    """The number of samples. By default those of the spec's `data`, or 1 if it has none."""
+    draw: Callable[[np.random.Generator, int], Any] | None = None
+    """`draw(rng, size)`: a batch of fresh samples. Giving it makes the problem a stream."""
+    value: Callable[[Floats, Floats, Any], float] | None = None
+    """`value(x, y, batch)`: the batch's mean loss. Gives `objective`, and the test in `check`."""
+    expected_gradient: Callable[[Floats, Floats], tuple[ArrayLike, ArrayLike]] | None = None
+    """`expected_gradient(x, y)`: for a stream's metrics, in place of a fixed sample."""
+    score: Callable[[Floats, Any], ArrayLike] | None = None
+    """`score(x, features)`: a number for each row. Gives the metrics on held-out rows."""
+    metrics: Callable[[Floats, Floats], Mapping[str, float]] | None = None
+    """`metrics(x, y)`: more metrics by name. Each is averaged over the agents."""
+    smoothness: float | None = None
+    """A bound on the curvature anywhere. Otherwise it is measured at the start."""
+    concavity: float | None = None
+    """The constant of strong concavity or of Polyak-Łojasiewicz in y. Otherwise measured."""

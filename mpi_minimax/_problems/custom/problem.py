@@ -1,0 +1,219 @@
+"""A problem assembled from each agent's user-written functions."""
+
+import hashlib
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from msgspec import Meta, field
+
+from ..._arrays import Floats, Integers
+from ..._data.shards import Shards
+from ..._errors import InputError, RunError
+from ..._kernels.loss import PythonLoss
+from ..._random import Stream
+from ..._spec.keys import Text
+from ..base import DESCRIPTIONS, PROBLEMS, Curvature, Problem, ProblemSpec, Setting
+from ..held_out import HeldOut
+from ..probing import Hessians
+from .factory import call_factory, load_factory
+from .guarded import GuardedAgent
+from .verify import compare_with_differences
+
+STREAM_SAMPLE = 4096  # stands in for a stream's expectation
+_RESERVED = {"round", "consensus_error", "samples", "exchanges", "bytes", "seconds"}
+_PROBED_SAMPLES = 8
+
+
+@PROBLEMS.register("custom")
+class CustomSpec(ProblemSpec, frozen=True):
+    data_use = "optional"
+
+    factory: Text
+    options: Annotated[dict[str, Any], Meta(description="`key: value` lines")] = field(
+        default_factory=dict
+    )
+
+    def build(self, setting: Setting) -> Problem:
+        return Custom(setting, self)
+
+
+class Custom(Problem):
+    def __init__(self, setting: Setting, spec: CustomSpec) -> None:
+        self._deferred: InputError | RunError | None = None
+        self._blame: str | None = None
+        name = Path(spec.factory).name
+        with setting.world.together():
+            factory, self.checksum = load_factory(spec.factory)
+            self._agents = [
+                GuardedAgent(
+                    call_factory(factory, name, spec.options, setting, index),
+                    name,
+                    index,
+                    int(setting.data.rows[index]) if setting.data else 1,
+                )
+                for index in setting.agents
+            ]
+        first = self._agents[0]
+        self._offers = first.local
+        loss = PythonLoss(len(self._agents), len(first.start), self._gradient)
+        rows = None if first.local.draw else np.array([agent.rows for agent in self._agents])
+        super().__init__(setting, loss, first.start, first.dim_x, rows)
+        self._whole = self.batch(STREAM_SAMPLE if rows is None else None, Stream.PROBE)
+        self._whole.draw(0)
+        self._samples = np.split(self._whole.samples, self._whole.starts[1:-1])
+        self._try_at_start(name)
+        self._held_out = HeldOut(setting, self._scores) if first.local.score else None
+
+    def curvature(self) -> Curvature:
+        x, y = slice(self.dim_x), slice(self.dim_x, None)
+        hessians = Hessians(self, self._whole)
+        measured = self._worst(hessians.norms())
+        # Shifted by L, the far end of a block's spectrum becomes its largest eigenvalue.
+        nonconvexity = max(0, self._worst(hessians.norms(x, -measured)) - measured)
+        concavity = measured - self._worst(hessians.norms(y, measured))
+        coupling = self._worst(hessians.cross_norms(x, y))
+        row_smoothness = self._worst(self._row_smoothness())
+        declared = [agent.local for agent in self._agents]
+        smoothness = self._worst([local.smoothness or measured for local in declared])
+        concavity = -self._worst([-(local.concavity or concavity) for local in declared])
+        with self.world.together():
+            self.raise_deferred()
+        if nonconvexity < 1e-3 * measured:  # below what power iteration resolves
+            nonconvexity = 0
+        return Curvature(
+            smoothness,
+            max(row_smoothness, smoothness),
+            concavity if concavity > 1e-6 * measured else None,
+            nonconvexity,
+            coupling=coupling,
+            mean_nonconvexity=nonconvexity,
+        )
+
+    def measure(self, points: Floats) -> dict[str, Floats]:
+        metrics = self._held_out.measure(points) if self._held_out else {}
+        metrics |= self._first_order(self._mean_of(GuardedAgent.exact_gradient, points, self.dim))
+        if self._offers.value:
+            metrics["objective"] = self._mean_of(GuardedAgent.value, points, 1)[:, 0]
+        if self._own_metrics:
+            means = self._mean_of(self._listed_metrics, points, len(self._own_metrics))
+            metrics.update(zip(self._own_metrics, means.T, strict=True))
+        return metrics
+
+    def describe(self, metric: str) -> str:
+        if metric in self._own_metrics:
+            return "the problem's own metric at the centroid, averaged over the agents"
+        sampled = metric == "objective" or (
+            metric.startswith("stationarity") and not self._offers.expected_gradient
+        )
+        caveat = f", estimated on a fixed sample of {STREAM_SAMPLE} an agent"
+        return DESCRIPTIONS[metric] + (caveat if sampled and self.rows is None else "")
+
+    def raise_deferred(self) -> None:
+        if self._deferred:
+            raise self._deferred
+
+    def blame(self) -> str | None:
+        return self._blame
+
+    def self_test(self) -> str:
+        if not self._offers.value:
+            return "not tested, because the problem gives no value"
+        random = Stream.PROBE.generator(self.setting.seed)
+        worst = max(
+            compare_with_differences(agent, samples, random)
+            for agent, samples in zip(self._agents, self._samples, strict=True)
+        )
+        return f"agrees with finite differences of the value, to {worst:.1e} at worst"
+
+    def _try_at_start(self, name: str) -> None:
+        with self.world.together():
+            traits = [self._traits(*pair) for pair in zip(self._agents, self._samples, strict=True)]
+        everyone = [own for part in self.world.everyones(traits) for own in part]
+        self._own_metrics: list[str] = everyone[0]["metric names"]
+        taken = _RESERVED | {key for key in DESCRIPTIONS if not key.startswith(("primal", "dist"))}
+        with self.world.together():
+            for index, own in enumerate(everyone):
+                for trait in (trait for trait in own if own[trait] != everyone[0][trait]):
+                    raise InputError(
+                        f"{name} must give all agents the same {trait}, but agents 0 and {index} "
+                        "differ. Draw anything random that they share from agent.shared_rng."
+                    )
+            for metric in taken.intersection(self._own_metrics):
+                raise InputError(f"{name} names a metric {metric}, which is taken. Rename it.")
+            if self._offers.score and not self.setting.data:
+                raise InputError(f"{name} gives a score, which needs the spec's `data`.")
+
+    def _traits(self, agent: GuardedAgent, samples: Integers) -> dict[str, Any]:
+        """What all agents must share. Calls each function once, so that faults show at once."""
+        local, start = agent.local, agent.start
+        results = {
+            "gradient": agent.gradient(start, samples),
+            "expected_gradient": agent.exact_gradient(start, samples),
+            "value": agent.value(start, samples) if local.value else 0,
+        }
+        for function, result in results.items():
+            if not np.isfinite(result).all():
+                raise InputError(f"{agent.name(function)} is NaN or infinite at the start.")
+        optional = ("draw", "value", "expected_gradient", "score")
+        return {
+            "x0 and y0": (agent.dim_x, hashlib.sha256(start.tobytes()).digest()),
+            "functions": [key for key in optional if getattr(local, key)],
+            "metric names": sorted(agent.metrics(start)) if local.metrics else [],
+        }
+
+    def _deferring(self, call: Callable[[], Any], size: int) -> Any:
+        """NaN in place of a failure, until all ranks next meet and can stop together."""
+        if self._deferred is None:
+            try:
+                return call()
+            except (InputError, RunError) as error:
+                self._deferred = error
+        return np.full(size, np.nan)
+
+    def _gradient(self, local: int, z: Floats, samples: Integers) -> Floats:
+        agent, size = self._agents[local], np.abs(z).max()
+        if not size <= self.bound:  # already diverged, and not for the user's code to cope with
+            return np.full(self.dim, np.nan)
+        gradient: Floats = self._deferring(lambda: agent.gradient(z, samples), self.dim)
+        if self._blame is None and not np.isfinite(gradient).all():
+            self._blame = (
+                f"{agent.name('gradient')} gave NaN or infinity at a point whose largest "
+                f"coordinate is {size:.3g}"
+            )
+        return gradient
+
+    def _mean_of(
+        self, function: Callable[[GuardedAgent, Floats, Integers], Any], points: Floats, size: int
+    ) -> Floats:
+        parts = np.empty((len(points), len(self._agents), size))
+        for point, local in np.ndindex(parts.shape[:2]):
+            arguments = self._agents[local], points[point], self._samples[local]
+            parts[point, local] = self._deferring(partial(function, *arguments), size)
+        return self._mean(parts)
+
+    def _listed_metrics(self, agent: GuardedAgent, z: Floats, samples: Integers) -> list[float]:
+        values = agent.metrics(z)
+        if sorted(values) != self._own_metrics:
+            raise InputError(f"{agent.name('metrics')} must return the same names every time.")
+        return [values[name] for name in self._own_metrics]
+
+    def _scores(self, shards: Shards, points: Floats) -> Floats:
+        scores, starts = np.empty((len(points), len(shards.labels))), shards.first_row
+        for local, agent in enumerate(self._agents):
+            rows, own = shards.of_agent(local)[0], slice(starts[local], starts[local + 1])
+            for point, z in enumerate(points):
+                scores[point, own] = self._deferring(partial(agent.scores, z, rows), len(rows))
+        return scores
+
+    def _row_smoothness(self) -> Floats:
+        single, squares = self.batch(1, Stream.PROBE), np.zeros(len(self._agents))
+        for draw in range(_PROBED_SAMPLES):
+            single.draw(draw)
+            squares += Hessians(self, single).norms(iterations=5) ** 2
+        return np.sqrt(squares / _PROBED_SAMPLES)
+
+    def _worst(self, values: Floats | list[float]) -> float:
+        return float(self.world.largest([np.nan_to_num(values, nan=np.inf).max()])[0])

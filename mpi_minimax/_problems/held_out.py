@@ -1,0 +1,59 @@
+"""Metrics on test and validation rows, with the work shared among the ranks."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .._arrays import Floats
+from .._data.shards import Shards
+from .._kernels.scoring import auc_of_sorted, linear_scores
+from .base import Setting, squared_norms
+
+_SCORES_AT_ONCE = 2**19
+
+# From this rank's rows of a set and some points, to scores of shape (points, rows).
+Scorer = Callable[[Shards, Floats], Floats]
+
+
+def score_linearly(shards: Shards, points: Floats) -> Floats:
+    return linear_scores(shards.rows, points)
+
+
+def auc(scores: Floats, labels: Floats) -> Floats:
+    """Of each row of scores against labels of ±1. A tie counts as half."""
+    positives = scores.compress(labels > 0, axis=1)
+    negatives = scores.compress(labels < 0, axis=1)
+    positives.sort()
+    negatives.sort()
+    undefined = np.isnan(positives[:, -1]) | np.isnan(negatives[:, -1])  # NaN sorts last
+    return np.where(undefined, np.nan, auc_of_sorted(positives, negatives))
+
+
+def mean_squared_error(scores: Floats, labels: Floats) -> Floats:
+    return squared_norms(scores - labels) / len(labels)
+
+
+_JUDGES = {"auc": auc, "mse": mean_squared_error}
+
+
+class HeldOut:
+    """Each rank scores its own rows at every point, then judges all rows at some of the points."""
+
+    def __init__(self, setting: Setting, scorer: Scorer = score_linearly) -> None:
+        assert setting.data is not None
+        self._world, self._scorer, self._sets = setting.world, scorer, setting.data.held_out
+        self._labels = {name: self._world.join(part.labels) for name, part in self._sets.items()}
+        self._metric = "auc" if setting.data.classifies else "mse"
+
+    def measure(self, points: Floats) -> dict[str, Floats]:
+        return {f"{name}_{self._metric}": self._measure(name, points) for name in self._sets}
+
+    def _measure(self, name: str, points: Floats) -> Floats:
+        world, labels = self._world, self._labels[name]
+        at_once = world.size * max(1, _SCORES_AT_ONCE // len(labels))
+        values = []
+        for first in range(0, len(points), at_once):
+            scores = self._scorer(self._sets[name], points[first : first + at_once])
+            whole = np.hstack(world.transpose(np.array_split(scores, world.size)))
+            values.append(world.join(_JUDGES[self._metric](whole, labels)))
+        return np.concatenate(values)

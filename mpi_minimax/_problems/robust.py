@@ -1,0 +1,79 @@
+"""Regression with a redescending loss, against an adversary who shifts every row by y."""
+
+import numpy as np
+
+from .._arrays import Floats
+from .._kernels.robust import RobustLoss
+from .._spec.keys import AtLeastOne
+from .base import PROBLEMS, Curvature, Problem, ProblemSpec, Setting, squared_norms
+from .held_out import HeldOut
+from .probing import Hessians
+
+_LARGEST_SLOPE = 2**-0.5  # of log(1 + r²/2)
+_SHRINK = 1e-6
+
+
+@PROBLEMS.register("robust-regression")
+class RobustRegressionSpec(ProblemSpec, frozen=True):
+    data_use = "always"
+
+    concavity: AtLeastOne = 1.0
+
+    def build(self, setting: Setting) -> Problem:
+        return RobustRegression(setting, self.concavity)
+
+
+class RobustRegression(Problem):
+    loss: RobustLoss
+
+    def __init__(self, setting: Setting, concavity: float) -> None:
+        assert setting.data is not None
+        self._train, self._concavity = setting.data.train, concavity
+        features = self._train.rows.width
+        loss = self._loss_for(self._train.labels)
+        super().__init__(setting, loss, np.zeros(2 * features), features, self._train.counts)
+        self._held_out = HeldOut(setting)
+
+    def curvature(self) -> Curvature:
+        # The loss bends most at a residual of zero, not at the start, and there it is least
+        # squares. Targets shrunk to almost nothing give that bound.
+        train = self._train
+        squares = Hessians(self, self.batch(None), self._loss_for(_SHRINK * train.labels))
+        in_x = squares.norms(slice(self.dim_x)).max()
+        by_row = np.sqrt(train.sum_by_agent(train.rows.squared_norms() ** 2) / train.counts)
+        in_x, by_row = self.world.largest([in_x, by_row.max()])
+        # The curvature in y is up to c + (c + 1) ‖x‖². Allow x twice the least-squares length.
+        reach = 4 * self._least_squares_norm(squares) ** 2
+        return Curvature(
+            max(in_x, self._concavity),
+            max(by_row, _LARGEST_SLOPE),
+            self._concavity,
+            smoothness_y=self._concavity + (self._concavity + 1) * reach,
+            coupling=_LARGEST_SLOPE,
+        )
+
+    def measure(self, points: Floats) -> dict[str, Floats]:
+        means = self._mean(self.loss.evaluate(points))
+        metrics = self._held_out.measure(points) | self._first_order(means[:, :-1])
+        return metrics | {"objective": means[:, -1]}
+
+    def _loss_for(self, targets: Floats) -> RobustLoss:
+        return RobustLoss(self._train.rows, targets, self._train.first_row, self._concavity)
+
+    def _least_squares_norm(self, squares: Hessians) -> float:
+        """By conjugate gradients on all agents' rows, written out to keep sums in agent order."""
+        in_x = np.arange(self.dim) < self.dim_x
+        residual = in_x * self._mean(squares.gradients[None])[0] / -_SHRINK
+        solution, direction = np.zeros(self.dim), residual
+        size = first_size = squared_norms(residual)
+        for _ in range(50):
+            if size <= 1e-8 * first_size:
+                break
+            # Shortened so that the residuals stay where the loss is quadratic.
+            length = np.sqrt(squared_norms(direction)) * 1e3
+            image = length * in_x * self._mean(squares.times(direction[None] / length)[None])[0]
+            step = size / (direction * image).sum()
+            solution, residual = solution + step * direction, residual - step * image
+            size, size_before = squared_norms(residual), size
+            direction = residual + size / size_before * direction
+        return float(np.sqrt(squared_norms(solution)))
