@@ -9,14 +9,21 @@ from typing import TYPE_CHECKING
 from ._errors import InputError, RunError
 
 if TYPE_CHECKING:
+    from ._problems.custom.interface import Agent, LocalProblem
     from ._results.reader import Result, load
     from ._runner.api import run
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Result", "RunError", "load", "run"]
+__all__ = ["Agent", "InputError", "LocalProblem", "Result", "RunError", "load", "run"]
 
 # Imported on first use, so that `--help` and signal handlers do not wait for NumPy.
-_HOMES = {"Result": "._results.reader", "load": "._results.reader", "run": "._runner.api"}
+_HOMES = {
+    "Agent": "._problems.custom.interface",
+    "LocalProblem": "._problems.custom.interface",
+    "Result": "._results.reader",
+    "load": "._results.reader",
+    "run": "._runner.api",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -1,0 +1,1 @@
+"""The result file, whose format is in docs/results.md."""

@@ -1,0 +1,29 @@
+# `make demo` and `make test` need only Python 3.11+, make and a C compiler.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+
+INSTALLED := $(VENV)/installed
+KERNELS := $(shell find mpi_minimax -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
+
+.PHONY: install demo test lint bench
+
+install: $(INSTALLED)
+
+$(INSTALLED): setup.cfg setup.py pyproject.toml $(KERNELS)
+	test -x "$(BIN)/python" || $(PYTHON) -m venv "$(VENV)"
+	"$(BIN)/python" -m pip install --quiet --editable '.[mpich,test,lint]'
+	touch "$@"
+
+demo: $(INSTALLED)
+	timeout 300 mpiexec -n 4 mpi-minimax run configs/demo.yaml -o demo.h5 --force
+
+test: $(INSTALLED)
+	"$(BIN)/python" -m pytest -n 2 -m 'not mpi and not slurm'
+	timeout 600 mpiexec -n 4 python -m mpi4py -m pytest -x -q --with-mpi -m mpi -p no:cacheprovider tests/ranks
+
+lint: $(INSTALLED)
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"

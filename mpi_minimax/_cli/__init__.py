@@ -1,0 +1,21 @@
+"""The command line. Commands import what they need when they run, so `--help` answers at once."""
+
+import click
+
+from .. import __version__
+from .check import check
+from .common import Program
+from .fetch import fetch
+from .inspect import inspect
+from .run import run
+
+
+@click.group(
+    cls=Program,
+    commands=[run, check, inspect, fetch],
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Exit codes: 0 finished, 2 bad input, 3 diverged, 75 stopped and resumable, 1 other.",
+)
+@click.version_option(__version__)
+def cli() -> None:
+    """Decentralized minimax optimization over MPI."""

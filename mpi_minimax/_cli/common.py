@@ -1,0 +1,51 @@
+"""What the commands share."""
+
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from .._errors import InputError, RunError
+from .._parallel.launch import end_with_parent, join_world, launched_tasks
+
+if TYPE_CHECKING:
+    from .._parallel.world import World
+
+spec_argument = click.argument("spec", type=click.Path(path_type=Path))
+set_option = click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Override a dotted key with a YAML value; null unsets it. Repeatable.",
+)
+
+
+class Program(click.Group):
+    """Every rank meets the same error and exits with its code, and only the first prints it."""
+
+    speaks: bool | None = None  # set once MPI has said which rank this is
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (InputError, RunError, click.ClickException) as error:
+            if not (launched_tasks()[1] == 0 if self.speaks is None else self.speaks):
+                # A launcher may end the job when a task fails, before the message is out.
+                time.sleep(0.1 if self.speaks is False else 1)
+            elif isinstance(error, click.ClickException):
+                error.show()
+            else:
+                click.echo(f"Error: {error}", err=True)
+            sys.exit(error.exit_code)
+
+
+def join_ranks() -> "World":
+    """The job's ranks, for a command that runs on all of them."""
+    world = join_world()
+    Program.speaks = world.is_root
+    if world.size > 1:
+        end_with_parent()
+    return world

@@ -1,0 +1,91 @@
+"""Where a result's rows are, as one file or as the segments of a live run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from .._errors import InputError
+
+FORMAT_VERSION = 1
+SERIES = ("iterates", "metrics")
+_REQUIRED = (*SERIES, "data", "network", "solution", "state")
+
+
+class Segment(NamedTuple):
+    """A file, and how many of its first rows count. Number 0 is the result file itself."""
+
+    number: int
+    iterates: int
+    metrics: int
+
+
+class Layout(NamedTuple):
+    path: Path
+
+    @property
+    def parts(self) -> Path:
+        return self.path.with_name(self.path.name + ".parts")
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.parts / "checkpoint.h5"
+
+    def segment(self, number: int) -> Path:
+        return self.parts / f"segment-{number:06d}.h5" if number else self.path
+
+    def head(self) -> Path | None:
+        """The file that describes the run. A checkpoint is newer than the result beside it."""
+        return next((path for path in (self.checkpoint, self.path) if path.exists()), None)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[h5py.File]:
+    """Anything wrong with the file, but its absence, becomes an InputError."""
+    try:
+        # Files never change once they have their name, and not every file system has locks.
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except FileNotFoundError:
+        raise
+    except PermissionError:
+        raise InputError(f"cannot read {path}: permission denied.") from None
+    except (OSError, KeyError, RuntimeError, ValueError, TypeError) as error:
+        reason = str(error).partition("\n")[0]
+        raise InputError(
+            f"{path} is truncated, damaged or not a result file ({reason}). Restore it from a "
+            "copy, or run again with --force."
+        ) from None
+
+
+def require_format(file: h5py.File, path: Path) -> None:
+    version = file.attrs.get("format_version")
+    if isinstance(version, np.integer) and version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade mpi-minimax."
+        )
+    if not isinstance(version, np.integer) or not all(name in file for name in _REQUIRED):
+        raise InputError(f"{path} is an HDF5 file, but not a result of mpi-minimax.")
+
+
+def segments_of(head: h5py.File) -> list[Segment]:
+    if "segments" in head:
+        return [Segment(*row) for row in head["segments"][()].tolist()]
+    return [Segment(0, *(len(head[f"{series}/round"]) for series in SERIES))]
+
+
+def read_group(group: h5py.Group) -> dict[str, Any]:
+    """Its datasets and subgroups as plain Python and NumPy values."""
+    values: dict[str, Any] = {}
+    for name, member in group.items():
+        if isinstance(member, h5py.Group):
+            values[name] = read_group(member)
+        elif h5py.check_string_dtype(member.dtype):
+            values[name] = np.asarray(member.asstr()[()]).tolist()
+        else:
+            values[name] = member[()] if member.shape else member[()].item()
+    return values

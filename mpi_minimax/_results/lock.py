@@ -1,0 +1,51 @@
+"""One writer for each result. The lock is the kernel's, so it ends with its process."""
+
+import errno
+import fcntl
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from .._errors import InputError
+from .layout import Layout
+
+_PATIENCE_SECONDS = 2.0  # a run that was just killed takes a moment to go
+
+
+class Lock:
+    def __init__(self, layout: Layout, note: Callable[[str], None]) -> None:
+        self._file = layout.parts / "lock"
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not self._try(note):
+            if time.monotonic() > deadline:
+                raise InputError(
+                    f"another run is writing {layout.path}. Wait for it, stop it, or choose "
+                    "another output."
+                )
+            time.sleep(0.05)
+
+    def release(self) -> None:
+        with suppress(OSError):
+            self._file.unlink()
+        os.close(self._descriptor)
+        with suppress(OSError):  # stays if it holds a run
+            self._file.parent.rmdir()
+
+    def _try(self, note: Callable[[str], None]) -> bool:
+        self._file.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            self._descriptor = os.open(self._file, os.O_RDWR | os.O_CREAT, 0o666)
+        except FileNotFoundError:
+            return False
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # The last holder may have removed the file between our opening and locking it.
+            if os.path.samestat(os.fstat(self._descriptor), self._file.stat()):
+                return True
+        except OSError as error:
+            if error.errno in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                note("this file system has no locks, so nothing stops a second run on the output.")
+                return True
+        os.close(self._descriptor)
+        return False

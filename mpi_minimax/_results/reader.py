@@ -1,0 +1,195 @@
+"""Reading a result, whether it is one file or still in segments."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from .._arrays import Array, Floats, Integers, offsets
+from .._errors import InputError
+from .._spec.text import parse_yaml
+from .layout import SERIES, Layout, read_group, reading, require_format, segments_of
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class Point(NamedTuple):
+    x: Floats
+    y: Floats
+
+
+class Result:
+    """A run as it stood when it was loaded. It keeps no file open."""
+
+    path: Path
+    status: str
+    """`running`, `finished`, `stopped` or `diverged`."""
+    rounds_done: int
+    spec: dict[str, Any]
+    """With every `auto` resolved."""
+    attributes: dict[str, Any]
+    solution: Point
+    """The last centroid."""
+    data: dict[str, Any]
+    network: dict[str, Any]
+    timing: dict[str, dict[str, float]]
+    """Seconds in each phase, on the `slowest` rank and as a `mean` over ranks."""
+    descriptions: dict[str, str]
+    """Of each metric."""
+    x: "LazyArray"
+    """(recorded rounds, agents, dx)."""
+    y: "LazyArray"
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self._layout = Layout(Path(str(self.path.resolve()).removesuffix(".parts")))
+        for _ in range(3):  # a run that ends replaces its checkpoint with the one file
+            try:
+                return self._read_head()
+            except FileNotFoundError:
+                continue
+        early = ": its run has not yet committed a round" if self._layout.parts.exists() else ""
+        raise InputError(f"{self.path} does not exist{early}.")
+
+    def __repr__(self) -> str:
+        return f"<Result {self.path}: {self.status} at round {self.rounds_done}>"
+
+    @cached_property
+    def iterate_rounds(self) -> Integers:
+        """The round of each row of `x` and `y`."""
+        return self._read(["iterates/round"])[0]
+
+    @cached_property
+    def metrics(self) -> "pandas.DataFrame":
+        """A column for each metric, indexed by round."""
+        import pandas
+
+        names = ["round", *self.descriptions]
+        columns = self._read([f"metrics/{name}" for name in names])
+        return pandas.DataFrame(dict(zip(names, columns, strict=True))).set_index("round")
+
+    @cached_property
+    def final(self) -> dict[str, float]:
+        """The last measured value of each metric, and its `round`."""
+        names, last = ["round", *self.descriptions], np.array([self._rows("metrics") - 1])
+        columns = self._read([f"metrics/{name}" for name in names], last)
+        return {name: column.item() for name, column in zip(names, columns, strict=True)}
+
+    def _read_head(self) -> None:
+        path = self._layout.head() or self._layout.path
+        with reading(path) as head:
+            require_format(head, path)
+            self.attributes = {key: np.asarray(head.attrs[key]).tolist() for key in head.attrs}
+            self.status, self._run_id = self.attributes["status"], self.attributes["run_id"]
+            self.spec = parse_yaml(self.attributes["spec"], f"the spec in {path}")
+            self.rounds_done = int(head["state/round"][()])
+            self.solution = Point(**read_group(head["solution"]))
+            self.data, self.network = read_group(head["data"]), read_group(head["network"])
+            self.timing = read_group(head["timing"])
+            self.descriptions = {
+                name: head["metrics"][name].attrs["description"]
+                for name in head["metrics"]
+                if name != "round"
+            }
+            self._segments = segments_of(head)
+            self._empty = {
+                dataset.name[1:]: np.empty((0, *dataset.shape[1:]), dataset.dtype)
+                for series in SERIES
+                for dataset in head[series].values()
+            }
+        self.x, self.y = LazyArray(self, "iterates/x"), LazyArray(self, "iterates/y")
+
+    def _rows(self, series: str) -> int:
+        return sum(getattr(segment, series) for segment in self._segments)
+
+    def _read(
+        self, names: list[str], rows: Integers | None = None, within: tuple[Any, ...] = ()
+    ) -> list[Array]:
+        """Ascending rows of datasets in one series. `within` holds slices for the other axes."""
+        series = names[0].partition("/")[0]
+        rows = np.arange(self._rows(series)) if rows is None else rows
+        try:
+            return self._read_segments(series, names, rows, within)
+        except FileNotFoundError as error:
+            later = Result(self.path)
+            if later._segments == self._segments or later._run_id != self._run_id:
+                raise InputError(f"{self.path} has lost one of its parts: {error}") from None
+            return later._read(names, rows, within)
+
+    def _read_segments(
+        self, series: str, names: list[str], rows: Integers, within: tuple[Any, ...]
+    ) -> list[Array]:
+        starts = offsets([getattr(segment, series) for segment in self._segments])
+        pieces = [[self._empty[name][(slice(None), *within)]] for name in names]
+        for segment, start, stop in zip(self._segments, starts, starts[1:], strict=False):
+            wanted = rows[(start <= rows) & (rows < stop)] - start
+            if not len(wanted):
+                continue
+            with reading(self._layout.segment(segment.number)) as file:
+                self._require_same_run(file)
+                for name, found in zip(names, pieces, strict=True):
+                    found.append(file[name][(_as_slice(wanted), *within)])
+        return [found[1] if len(found) == 2 else np.concatenate(found) for found in pieces]
+
+    def _require_same_run(self, file: h5py.File) -> None:
+        if file.attrs["run_id"] != self._run_id:
+            raise InputError(f"{self.path} was overwritten by another run. Load it again.")
+
+
+class LazyArray:
+    """Indexed like a NumPy array, and reads only what the index needs."""
+
+    def __init__(self, result: Result, name: str) -> None:
+        self._result, self._name = result, name
+        self.shape = (result._rows("iterates"), *result._empty[name].shape[1:])
+        self.dtype, self.ndim = result._empty[name].dtype, len(self.shape)
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+    def __repr__(self) -> str:
+        return f"<LazyArray {self._name} of shape {self.shape}>"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self[:], dtype)
+
+    def __getitem__(self, index: Any) -> Any:
+        index = index if isinstance(index, tuple) else (index,)
+        if len(index) > self.ndim or any(_spans_axes(part) for part in index):
+            return np.asarray(self)[index]
+        axes = [
+            np.unique(np.arange(size)[part], return_inverse=True)
+            for size, part in zip(self.shape, index, strict=False)
+        ]
+        # Other axes are read from the first index wanted to the last, then picked from in memory.
+        spans = [slice(int(at[0]), int(at[-1]) + 1) if len(at) else slice(0) for at, _ in axes[1:]]
+        block = self._result._read([self._name], axes[0][0], tuple(spans))[0]
+        picks = [axes[0][1], *(at[order] - at[:1].sum() for at, order in axes[1:])]
+        for axis, part in enumerate(index):
+            if isinstance(part, slice):
+                step = part.step or 1
+                picks[axis] = slice(None, None, step if axis else np.sign(step))
+        return block[tuple(picks)]
+
+
+def _spans_axes(part: Any) -> bool:
+    """Whether this part of an index stands for other than exactly one axis."""
+    mask = np.asarray(part).dtype == bool and np.ndim(part) != 1
+    return part is None or part is Ellipsis or bool(mask)
+
+
+def _as_slice(rows: Integers) -> slice | Integers:
+    """HDF5 reads a regular selection far faster than a list."""
+    steps = np.unique(np.diff(rows))
+    if len(steps) > 1:
+        return rows
+    return slice(int(rows[0]), int(rows[-1]) + 1, int(steps[0]) if len(steps) else 1)
+
+
+def load(path: str | os.PathLike[str]) -> Result:
+    """Opens a finished, stopped or live result."""
+    return Result(path)

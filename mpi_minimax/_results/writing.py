@@ -1,0 +1,76 @@
+"""Writing HDF5 files that appear whole or not at all."""
+
+import errno
+import io
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+
+class _Sink(io.FileIO):
+    """Keeps write errors from HDF5, which crashes on a full disk, to be raised once it closes."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        size = len(rest)
+        with self._noting_errors():
+            while rest and not self.error:
+                rest = rest[super().write(rest) :]
+        return size
+
+    def truncate(self, size: int | None = None) -> int:
+        with self._noting_errors():
+            super().truncate(size)
+        return size or 0
+
+    @contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.error = self.error or error
+
+
+@contextmanager
+def new_file(path: Path, scratch: Path) -> Iterator[h5py.File]:
+    """Written under another name in `scratch`, synced, and then renamed."""
+    temporary = scratch / "writing.tmp"
+    try:
+        with _Sink(temporary, "w+") as sink:
+            try:
+                with h5py.File(sink, "w") as file:
+                    yield file
+            finally:
+                if sink.error:
+                    raise sink.error
+            os.fsync(sink.fileno())
+        temporary.replace(path)
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+    _sync_folder(path.parent)
+
+
+def write_group(group: h5py.Group, values: Mapping[str, Any]) -> None:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            write_group(group.require_group(name), value)
+        else:
+            group[name] = value
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # some network file systems cannot sync a folder
+            raise
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,115 @@
+"""One run on all ranks, from a checked spec to its outcome."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from .._errors import InputError
+from .._methods.steps import automatic_steps, instability, is_stable, rounded
+from .._methods.tuning import supply_of
+from .._parallel.world import World
+from .._spec.model import Spec
+from .driver import Driver
+from .footprint import require_memory_for
+from .output import Output
+from .plan import Plan, make_plan, new_matrix
+from .progress import Progress
+from .resume import restore
+from .solver import Solver
+
+EXIT_CODES = {"finished": 0, "diverged": 3, "stopped": 75}
+
+
+class Outcome(NamedTuple):
+    status: str
+    advice: str | None = None  # for a run that did not finish
+
+
+def execute(
+    spec: Spec,
+    path: Path,
+    world: World,
+    progress: Progress,
+    *,
+    resume: bool = False,
+    force: bool = False,
+) -> Outcome:
+    """All ranks call this, inside `world.ending_all_on_crash()`, and all get the same outcome."""
+    output = Output(world, path)
+    with ExitStack() as stack:
+        stack.callback(output.close)
+        stack.callback(progress.end)
+        stack.enter_context(np.errstate(all="ignore"))  # divergence is reported once, below
+        with world.together():
+            if resume and force:
+                raise InputError("--resume keeps the result and --force replaces it. Choose one.")
+        stored = output.open(spec, resume, force, progress.note)
+        plan = make_plan(
+            spec,
+            stored.spec if stored else spec,
+            world,
+            lambda: (
+                output.earlier.matrix(spec) if output.earlier else new_matrix(spec, progress.note)
+            ),
+            progress.note,
+        )
+        output.require_same_data(plan)
+        if stored and stored.status == "diverged":
+            output.merge()
+            return Outcome("diverged", f"{path} diverged. Lower the steps and run with --force.")
+        with world.together():
+            require_memory_for(plan, world.size, world.ranks_on_node)
+        solver = Solver(plan)
+        if stored:
+            restore(solver, world, output.earlier)
+        driver = Driver(plan, solver, output, progress)
+        if stored and stored.status == "finished" and driver.is_finished():
+            output.merge()
+            status = "finished"
+        else:
+            if world.is_root:
+                progress.begin(_title(plan, solver.round), solver.round, spec.rounds)
+            status = driver.run(resumed=stored is not None)
+        world.close_channels()
+        if driver.diverged_at:
+            return Outcome(status, _divergence_advice(plan, driver.diverged_at))
+        advice = f"Stopped by a signal at round {solver.round}. Continue with --resume."
+        return Outcome(status, advice if status == "stopped" else None)
+
+
+def _title(plan: Plan, round: int) -> str:
+    spec, ranks = plan.spec, plan.world.size
+    return (
+        f"{spec.algorithm.title} on {spec.problem.name}: {plan.network.agents} agents on {ranks} "
+        f"rank{'s' * (ranks > 1)}, spectral gap {plan.network.spectrum.gap:.3g}, steps "
+        f"{spec.algorithm.step_x:g} and {spec.algorithm.step_y:g}"
+        + (f", from round {round}" if round else "")
+    )
+
+
+def _divergence_advice(plan: Plan, round: int) -> str:
+    algorithm, spectrum = plan.spec.algorithm, plan.network.spectrum
+    blames = [blame for blame in plan.world.everyones(plan.problem.blame()) if blame]
+    cause = blames[0] if blames else f"an iterate passed {plan.problem.bound:.3g}"
+    message = f"Diverged at round {round}: {cause}. The rounds before it are kept."
+    if not is_stable(algorithm.strategy, spectrum):
+        return f"{message} The {instability(algorithm.strategy, spectrum)}"
+    used = float(algorithm.step_x), float(algorithm.step_y)
+    try:
+        safe = automatic_steps(
+            algorithm.strategy,
+            algorithm.estimator,
+            supply_of(plan.rows),
+            spectrum,
+            plan.curvature(),
+        )
+    except InputError:
+        safe = used
+    if used[0] <= safe[0] and used[1] <= safe[1]:
+        safe = rounded(used[0] / 4), rounded(used[1] / 4)
+    return (
+        f"{message} The steps were {used[0]:g} and {used[1]:g}. Try algorithm.step_x: {safe[0]:g} "
+        f"and algorithm.step_y: {safe[1]:g}."
+    )

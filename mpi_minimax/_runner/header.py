@@ -1,0 +1,65 @@
+"""What a result says about how it was made."""
+
+import platform
+import uuid
+from typing import Any
+
+import h5py
+import numpy as np
+
+from .. import __version__
+from .._results.store import Column, Header
+from .._spec.text import dump_yaml
+from .monitor import DESCRIPTIONS
+from .plan import Plan
+from .resume import Earlier
+
+
+def data_record(plan: Plan) -> dict[str, Any]:
+    data = plan.problem.setting.data
+    record = dict(data.record) if data else {"checksums": {}}
+    if plan.rows is not None:
+        record["rows"] = plan.rows
+    if plan.problem.checksum:
+        record["checksums"] = record["checksums"] | {"factory": plan.problem.checksum}
+    return record
+
+
+def make_header(plan: Plan, metrics: dict[str, float], earlier: Earlier | None) -> Header:
+    problem, network = plan.problem, plan.network
+    assert network.matrix is not None
+    edges, weights = network.matrix.entries()
+    attributes = {
+        "run_id": earlier.result.attributes["run_id"] if earlier else uuid.uuid4().hex,
+        "spec": dump_yaml(plan.spec.document()),
+        "spec_given": dump_yaml(
+            earlier.given_document(plan.given) if earlier else plan.given.document()
+        ),
+        "ranks": plan.world.size,
+        "version": __version__,
+        "python_version": platform.python_version(),
+        "numpy_version": np.__version__,
+        "hdf5_version": h5py.version.hdf5_version,
+        "mpi_version": plan.world.library,
+    }
+    graph = {
+        "edges": edges,
+        "weights": weights,
+        "spectral_gap": network.spectrum.gap,
+        "second_eigenvalue": network.spectrum.second,
+        "smallest_eigenvalue": network.spectrum.smallest,
+        "checksum": network.matrix.source_checksum,
+    }
+    rounds = Column("rounds done; 0 is the starting point", dtype=np.int64)
+    columns = {
+        "iterates/round": rounds,
+        "iterates/x": Column("each agent's x", (network.agents, problem.dim_x)),
+        "iterates/y": Column("each agent's y", (network.agents, problem.dim - problem.dim_x)),
+        "metrics/round": rounds,
+    }
+    for name in metrics.keys() - {"round"}:
+        dtype = np.int64 if isinstance(metrics[name], int) else np.float64
+        columns[f"metrics/{name}"] = Column(
+            DESCRIPTIONS.get(name) or problem.describe(name), (), dtype
+        )
+    return Header(attributes, {"data": data_record(plan), "network": graph}, columns)

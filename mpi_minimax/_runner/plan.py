@@ -1,0 +1,120 @@
+"""Everything that comes before the first round: the network, the data and `auto` values."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from .._arrays import Integers
+from .._data.distribute import distribute
+from .._data.sources import agent_files
+from .._errors import InputError
+from .._methods.stepper import Trace
+from .._methods.steps import instability, is_stable
+from .._methods.tuning import needs_curvature, require_compatible, resolve
+from .._network.exchange import Neighbourhood
+from .._network.spectrum import Spectrum
+from .._parallel.world import World
+from .._problems import Problem, Setting
+from .._problems.base import Curvature
+from .._spec.model import Spec
+
+if TYPE_CHECKING:
+    from .._network.matrix import MixingMatrix
+
+Note = Callable[[str], None]
+
+
+@dataclass
+class Network:
+    agents: int
+    directed_edges: int
+    spectrum: Spectrum
+    lazy: bool
+    around: Neighbourhood
+    matrix: "MixingMatrix | None"  # on rank 0 only
+
+
+@dataclass
+class Plan:
+    given: Spec
+    spec: Spec  # with no `auto` left
+    world: World
+    network: Network
+    problem: Problem
+    rows: Integers | None  # of every agent; None for a stream
+    curvature: Callable[[], Curvature]  # all ranks call it together
+
+    @cached_property
+    def trace(self) -> Trace:
+        algorithm = self.spec.algorithm
+        return Trace(algorithm.strategy, float(algorithm.step_x), float(algorithm.step_y))
+
+    @property
+    def bytes_per_round(self) -> int:
+        return 8 * self.problem.dim * self.trace.vectors_sent * self.network.directed_edges
+
+
+def new_matrix(spec: Spec, note: Note) -> "MixingMatrix":
+    from .._network.matrix import build_matrix  # SciPy is for rank 0 alone
+
+    network = spec.network
+    if spec.data and spec.data.per_agent:
+        files = len(agent_files(spec.data.train))
+        if network.agents not in (None, files):
+            raise InputError(
+                f"network.agents is {network.agents}, but {files} files match {spec.data.train}."
+            )
+        network = replace(network, agents=files)
+    return build_matrix(network, spec.seed, spec.algorithm.wants_semi_definite, note)
+
+
+def make_plan(
+    given: Spec, spec: Spec, world: World, matrix: Callable[[], "MixingMatrix"], note: Note
+) -> Plan:
+    """`spec` is `given` with any values that an earlier run resolved. Rank 0 calls `matrix`."""
+    network = _share_network(world, matrix)
+    data = None
+    if spec.data:
+        data = distribute(spec.data, spec.seed, network.agents, world, spec.problem.needs_classes)
+    problem = spec.problem.build(Setting(world, network.agents, spec.seed, data))
+    rows = None if problem.rows is None else world.join(problem.rows)
+    curvature = cache(problem.curvature)
+    algorithm, spectrum = spec.algorithm, network.spectrum
+    with world.together():
+        require_compatible(algorithm, spec.problem.name, rows)
+    if needs_curvature(algorithm):
+        curvature()  # all ranks measure it, and then one decides for all
+    algorithm = world.on_root(
+        lambda: resolve(algorithm, rows, network.agents, spec.rounds, spectrum, curvature)
+    )
+    if world.is_root and not is_stable(algorithm.strategy, spectrum):
+        note(instability(algorithm.strategy, spectrum))
+    settled = replace(spec.network, agents=network.agents, lazy=network.lazy)
+    spec = replace(spec, algorithm=algorithm, network=settled)
+    return Plan(given, spec, world, network, problem, rows, curvature)
+
+
+def _share_network(world: World, matrix: Callable[[], "MixingMatrix"]) -> Network:
+    built = cache(matrix)
+
+    def facts() -> tuple[int, int, Spectrum, bool]:
+        if world.size > built().agents:
+            raise InputError(
+                f"{world.size} ranks were started for {built().agents} agents. Start at most one "
+                "rank for each agent."
+            )
+        return built().agents, built().directed_edges, built().spectrum, built().lazy
+
+    agents, directed_edges, spectrum, lazy = world.on_root(facts)
+    around = world.deal(
+        lambda: (
+            Neighbourhood.of(built().sparse, world.block(agents, rank))
+            for rank in range(world.size)
+        )
+    )
+    return Network(
+        agents, directed_edges, spectrum, lazy, around, built() if world.is_root else None
+    )
