@@ -40,7 +40,7 @@ def spectral_constants(strategy: str, spectrum: Spectrum) -> SpectralConstants |
 
 
 def proven_bounds(
-    algorithm: Algorithm, supply: Supply, agents: int, spectrum: Spectrum, curvature: Curvature
+    algorithm: Algorithm, supply: Supply, spectrum: Spectrum, curvature: Curvature
 ) -> Bounds | None:
     """Both papers take L to bound every sample's loss, so the row smoothness stands for it."""
     estimator, strategy, nu = algorithm.estimator, algorithm.strategy, curvature.concavity
@@ -52,7 +52,7 @@ def proven_bounds(
         return _dsgda(steps, strategy.eta, estimator, supply, spectrum.gap, L, nu)
     constants = spectral_constants(strategy.name, spectrum)
     if constants and isinstance(estimator, GraceFamily) and not estimator.grace().refresh_every:
-        return _dama(steps, estimator, supply, agents, constants, L, nu)
+        return _dama(steps, estimator, supply, constants, L, nu)
     return None
 
 
@@ -83,12 +83,12 @@ def _dama(
     steps: tuple[float, float],
     estimator: GraceFamily,
     supply: Supply,
-    K: int,
     c: SpectralConstants,
     L: float,
     nu: float,
 ) -> Bounds | None:
     kappa, b, beta_bar = L / nu, supply.drawn(estimator.batch), estimator.forgetting()
+    K = supply.agents
     if beta_bar == 0:
         return None
     p, beta = estimator.grace().refresh_probability, estimator.grace().beta

@@ -24,8 +24,9 @@ class Estimator(Protocol):
 
 
 class Supply(NamedTuple):
-    """How many samples an agent has, on average."""
+    """How many agents there are, and how many samples one has on average."""
 
+    agents: int
     rows: float = STREAM_ROWS
     stream: bool = True
 
@@ -45,7 +46,7 @@ class Supply(NamedTuple):
 
 class EstimatorSpec(Part, frozen=True):
     needs_rows: ClassVar[bool] = False
-    converges_exactly: ClassVar[bool] = False  # on finite data, with `auto` values
+    errors_average: ClassVar[bool] = True  # over agents, which allows a longer step
 
     batch: BatchSize = "auto"
 
@@ -89,7 +90,7 @@ def _size(batch: object) -> int | None:
 @ESTIMATORS.register("zerosarah")
 class ZeroSarahSpec(EstimatorSpec, frozen=True):
     needs_rows = True
-    converges_exactly = True
+    errors_average = False
 
     first_batch: BatchSize = "auto"
     rho: AutoFraction = "auto"
@@ -128,7 +129,8 @@ class GraceFamily(EstimatorSpec, frozen=True):
     def grace(self) -> GraceSettings:
         values: dict[str, Any] = dict.fromkeys(BATCH_KEYS, self.batch)
         values |= self.fixed | self.settings()
-        return GraceSettings(**values | {key: _size(values[key]) for key in BATCH_KEYS})
+        values.update((key, _size(values[key])) for key in BATCH_KEYS)
+        return GraceSettings(**values)
 
     def forgetting(self) -> float:
         settings = self.grace()
@@ -155,8 +157,6 @@ class Storm(GraceFamily, frozen=True):
 
 @ESTIMATORS.register("page")
 class Page(GraceFamily, frozen=True):
-    converges_exactly = True
-
     first_batch: BatchSize = "auto"
     refresh_batch: BatchSize = "auto"
     refresh_probability: AutoFraction = "auto"
@@ -170,8 +170,6 @@ class LooplessSarah(Page, frozen=True):
 
 @ESTIMATORS.register("spider")
 class Spider(GraceFamily, frozen=True):
-    converges_exactly = True
-
     first_batch: BatchSize = "auto"
     refresh_batch: BatchSize = "auto"
     refresh_every: AutoCount = "auto"

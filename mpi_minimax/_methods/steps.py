@@ -97,4 +97,6 @@ def _noise_reach(estimator: EstimatorSpec, supply: Supply) -> float:
     """
     batch = supply.drawn(estimator.batch)
     forgetting = max(estimator.forgetting(), 1e-6)
-    return min(2.0, 0.4 * math.sqrt(batch), 2 * math.sqrt(2 * batch * forgetting))
+    sharing = min(supply.agents, 16) if estimator.errors_average else 1  # far agents mix too late
+    piled_up = 2 * math.sqrt(2 * sharing * batch * forgetting)
+    return min(2.0, 0.4 * math.sqrt(batch), piled_up)

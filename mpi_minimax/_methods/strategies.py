@@ -13,7 +13,6 @@ from .symbolic import Factor, Mix, State, Vector
 
 class Strategy(Part, frozen=True):
     needs_semi_definite: ClassVar[bool] = False
-    corrects_bias: ClassVar[bool] = True
 
     def round(self, s: State, g: Vector, mu: Factor, mix: Mix) -> None:
         raise NotImplementedError
@@ -93,8 +92,6 @@ class DampedTracking(Strategy, frozen=True):
 @STRATEGIES.register("gossip")
 class Gossip(Strategy, frozen=True):
     """Settles away from the solution when agents' data differ."""
-
-    corrects_bias = False
 
     def round(self, s: State, g: Vector, mu: Factor, mix: Mix) -> None:
         s.z = mix(s.z) + mu * g

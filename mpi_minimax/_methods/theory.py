@@ -12,11 +12,11 @@ _GAP_POWERS = {"ed": 1.5, "extra": 1.5, "atc-gt": 2.0}
 
 
 def corollary(
-    algorithm: Algorithm, supply: Supply, agents: int, rounds: int, gap: float, kappa: float
+    algorithm: Algorithm, supply: Supply, rounds: int, gap: float, kappa: float
 ) -> dict[str, Any]:
     """Values for `step_x`, `step_y` and the estimator's keys."""
     estimator, strategy = algorithm.estimator.name, algorithm.strategy.name
-    n, K, T = supply.rows, agents, max(rounds, 1)
+    n, K, T = supply.rows, supply.agents, max(rounds, 1)
     values: dict[str, Any]
     if (estimator, strategy) == ("zerosarah", "damped-gt"):  # DSGDA's Corollary 1
         values = {"step_y": gap**2 / kappa, "batch": n**0.5}
@@ -34,7 +34,7 @@ def corollary(
             "first_batch": 1 / step,
         }
     elif estimator == "page":
-        values = _page(supply, K, T, gap ** _GAP_POWERS[strategy])
+        values = _page(supply, T, gap ** _GAP_POWERS[strategy])
     elif supply.stream:
         raise InputError("algorithm.tuning: theory covers loopless-sarah on finite data only.")
     else:  # DAMA's Corollaries 10-12
@@ -44,7 +44,8 @@ def corollary(
     return {key: _clipped(key, value, supply) for key, value in values.items()}
 
 
-def _page(supply: Supply, K: int, T: int, step: float) -> dict[str, Any]:
+def _page(supply: Supply, T: int, step: float) -> dict[str, Any]:
+    K = supply.agents
     # Offline, DAMA's Corollaries 4-6. Online its 7-9, which put step T / K in the place of N.
     large = step * T / K if supply.stream else supply.rows
     batch = (large / K) ** 0.5

@@ -14,8 +14,8 @@ from .steps import automatic_steps, rounded
 from .theory import corollary
 
 
-def supply_of(rows: Integers | None) -> Supply:
-    return Supply() if rows is None else Supply(float(rows.mean()), stream=False)
+def supply_of(agents: int, rows: Integers | None) -> Supply:
+    return Supply(agents) if rows is None else Supply(agents, float(rows.mean()), stream=False)
 
 
 def needs_curvature(algorithm: Algorithm) -> bool:
@@ -49,13 +49,13 @@ def resolve(
     spectrum: Spectrum,
     curvature: Callable[[], Curvature],
 ) -> Algorithm:
-    supply, estimator, theory = supply_of(rows), algorithm.estimator, {}
+    supply, estimator, theory = supply_of(agents, rows), algorithm.estimator, {}
     if algorithm.tuning == "theory":
         smoothness, concavity = curvature().smoothness, curvature().concavity
         if concavity is None:
             raise InputError("algorithm.tuning: theory needs the problem to declare its concavity.")
         kappa = max(1.0, smoothness / concavity)
-        theory = corollary(algorithm, supply, agents, rounds, spectrum.gap, kappa)
+        theory = corollary(algorithm, supply, rounds, spectrum.gap, kappa)
         if estimator.batch == "full":
             theory |= dict.fromkeys(BATCH_KEYS, "full")
     estimator = estimator.filled(theory).resolved(supply)

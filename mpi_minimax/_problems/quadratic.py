@@ -83,4 +83,4 @@ def _mean_hessian(spec: QuadraticSpec, random: np.random.RandomState) -> Floats:
     a, c = root(spec.dim_x), root(spec.dim_y)
     b = a @ orthogonal(max(spec.dim_x, spec.dim_y))[: spec.dim_x, : spec.dim_y] @ c / 2
     hessian = np.block([[a @ a, b], [b.T, -c @ c]])
-    return np.asarray(hessian + hessian.T) / 2
+    return np.asarray((hessian + hessian.T) / 2)

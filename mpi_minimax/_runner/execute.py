@@ -8,7 +8,6 @@ import numpy as np
 
 from .._errors import InputError
 from .._methods.steps import automatic_steps, instability, is_stable, rounded
-from .._methods.tuning import supply_of
 from .._parallel.world import World
 from .._spec.model import Spec
 from .driver import Driver
@@ -101,7 +100,7 @@ def _divergence_advice(plan: Plan, round: int) -> str:
         safe = automatic_steps(
             algorithm.strategy,
             algorithm.estimator,
-            supply_of(plan.rows),
+            plan.supply,
             spectrum,
             plan.curvature(),
         )

@@ -12,8 +12,9 @@ from .._data.distribute import distribute
 from .._data.sources import agent_files
 from .._errors import InputError
 from .._methods.stepper import Trace
+from .._methods.estimators import Supply
 from .._methods.steps import instability, is_stable
-from .._methods.tuning import needs_curvature, require_compatible, resolve
+from .._methods.tuning import needs_curvature, require_compatible, resolve, supply_of
 from .._network.exchange import Neighbourhood
 from .._network.spectrum import Spectrum
 from .._parallel.world import World
@@ -51,6 +52,10 @@ class Plan:
     def trace(self) -> Trace:
         algorithm = self.spec.algorithm
         return Trace(algorithm.strategy, float(algorithm.step_x), float(algorithm.step_y))
+
+    @property
+    def supply(self) -> Supply:
+        return supply_of(self.network.agents, self.rows)
 
     @property
     def bytes_per_round(self) -> int:

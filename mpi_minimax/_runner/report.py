@@ -7,7 +7,6 @@ import numpy as np
 from .._arrays import Integers
 from .._limits import machine_memory, size_text
 from .._methods.bounds import proven_bounds, spectral_constants
-from .._methods.tuning import supply_of
 from .._parallel.world import World
 from .._spec.model import Spec
 from .._spec.text import dump_yaml
@@ -73,8 +72,7 @@ def _theory(plan: Plan) -> Iterator[str]:
         yield f"  DAMA's Lemma 7: {values}"
     else:
         yield "  DAMA's Lemma 7 covers ed, extra and atc-gt, on a positive semi-definite W"
-    supply = supply_of(plan.rows)
-    bounds = proven_bounds(algorithm, supply, network.agents, network.spectrum, curvature)
+    bounds = proven_bounds(algorithm, plan.supply, network.spectrum, curvature)
     if bounds is None:
         yield "  neither paper's step bounds apply to this method, W and problem"
         return
