@@ -56,6 +56,8 @@ class Driver:
                 self._monitor.record_ends(self._output.append, on_the_grid=True)
         self._commit("running")
         status = "finished" if self.is_finished() else "running"
+        if status == "running" and self._world.largest([stop_requested.is_set()])[0]:
+            status = "stopped"  # with no new round, a batch script sees that requeueing is futile
         while status == "running":
             status = self._block()
         with self._timed("measuring"):
