@@ -1,5 +1,6 @@
 """The world of several MPI ranks."""
 
+import math
 import os
 import sys
 import time
@@ -54,6 +55,8 @@ class MpiWorld(World):
         except BaseException as error:
             if error is self._agreed:
                 raise
+            # If several ranks crash alike, the first ends the job before the others speak.
+            time.sleep(0.5 * math.log2(1 + self.rank))
             sys.stderr.write(f"Error: rank {self.rank} failed:\n{traceback.format_exc()}")
             sys.stderr.flush()
             time.sleep(0.1)  # for the launcher to pass the text on
