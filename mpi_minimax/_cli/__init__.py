@@ -8,11 +8,12 @@ from .common import Program
 from .fetch import fetch
 from .inspect import inspect
 from .run import run
+from .sweep import sweep
 
 
 @click.group(
     cls=Program,
-    commands=[run, check, inspect, fetch],
+    commands=[run, check, inspect, sweep, fetch],
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit codes: 0 finished, 2 bad input, 3 diverged, 75 stopped and resumable, 1 other.",
 )

@@ -1,0 +1,87 @@
+import sys
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from .._errors import InputError
+from .._parallel.launch import launched_tasks
+from .common import join_ranks, set_option, spec_argument
+
+if TYPE_CHECKING:
+    from .._sweep.grid import Point
+
+
+@click.command()
+@spec_argument
+@click.option(
+    "-o",
+    "--output",
+    "folder",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder for the results, one file a point.",
+)
+@set_option
+@click.option(
+    "--jobs", type=click.IntRange(min=1), help="Points to run at once.  [default: one a core]"
+)
+@click.option("--index", type=click.IntRange(min=0), help="Run only this point, counting from 0.")
+@click.option("--force", is_flag=True, help="Replace the points' existing results.")
+def sweep(
+    spec: Path,
+    folder: Path,
+    assignments: tuple[str, ...],
+    jobs: int | None,
+    index: int | None,
+    force: bool,
+) -> None:
+    """Run every point of the spec's sweep block.
+
+    Skips finished points, resumes stopped ones and goes on past those that diverge. Under mpirun
+    or srun, the points run in turn on all ranks.
+    """
+    from .._parallel.world import World
+
+    world = join_ranks() if launched_tasks()[0] > 1 else World()
+
+    def say(text: str, err: bool = True) -> None:
+        if world.is_root:
+            click.echo(text, err=err)
+
+    with world.ending_all_on_crash():
+        from .._sweep.attempt import attempt, in_turn
+        from .._sweep.tally import Tally
+        from .._sweep.workers import side_by_side, usable_cores
+
+        with world.together():
+            if world.size > 1 and (jobs or 1) > 1:
+                raise InputError("under mpirun or srun, points run in turn. Leave out --jobs.")
+        chosen = world.on_root(lambda: _chosen(spec, assignments, folder, index))
+    jobs = 1 if world.size > 1 else min(jobs or usable_cores(), len(chosen))
+    run = partial(
+        attempt, folder=folder, world=world, style="none" if index is None else "lines", force=force
+    )
+    tally = Tally(len(chosen), say)
+    for report in side_by_side(chosen, run, jobs) if jobs > 1 else in_turn(chosen, run, world):
+        tally.add(report)
+    say(f"{folder}: {tally.summary()}", err=False)
+    sys.exit(tally.exit_code())
+
+
+def _chosen(
+    spec: Path, assignments: tuple[str, ...], folder: Path, index: int | None
+) -> "list[Point]":
+    from .._sweep.grid import points, read_with_sweep
+
+    grid = points(read_with_sweep(spec, assignments))
+    if index is not None and index >= len(grid):
+        raise InputError(f"--index is {index}, but the sweep's points are 0 to {len(grid) - 1}.")
+    if strangers := sorted({path.name for path in folder.glob("*.h5")} - {p.name for p in grid}):
+        click.echo(
+            f"Note: {folder} also holds results that are not of this sweep ({len(strangers)}, such "
+            f"as {strangers[0]}). `plot` and `table` on the folder include them.",
+            err=True,
+        )
+    return grid if index is None else [grid[index]]
