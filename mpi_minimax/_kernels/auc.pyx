@@ -9,10 +9,19 @@ where (w, σ, θ̂) is (1 − p, −1, θ̂₁) for a positive row and (p, +1, �
 
 import numpy as np
 
+cimport cython
 from libc.stdint cimport int64_t
 
-from .loss cimport CHUNK, Loss
-from .sparse cimport LANES, Sparse, add_row, add_row_lanes, dot, dot_lanes, load_lanes, view
+from .loss cimport Gradients, Loss
+from .processor cimport LANES, wide_void
+from .sparse cimport (
+    Sparse, add_row, add_row_lanes, add_row_twice, dot, dot_lanes, dot_twice, empty_lanes,
+    load_lanes, prefetch_rows, view,
+)
+
+# Rows fetched at a time, which stay in the first-level cache.
+cdef enum:
+    CHUNK = 128
 
 
 cdef struct Class:
@@ -35,6 +44,7 @@ cdef inline Slopes row_slopes(Class c, double s, double centre, double y) noexce
     )
 
 
+@cython.final
 cdef class AucLoss(Loss):
     cdef object owner
     cdef Sparse rows
@@ -51,63 +61,72 @@ cdef class AucLoss(Loss):
         self.classes[0] = Class(1 - p, -1, p * (1 - p))
         self.classes[1] = Class(p, 1, p * (1 - p))
 
-    cdef void compact(
-        self, Py_ssize_t agent, const int64_t* samples, Py_ssize_t count,
-        const double* z, double* gradients,
-    ) noexcept:
-        cdef Sparse rows = self.rows
-        cdef const double* tail = z + self.width
-        cdef int64_t i, row, first = self.first_row[agent]
-        cdef int kind
-        for i in range(count):
-            row = first + samples[i]
-            kind = self.negative[row]
-            (<Slopes*>gradients)[i] = row_slopes(
-                self.classes[kind], dot(rows, row, z), tail[kind], tail[2]
-            )
+    cdef inline Slopes slopes(self, int64_t row, double score, const double* z) noexcept:
+        cdef int kind = self.negative[row]
+        return row_slopes(self.classes[kind], score, z[self.width + kind], z[self.width + 2])
 
-    cdef void add_compact(
-        self, Py_ssize_t agent, const int64_t* samples, Py_ssize_t count,
-        const double* gradients, double weight, double* out,
-    ) noexcept:
-        cdef Sparse rows = self.rows
-        cdef double* tail = out + self.width
-        cdef int64_t i, row, first = self.first_row[agent]
-        cdef Slopes slopes
-        for i in range(count):
-            row, slopes = first + samples[i], (<const Slopes*>gradients)[i]
-            add_row(rows, row, weight * slopes.score, out)
-            tail[self.negative[row]] += weight * slopes.centre
-            tail[2] += weight * slopes.y
+    cdef inline void add_tail(self, int64_t row, Slopes slopes, double* out) noexcept:
+        out[self.width + self.negative[row]] += slopes.centre
+        out[self.width + 2] += slopes.y
 
     cdef void add_sum(
         self, Py_ssize_t agent, const int64_t* samples, Py_ssize_t count,
         const double* z, double weight, double* out,
     ) noexcept:
-        cdef double[3 * CHUNK] gradients
-        cdef Py_ssize_t size
+        cdef Sparse rows = self.rows
+        cdef int64_t i, row, size, first = self.first_row[agent]
+        cdef Slopes[CHUNK] found
         while count:
             size = min(count, CHUNK)
-            self.compact(agent, samples, size, z, gradients)
-            self.add_compact(agent, samples, size, gradients, weight, out)
+            prefetch_rows(rows, first, samples, size)
+            for i in range(size):
+                row = first + samples[i]
+                found[i] = self.slopes(row, dot(rows, row, z), z)
+            for i in range(size):
+                row = first + samples[i]
+                add_row(rows, row, weight * found[i].score, out)
+                self.add_tail(row, Slopes(0, weight * found[i].centre, weight * found[i].y), out)
             samples, count = samples + size, count - size
+
+    cdef void compact(
+        self, Py_ssize_t agent, const int64_t* samples, Py_ssize_t count, Gradients a, Gradients b
+    ) noexcept:
+        cdef Sparse rows = self.rows
+        cdef const double* other = a.vector if b.vector == NULL else b.vector
+        cdef int64_t i, row, first = self.first_row[agent]
+        cdef double score, other_score
+        prefetch_rows(rows, first, samples, count)
+        for i in range(count):
+            row = first + samples[i]
+            score, other_score = dot_twice(rows, row, a.vector, other)
+            (<Slopes*>a.compact)[i] = self.slopes(row, score, a.vector)
+            (<Slopes*>b.compact)[i] = self.slopes(row, other_score, other)
+
+    cdef void add_compact(
+        self, Py_ssize_t agent, const int64_t* samples, Py_ssize_t count, Gradients a, Gradients b
+    ) noexcept:
+        cdef Sparse rows = self.rows
+        cdef int64_t i, row, first = self.first_row[agent]
+        cdef Slopes to_a, to_b
+        for i in range(count):
+            row, to_a, to_b = first + samples[i], (<Slopes*>a.compact)[i], (<Slopes*>b.compact)[i]
+            add_row_twice(rows, row, to_a.score, a.vector, to_b.score, b.vector)
+            self.add_tail(row, to_a, a.vector)
+            self.add_tail(row, to_b, b.vector)
 
     def evaluate(self, const double[:, ::1] points):
         """(points, agents, dim + 1): each agent's full gradient, then its loss, at each point."""
         cdef Py_ssize_t count = points.shape[0], lanes = LANES if count > 1 else 1
         cdef Py_ssize_t first = 0, agent, lane, j
         cdef double[:, :, ::1] means = np.empty((count, self.agents, self.dim + 1))
-        cdef double[:, ::1] z = np.empty((self.dim, lanes))
-        cdef double[:, ::1] sums = np.empty((self.dim + 1, lanes))
+        cdef double[:, ::1] z = empty_lanes(self.dim, lanes)
+        cdef double[:, ::1] sums = empty_lanes(self.dim + 1, lanes)
         cdef double share
         while first < count:
             load_lanes(points, first, z)
             for agent in range(self.agents):
                 sums[...] = 0
-                if lanes == 1:  # a constant lane count lets the compiler unroll each call
-                    sum_shard(self, agent, &z[0, 0], &sums[0, 0], 1)
-                else:
-                    sum_shard(self, agent, &z[0, 0], &sums[0, 0], LANES)
+                sum_shard(self, agent, &z[0, 0], &sums[0, 0], lanes)
                 share = 1.0 / (self.first_row[agent + 1] - self.first_row[agent])
                 for lane in range(min(lanes, count - first)):
                     for j in range(self.dim + 1):
@@ -116,7 +135,16 @@ cdef class AucLoss(Loss):
         return means.base
 
 
-cdef inline void sum_shard(
+cdef wide_void sum_shard(
+    AucLoss loss, Py_ssize_t agent, const double* z, double* sums, int lanes
+) noexcept:
+    if lanes == 1:  # a constant lane count lets the compiler turn each loop into one instruction
+        sum_lanes(loss, agent, z, sums, 1)
+    else:
+        sum_lanes(loss, agent, z, sums, LANES)
+
+
+cdef inline void sum_lanes(
     AucLoss loss, Py_ssize_t agent, const double* z, double* sums, int lanes
 ) noexcept:
     cdef Sparse rows = loss.rows

@@ -1,8 +1,10 @@
 from libc.stdint cimport int64_t
 
-# Samples handled at a time, which keeps their gradients in the first-level cache.
-cdef enum:
-    CHUNK = 64
+
+# Samples' gradients in compact form, and the full vector that they are taken at or added to.
+cdef struct Gradients:
+    double* compact
+    double* vector
 
 
 cdef class Loss:
@@ -15,11 +17,9 @@ cdef class Loss:
     ) noexcept
 
     cdef void compact(
-        self, Py_ssize_t agent, const int64_t* samples, Py_ssize_t count,
-        const double* z, double* gradients,
+        self, Py_ssize_t agent, const int64_t* samples, Py_ssize_t count, Gradients a, Gradients b
     ) noexcept
 
     cdef void add_compact(
-        self, Py_ssize_t agent, const int64_t* samples, Py_ssize_t count,
-        const double* gradients, double weight, double* out,
+        self, Py_ssize_t agent, const int64_t* samples, Py_ssize_t count, Gradients a, Gradients b
     ) noexcept

@@ -11,7 +11,8 @@ cdef class Loss:
     """The per-sample losses of a block of agents. A subclass must define `add_sum`.
 
     One whose sample gradients are linear in a few numbers also overrides `compact` and
-    `add_compact`, and a table of its gradients then holds `compact_dim` numbers a row.
+    `add_compact`, and a table of its gradients then holds `compact_dim` numbers a row. Both
+    work on two vectors at once, which reads each row once instead of twice.
     """
 
     def __init__(self, agents, dim, compact_dim=None):
@@ -37,24 +38,26 @@ cdef class Loss:
         raise NotImplementedError
 
     cdef void compact(
-        self, Py_ssize_t agent, const int64_t* samples, Py_ssize_t count,
-        const double* z, double* gradients,
+        self, Py_ssize_t agent, const int64_t* samples, Py_ssize_t count, Gradients a, Gradients b
     ) noexcept:
-        """Each sample's gradient at z, in `compact_dim` numbers."""
-        cdef Py_ssize_t i
-        memset(gradients, 0, count * self.dim * sizeof(double))
+        """Each sample's gradient at `a.vector`, and at `b.vector` unless that is NULL."""
+        cdef Py_ssize_t i, dim = self.dim
+        memset(a.compact, 0, count * dim * sizeof(double))
+        memset(b.compact, 0, count * dim * sizeof(double))
         for i in range(count):
-            self.add_sum(agent, samples + i, 1, z, 1, gradients + i * self.dim)
+            self.add_sum(agent, samples + i, 1, a.vector, 1, a.compact + i * dim)
+            if b.vector != NULL:
+                self.add_sum(agent, samples + i, 1, b.vector, 1, b.compact + i * dim)
 
     cdef void add_compact(
-        self, Py_ssize_t agent, const int64_t* samples, Py_ssize_t count,
-        const double* gradients, double weight, double* out,
+        self, Py_ssize_t agent, const int64_t* samples, Py_ssize_t count, Gradients a, Gradients b
     ) noexcept:
-        """out += weight × the sum of the gradients that `compact` gave, or a mix of such."""
+        """Adds to each vector the sum of its gradients: any linear mix of what `compact` gave."""
         cdef Py_ssize_t i, j, dim = self.dim
         for i in range(count):
             for j in range(dim):
-                out[j] += weight * gradients[i * dim + j]
+                a.vector[j] += a.compact[i * dim + j]
+                b.vector[j] += b.compact[i * dim + j]
 
 
 cdef class PythonLoss(Loss):

@@ -3,8 +3,7 @@
 
 from libc.stdint cimport int32_t, int64_t
 
-cdef enum:
-    LANES = 8
+from .processor cimport LANES, Lanes, prefetch
 
 
 cdef struct Sparse:
@@ -21,6 +20,20 @@ cdef inline Sparse view(rows):
     return Sparse(&starts[0], &columns[0], &values[0])
 
 
+cdef inline void prefetch_rows(
+    Sparse rows, int64_t first, const int64_t* samples, Py_ssize_t count
+) noexcept:
+    """A batch's rows lie far apart. Asking for all at once overlaps the waits for memory."""
+    cdef int64_t i, start, last
+    for i in range(count):
+        start, last = rows.starts[first + samples[i]], rows.starts[first + samples[i] + 1] - 1
+        prefetch(rows.columns + start)
+        prefetch(rows.columns + last)
+        prefetch(rows.values + start)
+        prefetch(rows.values + (start + last) // 2)
+        prefetch(rows.values + last)
+
+
 cdef inline double dot(Sparse rows, int64_t row, const double* vector) noexcept:
     cdef int64_t entry
     cdef double total = 0
@@ -35,31 +48,65 @@ cdef inline void add_row(Sparse rows, int64_t row, double factor, double* out) n
         out[rows.columns[entry]] += factor * rows.values[entry]
 
 
+cdef inline (double, double) dot_twice(
+    Sparse rows, int64_t row, const double* first, const double* second
+) noexcept:
+    cdef int64_t entry
+    cdef double with_first = 0, with_second = 0
+    for entry in range(rows.starts[row], rows.starts[row + 1]):
+        with_first += rows.values[entry] * first[rows.columns[entry]]
+        with_second += rows.values[entry] * second[rows.columns[entry]]
+    return with_first, with_second
+
+
+cdef inline void add_row_twice(
+    Sparse rows, int64_t row, double to_first, double* first, double to_second, double* second
+) noexcept:
+    cdef int64_t entry, column
+    cdef double value, in_second
+    for entry in range(rows.starts[row], rows.starts[row + 1]):
+        column, value = rows.columns[entry], rows.values[entry]
+        in_second = second[column]
+        first[column] += to_first * value
+        second[column] = in_second + to_second * value
+
+
 cdef inline void dot_lanes(
     Sparse rows, int64_t row, const double* vectors, double* totals, int lanes
 ) noexcept:
+    """`lanes` is 1 or LANES."""
+    if lanes == 1:
+        totals[0] = dot(rows, row, vectors)
+        return
     cdef int64_t entry
     cdef int lane
-    cdef const double* column
-    for lane in range(lanes):
+    for lane in range(LANES):
         totals[lane] = 0
+    cdef Lanes total = (<Lanes*>totals)[0]
     for entry in range(rows.starts[row], rows.starts[row + 1]):
-        column = vectors + <int64_t>rows.columns[entry] * lanes
-        for lane in range(lanes):
-            totals[lane] += rows.values[entry] * column[lane]
+        total += rows.values[entry] * (<const Lanes*>vectors)[rows.columns[entry]]
+    (<Lanes*>totals)[0] = total
 
 
 cdef inline void add_row_lanes(
     Sparse rows, int64_t row, const double* factors, double* out, int lanes
 ) noexcept:
+    if lanes == 1:
+        add_row(rows, row, factors[0], out)
+        return
     cdef int64_t entry
-    cdef int lane
-    cdef double value
-    cdef double* column
+    cdef Lanes each = (<const Lanes*>factors)[0]
     for entry in range(rows.starts[row], rows.starts[row + 1]):
-        value, column = rows.values[entry], out + <int64_t>rows.columns[entry] * lanes
-        for lane in range(lanes):
-            column[lane] += factors[lane] * value
+        (<Lanes*>out)[rows.columns[entry]] += each * rows.values[entry]
+
+
+cdef inline empty_lanes(Py_ssize_t size, Py_ssize_t lanes):
+    """(size, lanes), starting on a cache line so that no entry straddles two."""
+    import numpy as np
+
+    spare = np.empty(size * lanes + LANES)
+    skip = -spare.ctypes.data // 8 % LANES
+    return spare[skip : skip + size * lanes].reshape(size, lanes)
 
 
 cdef inline void load_lanes(

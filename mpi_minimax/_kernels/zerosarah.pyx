@@ -4,7 +4,8 @@ import numpy as np
 
 from libc.stdint cimport int64_t
 
-from .loss cimport CHUNK, Loss
+from .loss cimport Gradients, Loss
+from .processor cimport prefetch
 from .sampling cimport Batch
 
 
@@ -19,15 +20,17 @@ cdef class ZeroSarahUpdate:
     cdef double[:, ::1] z, previous, g, table_mean, table
     cdef double[::1] fresh, old
     cdef int64_t[::1] first_row
+    cdef Py_ssize_t chunk
 
     def __init__(self, Loss loss, first_row, z, previous, g, table, table_mean):
         self.loss, self.first_row = loss, first_row
         self.z, self.previous, self.g = z, previous, g
         self.table, self.table_mean = table, table_mean
-        self.fresh, self.old = np.zeros((2, CHUNK * loss.compact_dim))
+        self.chunk = max(1, min(128, 2048 // loss.compact_dim))  # stays in the first-level cache
+        self.fresh, self.old = np.zeros((2, self.chunk * loss.compact_dim))
 
     def __call__(self, Batch batch not None, double rho):
-        cdef Py_ssize_t agent, j, done, count
+        cdef Py_ssize_t agent, j, done, count, chunk = self.chunk
         cdef double* g
         cdef double* mean
         for agent in range(self.loss.agents):
@@ -36,8 +39,8 @@ cdef class ZeroSarahUpdate:
                 g[j] = (1 - rho) * g[j] + rho * mean[j]
             count, done = batch.count(agent), 0
             while done < count:
-                self.visit(agent, batch.of(agent) + done, min(CHUNK, count - done), count, rho)
-                done += CHUNK
+                self.visit(agent, batch.of(agent) + done, min(chunk, count - done), count, rho)
+                done += chunk
             for j in range(self.loss.dim):
                 self.previous[agent, j] = self.z[agent, j]
 
@@ -46,27 +49,31 @@ cdef class ZeroSarahUpdate:
         Py_ssize_t batch_size, double rho,
     ) noexcept:
         cdef Loss loss = self.loss
-        cdef Py_ssize_t i, j, width = loss.compact_dim
+        cdef Py_ssize_t i, j, at, width = loss.compact_dim
         cdef int64_t first = self.first_row[agent], rows = self.first_row[agent + 1] - first
         cdef double* fresh = &self.fresh[0]
         cdef double* old = &self.old[0]
         cdef double* stored
-        cdef double now, before
+        cdef double now, to_g = 1.0 / batch_size, to_mean = 1.0 / rows
+        cdef double* previous = &self.previous[agent, 0] if rho < 1 else NULL
 
-        loss.compact(agent, samples, count, &self.z[agent, 0], fresh)
-        loss.evaluations += count
-        if rho < 1:
-            loss.compact(agent, samples, count, &self.previous[agent, 0], old)
-            loss.evaluations += count
+        for i in range(count):
+            prefetch(&self.table[first + samples[i], 0])
+            prefetch(&self.table[first + samples[i], width - 1])
+        loss.compact(
+            agent, samples, count, Gradients(fresh, &self.z[agent, 0]), Gradients(old, previous)
+        )
+        loss.evaluations += count if previous == NULL else 2 * count
 
-        # `old` becomes each sample's share of g, and `fresh` its change to the table.
+        # `old` becomes each sample's share of g, and `fresh` its change to the table's mean.
         for i in range(count):
             stored = &self.table[first + samples[i], 0]
             for j in range(width):
-                now = fresh[i * width + j]
-                before = old[i * width + j] if rho < 1 else 0
-                old[i * width + j] = now - (1 - rho) * before - rho * stored[j]
-                fresh[i * width + j] = now - stored[j]
+                at, now = i * width + j, fresh[i * width + j]
+                old[at] = to_g * (now - (1 - rho) * old[at] - rho * stored[j])
+                fresh[at] = to_mean * (now - stored[j])
                 stored[j] = now
-        loss.add_compact(agent, samples, count, old, 1.0 / batch_size, &self.g[agent, 0])
-        loss.add_compact(agent, samples, count, fresh, 1.0 / rows, &self.table_mean[agent, 0])
+        loss.add_compact(
+            agent, samples, count,
+            Gradients(old, &self.g[agent, 0]), Gradients(fresh, &self.table_mean[agent, 0]),
+        )

@@ -9,7 +9,7 @@ from .._data.shards import Shards
 from .._kernels.scoring import auc_of_sorted, linear_scores
 from .base import Setting, squared_norms
 
-_SCORES_AT_ONCE = 2**19
+_SCORES_AT_ONCE = 2**17
 
 # From this rank's rows of a set and some points, to scores of shape (points, rows).
 Scorer = Callable[[Shards, Floats], Floats]
@@ -21,12 +21,14 @@ def score_linearly(shards: Shards, points: Floats) -> Floats:
 
 def auc(scores: Floats, labels: Floats) -> Floats:
     """Of each row of scores against labels of ±1. A tie counts as half."""
-    positives = scores.compress(labels > 0, axis=1)
-    negatives = scores.compress(labels < 0, axis=1)
-    positives.sort()
-    negatives.sort()
-    undefined = np.isnan(positives[:, -1]) | np.isnan(negatives[:, -1])  # NaN sorts last
-    return np.where(undefined, np.nan, auc_of_sorted(positives, negatives))
+    classes = np.flatnonzero(labels > 0), np.flatnonzero(labels < 0)
+    areas = np.empty(len(scores))
+    for point, row in enumerate(scores):  # one at a time, to stay in the cache
+        positives, negatives = row[classes[0]], row[classes[1]]
+        positives.sort()
+        negatives.sort()
+        areas[point] = auc_of_sorted(positives, negatives)
+    return areas
 
 
 def mean_squared_error(scores: Floats, labels: Floats) -> Floats:

@@ -1,0 +1,63 @@
+"""The cost of a round on a9a, beside the plain script's. Runs on two or more ranks."""
+
+import sys
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+import mpi_minimax
+from mpi_minimax._data.known import locate
+
+from . import plain
+from .common import NO_RECORDING, a9a_spec, round_seconds, show
+
+
+def disropt_mix(comm: MPI.Intracomm) -> plain.Mix:
+    """The plain script's arithmetic with DISROPT's exchange, which is all that DISROPT offers it."""
+    from disropt.agents import Agent
+
+    neighbours = plain.ring_neighbours(comm)
+    agent = Agent(in_neighbors=neighbours, out_neighbors=neighbours)
+
+    def mix(packed: np.ndarray) -> np.ndarray:
+        return (packed + sum(agent.neighbors_exchange(packed).values())) / (1 + len(neighbours))
+
+    return mix
+
+
+def main(scratch: Path) -> None:
+    comm = MPI.COMM_WORLD
+    shard, _ = plain.load(comm, str(locate("a9a")))
+
+    def ours(spec: dict[str, Any], rounds: int) -> None:
+        mpi_minimax.run(spec | {"rounds": rounds}, scratch / "round.h5", force=True)
+
+    two = comm.size == 2
+    jobs = {
+        "plain": (partial(plain.train, comm, shard), 2000),
+        "dsgda": (partial(ours, a9a_spec(comm.size, output=NO_RECORDING)), 100_000 if two else 8000),
+    }
+    if two:
+        jobs["dama"] = partial(ours, a9a_spec(2, "dama", output=NO_RECORDING)), 100_000
+        jobs["recording"] = partial(ours, a9a_spec(2)), 5000
+        if find_spec("disropt"):
+            jobs["disropt"] = partial(plain.train, comm, shard, mix=disropt_mix(comm)), 2000
+    seconds = round_seconds(jobs)
+
+    def compare(what: str, first: str, second: str) -> None:
+        if comm.rank == 0 and first in seconds:
+            measured = f"{seconds[first] * 1e6:.1f} µs / {seconds[second] * 1e6:.1f} µs"
+            show(f"{comm.size} ranks: {what}", measured, seconds[first] / seconds[second])
+
+    compare("plain script / `dsgda`, recording off", "plain", "dsgda")
+    compare("DISROPT / `dsgda`, recording off", "disropt", "dsgda")
+    compare("`dama` / `dsgda`, recording off", "dama", "dsgda")
+    compare("`dsgda` recording every round / plain script", "recording", "plain")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,23 @@
+# Hints to the compiler. None changes a result: without fused multiply-add or reassociation,
+# wider vector instructions give the same bits.
+
+cdef enum:
+    LANES = 8
+
+
+cdef extern from *:
+    """
+    #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+    #define MINIMAX_WIDE __attribute__((target_clones("avx512f", "avx2", "default"), flatten))
+    #else
+    #define MINIMAX_WIDE
+    #endif
+    typedef double minimax_lanes __attribute__((vector_size(64), aligned(8), may_alias));
+    """
+    # LANES doubles, on which arithmetic works lane by lane.
+    ctypedef double Lanes "minimax_lanes"
+
+    # As a return type: compile the function for each vector width, and choose when it is loaded.
+    ctypedef void wide_void "MINIMAX_WIDE void"
+
+    void prefetch "__builtin_prefetch"(const void* address) noexcept
