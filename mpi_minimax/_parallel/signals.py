@@ -1,13 +1,31 @@
 """Signals that ask a run to save and stop. Imports nothing slow."""
 
+import atexit
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
 STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
-stop_requested = threading.Event()
+
+
+class _Flag:
+    """Unlike `threading.Event` it has no lock, on which one handler inside another would hang."""
+
+    _value = False
+
+    def set(self) -> None:
+        self._value = True
+
+    def clear(self) -> None:
+        self._value = False
+
+    def is_set(self) -> bool:
+        return self._value
+
+
+stop_requested = _Flag()
 
 
 def _request_stop(number: int, frame: FrameType | None) -> None:
@@ -16,9 +34,16 @@ def _request_stop(number: int, frame: FrameType | None) -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-def catch_stop_signals() -> None:
+def _handle_with(handler: Callable[[int, FrameType | None], None] | signal.Handlers) -> None:
     for number in STOP_SIGNALS:
-        signal.signal(number, _request_stop)
+        signal.signal(number, handler)
+
+
+def catch_stop_signals() -> None:
+    """For the rest of this process's life."""
+    _handle_with(_request_stop)
+    # Python drops its handlers before MPI winds down, and a late signal would fail a saved run.
+    atexit.register(_handle_with, signal.SIG_IGN)
 
 
 @contextmanager
@@ -28,7 +53,7 @@ def catching_stop_signals() -> Iterator[None]:
         yield
         return
     before = {number: signal.getsignal(number) for number in STOP_SIGNALS}
-    catch_stop_signals()
+    _handle_with(_request_stop)
     try:
         yield
     finally:
