@@ -1,5 +1,6 @@
 """What the commands share."""
 
+import os
 import sys
 import time
 from pathlib import Path
@@ -34,7 +35,7 @@ class Program(click.Group):
         except (InputError, RunError, click.ClickException) as error:
             if not (launched_tasks()[1] == 0 if self.speaks is None else self.speaks):
                 # A launcher may end the job when a task fails, before the message is out.
-                time.sleep(0.1 if self.speaks is False else 1)
+                time.sleep(0.1 if self.speaks is False else 3)
             elif isinstance(error, click.ClickException):
                 error.show()
             else:
@@ -44,8 +45,8 @@ class Program(click.Group):
 
 def join_ranks() -> "World":
     """The job's ranks, for a command that runs on all of them."""
+    if launched_tasks()[0] > 1 or "OMPI_COMM_WORLD_SIZE" in os.environ:
+        end_with_parent()  # first, since the parent may go while MPI starts
     world = join_world()
     Program.speaks = world.is_root
-    if world.size > 1:
-        end_with_parent()
     return world

@@ -7,6 +7,7 @@ import sysconfig
 import threading
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from .._errors import InputError
@@ -30,7 +31,7 @@ THREAD_VARIABLES = (
     "BLIS_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
-_NO_MPI = "Load your cluster's MPI module, or install this package with its [mpich] extra."
+NO_MPI = "Load your cluster's MPI module, or install this package with its [mpich] extra."
 
 
 def launched_tasks() -> tuple[int, int]:
@@ -43,6 +44,20 @@ def launched_tasks() -> tuple[int, int]:
 
 def user_chose_threads() -> bool:
     return any(name in os.environ for name in THREAD_VARIABLES)
+
+
+def srun_plugin() -> str | None:
+    """What `srun --mpi=` must name for the MPI library, if there is one. Does not start MPI."""
+    try:
+        from mpi4py import rc
+
+        rc.initialize = False  # login nodes often forbid it
+        from mpi4py import MPI
+    except (ImportError, RuntimeError):
+        return None
+    if "CRAY MPICH" in MPI.Get_library_version():
+        return "cray_shasta"
+    return "pmix" if MPI.get_vendor()[0] == "Open MPI" else "pmi2"
 
 
 def join_world(comm: "MPI.Intracomm | None" = None) -> "World":
@@ -67,12 +82,11 @@ def _world_communicator() -> "MPI.Intracomm | None":
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         if tasks > 1:
-            message = f"{tasks} tasks were started, but no MPI library could be loaded. {_NO_MPI}"
+            message = f"{tasks} tasks were started, but no MPI library could be loaded. {NO_MPI}"
             raise InputError(message) from error
         return None
     if tasks > 1 and MPI.COMM_WORLD.size == 1:
-        vendor = MPI.get_vendor()[0]
-        flag = "pmix" if vendor == "Open MPI" else "pmi2"
+        vendor, flag = MPI.get_vendor()[0], srun_plugin()
         raise InputError(
             f"the launcher started {tasks} separate worlds of one rank, so it does not match the "
             f"MPI library ({vendor}). Under SLURM use `srun --mpi={flag}`; elsewhere use the "
@@ -87,11 +101,13 @@ def become_launcher(ranks: int, arguments: Sequence[str]) -> NoReturn:
         raise InputError("-n starts ranks itself. Under mpirun or srun, leave it out.")
     mpiexec = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or shutil.which("mpiexec")
     if mpiexec is None:
-        raise InputError(f"-n needs mpiexec, and none was found. {_NO_MPI}")
+        raise InputError(f"-n needs mpiexec, and none was found. {NO_MPI}")
     # Open MPI 4 and 5 otherwise refuse more ranks than cores.
     os.environ.setdefault("OMPI_MCA_rmaps_base_oversubscribe", "1")
     os.environ.setdefault("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe")
-    os.execv(mpiexec, [mpiexec, "-n", str(ranks), sys.executable, "-m", "mpi_minimax", *arguments])
+    # `-m` alone would prefer a source tree in the working folder, whose kernels may not be built.
+    python = [sys.executable] if sys.path[0] == str(Path.cwd()) else [sys.executable, "-P"]
+    os.execv(mpiexec, [mpiexec, "-n", str(ranks), *python, "-m", "mpi_minimax", *arguments])
 
 
 def end_with_parent() -> None:
