@@ -1,5 +1,6 @@
 """Where a result's rows are, as one file or as the segments of a live run."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,6 +55,9 @@ def reading(path: Path) -> Iterator[h5py.File]:
     except PermissionError:
         raise InputError(f"cannot read {path}: permission denied.") from None
     except (OSError, KeyError, RuntimeError, ValueError, TypeError) as error:
+        # HDF5 looks the name up again once it has opened it, and NFS drops a removed open file.
+        if not path.exists():
+            raise FileNotFoundError(errno.ENOENT, "No such file", str(path)) from None
         reason = str(error).partition("\n")[0]
         raise InputError(
             f"{path} is truncated, damaged or not a result file ({reason}). Restore it from a "

@@ -1,5 +1,7 @@
 """Rank 0's side of a result: immutable segments, a checkpoint that commits them, and the merge."""
 
+import errno
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,10 +15,11 @@ from .._arrays import Array, Floats
 from .._errors import InputError, RunError
 from .layout import FORMAT_VERSION, SERIES, Layout, Segment, reading, segments_of
 from .lock import Lock
-from .writing import new_file, write_group
+from .writing import new_file, remove_unfinished, write_group
 
 SEGMENT_BYTES = 32 * 2**20
 _COPY_BYTES = 4 * 2**20
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Column(NamedTuple):
@@ -49,9 +52,9 @@ class Store:
         self._pending: dict[str, list[Array]] = {}
         self._pending_bytes = 0
         try:
-            if path.is_dir():
-                raise InputError(f"the output {path} is a folder. Name a file, such as run.h5.")
+            _require_fit_for_result(self.layout.path)
             self._lock = Lock(self.layout, note)
+            remove_unfinished(self.layout.parts)
         except OSError as error:
             raise InputError(
                 f"cannot write {path}: {error.strerror}. Choose another output with -o."
@@ -60,18 +63,25 @@ class Store:
     def release(self) -> None:
         self._lock.release()
 
+    def bytes_held(self) -> int:
+        files = [self.layout.path, *self.layout.parts.iterdir()]
+        return sum(file.stat().st_size for file in files if file.exists())
+
     def start_afresh(self, header: Header) -> None:
         self._header = header
         with self._writing():
             self.layout.checkpoint.unlink(missing_ok=True)
             self.layout.path.unlink(missing_ok=True)
-            self._remove_segments()
+            self._remove_segments(keep=[])
 
     def carry_on(self, header: Header, closing_rows: Mapping[str, bool]) -> None:
         """Rows kept only because the run ended there are dropped, as if it had never stopped."""
         self._header = header
         with reading(self.layout.head() or self.layout.path) as head:
             self._segments, self._last_number = segments_of(head), int(head["state/segments"][()])
+        self._require_whole(self._segments, header.attributes["run_id"])
+        with self._writing():  # a killed run's uncommitted rounds may be what filled the disk
+            self._remove_segments(keep=self._segments)
         for series in (series for series in SERIES if closing_rows[series]):
             last = max(i for i, segment in enumerate(self._segments) if getattr(segment, series))
             fewer = {series: getattr(self._segments[last], series) - 1}
@@ -88,6 +98,19 @@ class Store:
 
     def commit(self, status: str, groups: Mapping[str, Any], state: Iterable[StatePiece]) -> None:
         self._close_segment()
+        self._write_checkpoint(status, groups, state)
+
+    def merge(self) -> None:
+        """Makes the one file. Until it is whole, the checkpoint and segments stay as they are."""
+        if self.layout.checkpoint.exists():
+            self._write_merged()
+        with self._writing():  # also after a kill between these two steps
+            self.layout.checkpoint.unlink(missing_ok=True)
+            self._remove_segments(keep=[])
+
+    def _write_checkpoint(
+        self, status: str, groups: Mapping[str, Any], state: Iterable[StatePiece]
+    ) -> None:
         with self._writing(), new_file(self.layout.checkpoint, self.layout.parts) as file:
             file.attrs.update(self._header.attributes, format_version=FORMAT_VERSION, status=status)
             write_group(file, {**self._header.groups, **groups})
@@ -100,13 +123,11 @@ class Store:
                 written[name] = first + len(rows)
                 file.require_dataset(f"state/{name}", shape, "f8")[first : written[name]] = rows
 
-    def merge(self) -> None:
-        """Makes the one file. Until it is whole, the checkpoint and segments stay as they are."""
+    def _write_merged(self) -> None:
         layout = self.layout
-        if not layout.checkpoint.exists():
-            return
         with reading(layout.checkpoint) as head:
             segments = segments_of(head)
+            self._require_whole(segments, head.attrs["run_id"])
             columns = {
                 dataset.name[1:]: Column(dataset.attrs["description"], *_row_type(dataset))
                 for series in SERIES
@@ -119,9 +140,15 @@ class Store:
                     head.copy(name, file)
                 _create_columns(file, columns, totals)
                 self._copy_rows(segments, list(columns), file)
-        with self._writing():
-            layout.checkpoint.unlink()
-            self._remove_segments()
+
+    def _require_whole(self, segments: list[Segment], run_id: str) -> None:
+        for segment in segments:
+            path = self.layout.segment(segment.number)
+            if not (path.exists() and _holds(path, segment, run_id)):
+                raise InputError(
+                    f"{path} held rounds of the run in {self.layout.parts}, and was removed or "
+                    "replaced. Restore it, or start afresh with --force."
+                )
 
     def _close_segment(self) -> None:
         if not self._pending:
@@ -152,8 +179,9 @@ class Store:
                         target[done[name] : done[name] + len(rows)] = rows
                         done[name] += len(rows)
 
-    def _remove_segments(self) -> None:
-        for path in self.layout.parts.glob("segment-*.h5"):
+    def _remove_segments(self, keep: Iterable[Segment]) -> None:
+        kept = {self.layout.segment(segment.number) for segment in keep}
+        for path in set(self.layout.parts.glob("segment-*.h5")) - kept:
             path.unlink()
 
     @contextmanager
@@ -161,10 +189,29 @@ class Store:
         try:
             yield
         except OSError as error:
+            remedy = "Make room" if error.errno in _NO_ROOM else "Put that right"
             raise RunError(
                 f"cannot write {self.layout.path}: {error.strerror or error}. Every committed "
-                "round is kept. Make room, and continue with --resume."
+                f"round is kept. {remedy}, and continue with --resume."
             ) from None
+
+
+def _require_fit_for_result(path: Path) -> None:
+    if path.exists() and not path.is_file():  # --force would remove a device, such as /dev/null
+        kind = "a folder" if path.is_dir() else "not a regular file"
+        raise InputError(f"the output {path} is {kind}. Name a file, such as run.h5.")
+    if path.suffix == ".parts":
+        raise InputError(f"the output {path} ends in .parts, which marks a live run. Rename it.")
+    # The parts may be writable where the result, which comes last, is not.
+    if path.parent.is_dir() and not os.access(path.parent, os.W_OK):
+        raise PermissionError(errno.EACCES, "its folder is not writable")
+
+
+def _holds(path: Path, segment: Segment, run_id: str) -> bool:
+    with reading(path) as file:
+        return file.attrs.get("run_id") == run_id and all(
+            len(file[f"{series}/round"]) >= getattr(segment, series) for series in SERIES
+        )
 
 
 def _row_type(dataset: h5py.Dataset) -> tuple[tuple[int, ...], type]:

@@ -10,6 +10,8 @@ from typing import Any
 
 import h5py
 
+_UNFINISHED = "writing.tmp"
+
 
 class _Sink(io.FileIO):
     """Keeps write errors from HDF5, which crashes on a full disk, to be raised once it closes."""
@@ -40,7 +42,7 @@ class _Sink(io.FileIO):
 @contextmanager
 def new_file(path: Path, scratch: Path) -> Iterator[h5py.File]:
     """Written under another name in `scratch`, synced, and then renamed."""
-    temporary = scratch / "writing.tmp"
+    temporary = scratch / _UNFINISHED
     try:
         with _Sink(temporary, "w+") as sink:
             try:
@@ -55,6 +57,11 @@ def new_file(path: Path, scratch: Path) -> Iterator[h5py.File]:
         with suppress(OSError):
             temporary.unlink()
     _sync_folder(path.parent)
+
+
+def remove_unfinished(scratch: Path) -> None:
+    """A kill during the merge leaves a file as large as the result."""
+    (scratch / _UNFINISHED).unlink(missing_ok=True)
 
 
 def write_group(group: h5py.Group, values: Mapping[str, Any]) -> None:

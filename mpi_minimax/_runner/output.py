@@ -68,10 +68,10 @@ class Output:
             earlier, path = self.earlier, store.layout.path
             header = make_header(plan, metrics, earlier)
             if earlier:
-                require_disk_for(plan, path, earlier.result.rounds_done, 0)
                 store.carry_on(header, earlier.closing_rows())
+                require_disk_for(plan, path, earlier.result.rounds_done, 0)
             else:
-                require_disk_for(plan, path, 0, path.stat().st_size if path.exists() else 0)
+                require_disk_for(plan, path, 0, store.bytes_held())
                 store.start_afresh(header)
 
         self._on_store(begin)
@@ -118,8 +118,9 @@ class Output:
         if store.layout.head() is None or force:
             return None
         if not resume:
+            holder = self.path if self.path.exists() else store.layout.parts
             raise InputError(
-                f"{self.path} already holds a run. Continue it with --resume, replace it with "
+                f"{holder} already holds a run. Continue it with --resume, replace it with "
                 "--force, or choose another output with -o."
             )
         result = Result(store.layout.path)
