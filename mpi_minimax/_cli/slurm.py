@@ -1,0 +1,57 @@
+from pathlib import Path
+
+import click
+
+from .common import set_option, spec_argument
+
+
+@click.command()
+@spec_argument
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    help="The result file, or a sweep's folder.  [default: named after the spec]",
+)
+@set_option
+@click.option(
+    "-n",
+    "--ranks",
+    type=click.IntRange(min=1),
+    help="Ranks for each run.  [default: one an agent, or 1 in a sweep]",
+)
+@click.option(
+    "--jobs", type=click.IntRange(min=1), help="A sweep's points to run at once.  [default: 16]"
+)
+def slurm(
+    spec: Path,
+    output: Path | None,
+    assignments: tuple[str, ...],
+    ranks: int | None,
+    jobs: int | None,
+) -> None:
+    """Print a batch script for a run or a sweep.
+
+    The job saves and requeues itself before its time limit. A sweep becomes an array with a task
+    for each point. Give the time limit, account and partition to sbatch:
+
+    \b
+        mpi-minimax slurm spec.yaml > job.sbatch
+        sbatch --time=8:00:00 job.sbatch
+    """
+    from .._slurm.job import plan_job
+    from .._slurm.script import batch_script
+
+    click.echo(batch_script(plan_job(spec, output, assignments, ranks, jobs)), nl=False)
+
+
+@click.command("rounds-done", hidden=True)
+@spec_argument
+@click.option("-o", "--output", required=True, type=click.Path(path_type=Path))
+@set_option
+@click.option("--index", type=click.IntRange(min=0))
+def rounds_done(spec: Path, output: Path, assignments: tuple[str, ...], index: int | None) -> None:
+    """Print the rounds committed so far, by which a batch script tells whether it advances."""
+    from .._slurm.job import committed_rounds
+
+    click.echo(committed_rounds(spec, output, assignments, index))

@@ -1,0 +1,64 @@
+"""What a spec asks of SLURM. Whatever can be refused without the data is, before it queues."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from .._errors import InputError
+from .._parallel.launch import NO_MPI, srun_plugin
+from .._results.layout import Layout
+from .._results.reader import Result
+from .._runner.output import output_path
+from .._runner.plan import new_matrix
+from .._spec.model import Spec
+from .._sweep.grid import points, read_with_sweep
+from .script import Job
+
+ARRAY_CAP = 16
+_SCRIPT_SUFFIXES = (".sh", ".sbatch", ".slurm")
+
+
+def plan_job(
+    spec: Path, output: Path | None, assignments: Sequence[str], ranks: int | None, cap: int | None
+) -> Job:
+    if output and output.suffix in _SCRIPT_SUFFIXES:
+        raise InputError(f"-o names the result. To save the script, write `> {output}`.")
+    document, array = read_with_sweep(spec, assignments), None
+    if document.get("sweep") is not None:
+        specs = [point.spec for point in points(document)]
+        array, output = f"0-{len(specs) - 1}%{cap or ARRAY_CAP}", output or Path(spec.stem)
+        ranks = _checked_ranks(specs, ranks) if ranks else 1
+    elif cap:
+        raise InputError(f"--jobs caps a sweep's array, and {spec} has no sweep block.")
+    else:
+        ranks, output = _checked_ranks([Spec.parse(document)], ranks), output_path(spec, output)
+    arguments = [str(spec.absolute()), f"--output={output.absolute()}"]
+    arguments += [f"--set={assignment}" for assignment in assignments]
+    program = [sys.executable, "-P", "-m", "mpi_minimax"]  # -P: not from the working folder
+    return Job(spec.stem, ranks, array, Path.cwd(), program, _plugin(ranks), arguments)
+
+
+def committed_rounds(
+    spec: Path, output: Path, assignments: Sequence[str], index: int | None
+) -> int:
+    if index is not None:
+        grid = points(read_with_sweep(spec, assignments))
+        if index >= len(grid):
+            raise InputError(f"the array has task {index}, but the sweep ends at {len(grid) - 1}.")
+        output = output / grid[index].name
+    return Result(output).rounds_done if Layout(output.resolve()).head() else 0
+
+
+def _checked_ranks(specs: Iterable[Spec], ranks: int | None) -> int:
+    """One for each agent, unless fewer were asked for."""
+    agents = min(spec.network.agents or new_matrix(spec, lambda _: None).agents for spec in specs)
+    if ranks and ranks > agents:
+        raise InputError(f"-n is {ranks} for {agents} agents. Ask for at most one rank an agent.")
+    return ranks or agents
+
+
+def _plugin(ranks: int) -> str:
+    plugin = srun_plugin()
+    if plugin is None and ranks > 1:
+        raise InputError(f"{ranks} ranks need an MPI library, and none could be loaded. {NO_MPI}")
+    return plugin or "none"
