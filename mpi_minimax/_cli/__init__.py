@@ -7,13 +7,17 @@ from .check import check
 from .common import Program
 from .fetch import fetch
 from .inspect import inspect
+from .plot import plot
+from .predict import predict
 from .run import run
+from .slurm import rounds_done, slurm
 from .sweep import sweep
+from .table import table
 
 
 @click.group(
     cls=Program,
-    commands=[run, check, inspect, sweep, fetch],
+    commands=[run, check, inspect, sweep, plot, table, predict, slurm, rounds_done, fetch],
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit codes: 0 finished, 2 bad input, 3 diverged, 75 stopped and resumable, 1 other.",
 )

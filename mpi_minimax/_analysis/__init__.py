@@ -1,0 +1,1 @@
+"""From results to figures, tables and scores. Nothing here needs MPI."""

@@ -1,0 +1,99 @@
+"""Laying out a chart's panels and legends, and turning the figure into a file's bytes."""
+
+import io
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from .chart import Chart, Facet, View
+from .comparison import Comparison
+from .overview import overview
+from .panels import draw_curves, draw_trends
+from .style import COLUMN_INCHES, PAGE_INCHES, SETTINGS, literal
+
+# Without a date, the same runs give the same file.
+_METADATA: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
+_PANEL_INCHES, _ENTRY_INCHES, _LETTER_INCHES, _HANDLE_INCHES = 2.2, 0.135, 0.054, 0.47
+_MOST_ACROSS = 3
+
+
+def render(comparison: Comparison, against: Sequence[str], panel: str | None, format: str) -> bytes:
+    chart, content = Chart(comparison, against, panel), io.BytesIO()
+    alone = sum(len(setting.runs) for setting in comparison.everything) == 1
+    with matplotlib.rc_context(SETTINGS), np.errstate(all="ignore"):
+        if alone and len(chart.views) == 1 and not (comparison.metrics or panel or chart.is_trend):
+            figure = overview(comparison, chart.views[0].against)
+        else:
+            figure = draw(chart)
+        figure.savefig(content, format=format, metadata=_METADATA.get(format))
+    return content.getvalue()
+
+
+def draw(chart: Chart) -> Figure:
+    """Facets go across and views down. With one facet or one view, panels fill rows in turn."""
+    panels = [(facet, view) for view in chart.views for facet in chart.facets]
+    legends = [_entries(chart, facet) for facet in chart.facets]
+    shared = _merged(legends)
+    across = _across(chart, wraps=shared is not None)
+    down = math.ceil(len(panels) / across)
+    width = COLUMN_INCHES if across == 1 else PAGE_INCHES * max(1, across / _MOST_ACROSS)
+    legends = legends if shared is None else [shared]
+    columns = [_legend_columns(entries, width / len(legends)) for entries in legends]
+    depth = max(math.ceil(len(entries) / n) for entries, n in zip(legends, columns, strict=True))
+    heights = [_PANEL_INCHES * down, _ENTRY_INCHES * depth + 0.1]
+
+    figure = Figure(figsize=(width, sum(heights)), layout="constrained")
+    above, below = figure.subfigures(2, 1, squeeze=False, height_ratios=heights, hspace=0).flat
+    for place, (facet, view) in enumerate(panels, start=1):
+        _draw_panel(above.add_subplot(down, across, place), chart, facet, view)
+    for place, (entries, count) in enumerate(zip(legends, columns, strict=True)):
+        handles = [Line2D([], [], **style) for style in entries.values()]
+        anchor = ((place + 0.5) / len(legends), 0.5)
+        texts = list(map(literal, entries))
+        below.legend(handles, texts, loc="center", bbox_to_anchor=anchor, ncols=count)
+    return figure
+
+
+Entries = dict[str, dict[str, Any]]  # a legend's texts, and the style of each
+
+
+def _across(chart: Chart, wraps: bool) -> int:
+    facets, views = len(chart.facets), len(chart.views)
+    if facets > 1 and (views > 1 or not wraps):
+        return facets
+    return 2 if facets * views == 4 else min(facets * views, _MOST_ACROSS)
+
+
+def _draw_panel(axes: Axes, chart: Chart, facet: Facet, view: View) -> None:
+    if chart.is_trend:
+        draw_trends(axes, facet.lines, *view, chart.target, chart.labels)
+    else:
+        draw_curves(axes, facet.lines, *view, chart.target)
+    axes.set_title(literal(facet.title))
+
+
+def _entries(chart: Chart, facet: Facet) -> Entries:
+    entries = {line.label: line.pen.line(marked=chart.is_trend) for line in facet.lines}
+    settings = [setting for line in facet.lines for setting in line.settings]
+    outcomes = (one.outcome(view.metric, chart.target) for one in settings for view in chart.views)
+    if chart.is_trend and not all(np.isfinite(outcome).all() for outcome in outcomes):
+        meaning = "a seed blew up" + " or missed the target" * bool(chart.target)
+        entries[meaning] = {"color": "0.3", "marker": "x", "linestyle": "none"}
+    return entries
+
+
+def _merged(legends: Sequence[Entries]) -> Entries | None:
+    """One legend for all, unless a pen has different texts in different panels."""
+    merged = {text: style for entries in legends for text, style in entries.items()}
+    return merged if len(set(map(repr, merged.values()))) == len(merged) else None
+
+
+def _legend_columns(entries: Entries, width: float) -> int:
+    entry = _HANDLE_INCHES + _LETTER_INCHES * max(map(len, entries))
+    return max(1, min(len(entries), int(width / entry)))

@@ -1,0 +1,136 @@
+"""Drawing one panel: curves against a cost, or outcomes against a swept quantity."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
+
+from .._arrays import Floats
+from .bands import band
+from .labels import Labels
+from .metrics import COSTS, Target, title, vanishes
+from .settings import FAILED, Setting, column, condition
+from .style import Pen, literal
+
+GAP = "spectral_gap"
+_LOG_SPAN = 8  # positive values that span this factor get a log axis
+_MOST_TICKS = 7
+
+
+class Line(NamedTuple):
+    label: str
+    pen: Pen
+    settings: list[Setting]  # one for a curve, and one for each point of a trend
+
+
+def draw_curves(
+    axes: Axes, lines: Sequence[Line], metric: str, cost: str, target: Target | None
+) -> None:
+    settings = [(setting, line.pen) for line in lines for setting in line.settings]
+    values = [column(run, metric) for setting, _ in settings for run in setting.runs]
+    logarithmic = vanishes(metric) and any((curve > 0).any() for curve in values)
+    if logarithmic:
+        axes.set_yscale("log", nonpositive="mask")
+    sound = [(setting, pen) for setting, pen in settings if not setting.failures]
+    for setting, pen in sound:
+        _draw_band(axes, setting, pen, metric, cost, logarithmic)
+    if target and target.metric == metric:
+        axes.axhline(target.value, color="0.4", linewidth=0.6)
+    if sound:  # the scale is theirs: a run on its way to 1e12 would flatten them
+        _fix_scale(axes, [setting for setting, _ in sound], metric)
+    for setting, pen in settings:
+        if setting.failures:
+            _draw_each_seed(axes, setting, pen, metric, cost)
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=cost != "seconds"))
+    if cost != "seconds":
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set(xlabel=title(cost), ylabel=literal(title(metric)))
+
+
+def _draw_band(
+    axes: Axes, setting: Setting, pen: Pen, metric: str, cost: str, logarithmic: bool
+) -> None:
+    curves = [(column(run, cost), column(run, metric)) for run in setting.runs]
+    x, mean, low, high = band(curves, logarithmic)
+    axes.plot(x, mean, **pen.line(marked=len(x) == 1))
+    if len(curves) > 1:
+        axes.fill_between(x, low, high, color=pen.line()["color"], alpha=0.15, linewidth=0)
+
+
+def _fix_scale(axes: Axes, settings: Sequence[Setting], metric: str) -> None:
+    axes.set_ylim(axes.get_ylim())
+    if not metric.endswith("_auc"):
+        return
+    # The start, which scores all rows alike, has 0.5. All that matters happens far above it.
+    later = np.concatenate([column(run, metric)[1:] for one in settings for run in one.runs])
+    later = later[np.isfinite(later)]
+    if len(later) > 2 * sum(len(one.runs) for one in settings) and np.ptp(later):
+        margin = 0.05 * np.ptp(later)
+        axes.set_ylim(later.min() - margin, later.max() + margin)
+
+
+def _draw_each_seed(axes: Axes, setting: Setting, pen: Pen, metric: str, cost: str) -> None:
+    """A mean would hide which seeds failed."""
+    for run in setting.runs:
+        x = column(run, cost)
+        axes.plot(x, column(run, metric), **pen.line(), linewidth=0.5, alpha=0.6)
+        if condition(run) in FAILED:
+            _cross(axes, x[-1], pen)
+
+
+def _cross(axes: Axes, x: float, pen: Pen, height: float = 1) -> None:
+    """On the top edge, where it claims no value."""
+    edge = axes.get_xaxis_transform()
+    axes.plot(
+        x, height, "x", color=pen.line()["color"], transform=edge, clip_on=False, scaley=False
+    )
+
+
+def draw_trends(
+    axes: Axes, lines: Sequence[Line], metric: str, key: str, target: Target | None, labels: Labels
+) -> None:
+    places = _place(axes, [setting for line in lines for setting in line.settings], key, labels)
+    outcomes = {setting: setting.outcome(metric, target) for setting in places}
+    values = np.concatenate(list(outcomes.values()))
+    if _spans_decades(values[np.isfinite(values)]) and (vanishes(metric) or metric in COSTS):
+        axes.set_yscale("log")
+    for number, line in enumerate(lines):
+        ordered = sorted(line.settings, key=places.__getitem__)
+        x = np.array([places[setting] for setting in ordered])
+        mean, low, high = (
+            np.array([summary(outcomes[setting]) for setting in ordered])
+            for summary in (np.mean, np.min, np.max)
+        )
+        axes.plot(x, mean, **line.pen.line(marked=True))
+        axes.vlines(x, low, high, color=line.pen.line()["color"], linewidth=0.7)
+        for missing in x[~np.isfinite(mean)]:
+            _cross(axes, missing, line.pen, 1 - 0.04 * number)
+    reach = f" to {title(target.metric)} {target.value:g}" if target and metric in COSTS else ""
+    axes.set(xlabel=literal(title(key)), ylabel=literal(title(metric) + reach))
+
+
+def _place(axes: Axes, settings: list[Setting], key: str, labels: Labels) -> dict[Setting, float]:
+    """Sets up the horizontal axis, and returns where each setting goes on it."""
+    values = [_gap(setting) if key == GAP else setting.values.get(key) for setting in settings]
+    texts = [literal(labels.value(setting, key)) for setting in settings]
+    if all(type(value) in (int, float) for value in values):
+        x = np.array(values, dtype=np.float64)
+        axes.set_xscale("log" if _spans_decades(x) else "linear")
+        named = key != GAP and len(set(texts)) <= _MOST_TICKS
+    else:
+        x, named = np.array([list(dict.fromkeys(texts)).index(text) for text in texts]), True
+    if named:
+        ticks = dict(zip(x.tolist(), texts, strict=True))
+        axes.set_xticks(list(ticks), list(ticks.values()))
+        axes.xaxis.set_minor_locator(NullLocator())
+    return dict(zip(settings, x.tolist(), strict=True))
+
+
+def _gap(setting: Setting) -> float:
+    return float(np.mean([run.network[GAP] for run in setting.runs]))
+
+
+def _spans_decades(values: Floats) -> bool:
+    return bool(len(values) and values.min() > 0 and values.max() >= _LOG_SPAN * values.min())

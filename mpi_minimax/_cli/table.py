@@ -1,0 +1,54 @@
+from pathlib import Path
+
+import click
+
+from .._errors import InputError
+from .comparing import comparison_options, note
+
+_BY_EXTENSION = {".txt": "text", ".csv": "csv", ".md": "markdown", ".tex": "latex"}
+
+
+@click.command()
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="[default: standard output]",
+)
+@click.option(
+    "--format",
+    type=click.Choice(list(_BY_EXTENSION.values())),
+    help="[default: by the output's extension, or text]",
+)
+@click.option("--curves", is_flag=True, help="Write every measured round of every run, as CSV.")
+@comparison_options
+def table(
+    results: tuple[Path, ...],
+    output: Path | None,
+    format: str | None,
+    curves: bool,
+    metrics: tuple[str, ...],
+    target: str | None,
+    best: tuple[str, ...],
+    by: str | None,
+) -> None:
+    """Tabulate results. A folder stands for those in it.
+
+    Runs that differ only in their seed become one row, with the mean and the standard deviation of
+    their final values and of their cost to reach a target.
+    """
+    format = format or _BY_EXTENSION.get(output.suffix.lower() if output else "")
+    if curves and format not in (None, "csv"):
+        raise InputError(f"--curves writes CSV, not {format}. Name a .csv file, or --format csv.")
+    from .._analysis import tables
+    from .._analysis.comparison import Comparison
+    from .._analysis.markup import FORMATS
+
+    comparison = Comparison.load(results, metrics, target, note)
+    comparison.keep_best(best, by, note)
+    contents = (tables.curves if curves else tables.summary)(comparison)
+    text = FORMATS["csv" if curves else format or "text"](contents)
+    if output:
+        comparison.write(output, text.encode())
+    else:
+        click.echo(text, nl=False)
