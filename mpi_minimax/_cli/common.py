@@ -10,6 +10,7 @@ import click
 
 from .._errors import InputError, RunError
 from .._parallel.launch import end_with_parent, join_world, launched_tasks
+from .._parallel.signals import end_if_stuck_after_term
 
 if TYPE_CHECKING:
     from .._parallel.world import World
@@ -49,4 +50,6 @@ def join_ranks() -> "World":
         end_with_parent()  # first, since the parent may go while MPI starts
     world = join_world()
     Program.speaks = world.is_root
+    if world.size > 1 and "SLURM_STEP_NUM_TASKS" in os.environ:
+        end_if_stuck_after_term()
     return world

@@ -1,13 +1,16 @@
 """Signals that ask a run to save and stop. Imports nothing slow."""
 
 import atexit
+import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
 STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
+_STUCK_SECONDS = 6
 
 
 class _Flag:
@@ -44,6 +47,22 @@ def catch_stop_signals() -> None:
     _handle_with(_request_stop)
     # Python drops its handlers before MPI winds down, and a late signal would fail a saved run.
     atexit.register(_handle_with, signal.SIG_IGN)
+
+
+def end_if_stuck_after_term() -> None:
+    """`srun -K` answers a rank's death with TERM, which those waiting for it never handle."""
+    arrivals, sink = os.pipe()
+    os.set_blocking(sink, False)
+    signal.set_wakeup_fd(sink, warn_on_full_buffer=False)  # written even while MPI blocks
+
+    def watch() -> None:
+        while signal.SIGTERM not in os.read(arrivals, 64):
+            pass
+        time.sleep(_STUCK_SECONDS)
+        if not stop_requested.is_set():
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 @contextmanager
