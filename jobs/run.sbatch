@@ -1,0 +1,51 @@
+#!/bin/bash
+# One run, which saves and requeues itself before each time limit until it ends.
+#
+#   sbatch --ntasks=10 --time=8:00:00 jobs/run.sbatch SPEC RESULT.h5 [--set KEY=VALUE]...
+#
+#SBATCH --job-name=mpi-minimax
+#SBATCH --time=01:00:00
+#SBATCH --signal=USR1@120
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+mpi=${SLURM_MPI_TYPE:-pmi2} # pmi2 for MPICH, pmix for Open MPI
+program=(mpi-minimax)
+command=(run --resume)
+arguments=("${1:?name a spec}" --output="${2:?name the result file}" "${@:3}")
+
+# An array's own job number stands for all of its tasks.
+job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
+job_field() { squeue --noheader --jobs="$job" --Format="$1" | tr -d ' '; }
+rounds_done() { "${program[@]}" rounds-done "${arguments[@]}"; }
+
+requeue() {
+    trap '' TERM # requeueing sends one
+    if (($(rounds_done) > rounds_before)); then
+        echo "Requeueing job $job." >&2
+        scontrol requeue "$job"
+    else
+        echo "Job $job saved no new round, so it is not requeued. Raise its --time." >&2
+    fi
+}
+
+# USR1 for this script is meant for the ranks. TERM comes from scancel or pre-emption, or from the
+# time limit if the ranks missed the warning or are still saving.
+trap 'signalled=yes; kill -USR1 $! 2>/dev/null' USR1
+trap 'signalled=yes; [[ $(job_field Reason) == TimeLimit ]] && requeue' TERM
+
+rounds_before=$(rounds_done) || exit
+# -K ends all ranks if one dies.
+srun -K --mpi="$mpi" "${program[@]}" "${command[@]}" "${arguments[@]}" &
+signalled=yes
+while [[ $signalled ]]; do # a signal cuts `wait` short
+    signalled=
+    wait $!
+    status=$?
+done
+
+# 75 means stopped and resumable. A job that was cancelled is no longer RUNNING.
+if ((status == 75)) && [[ $(job_field State) == RUNNING ]]; then
+    requeue
+fi
+exit "$status"
