@@ -1,0 +1,118 @@
+"""`KILLS=50 pytest tests/faults/test_kills.py` tries more random moments."""
+
+import json
+import os
+import random
+import shutil
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+from click.testing import CliRunner
+
+import mpi_minimax
+from faults.fault_jobs import (
+    QUADRATIC,
+    Job,
+    assert_resumes,
+    assert_start_of,
+    committed,
+    wait_until,
+    write_spec,
+)
+from mpi_minimax._cli import cli
+
+KILLS = int(os.environ.get("KILLS", 4))
+ROUNDS = 20_000
+
+
+@pytest.fixture(scope="module")
+def long_spec(tmp_path_factory):
+    return write_spec(tmp_path_factory.mktemp("long") / "spec.yaml", QUADRATIC | {"rounds": ROUNDS})
+
+
+@pytest.fixture(scope="module")
+def unbroken_long(long_spec):
+    return mpi_minimax.run(long_spec, long_spec.with_suffix(".h5"))
+
+
+def inspected_round(out):
+    report = CliRunner().invoke(cli, ["inspect", "--json", str(out)])
+    assert report.exit_code == 0, report.output
+    return json.loads(report.stdout)["round"]
+
+
+@pytest.mark.parametrize("seed", range(KILLS))
+def test_a_kill_at_a_random_moment(seed, long_spec, unbroken_long, out):
+    dice = random.Random(seed)
+    whole_job, in_merge = seed % 2, seed % 4 >= 2
+    moment = ROUNDS if in_merge else int(ROUNDS ** dice.random() / 2)
+    with Job(long_spec, out) as job:
+        wait_until(lambda: committed(out) >= 0)
+        ranks = job.ranks()
+        wait_until(lambda: committed(out) >= moment, every=0.001)
+        seen = committed(out)
+        time.sleep(dice.uniform(0, 0.02 if in_merge else 0.05))
+        for rank in list(ranks) if whole_job else [dice.randrange(2)]:
+            with suppress(psutil.NoSuchProcess, KeyError):
+                ranks[rank].kill()
+        job.kill() if whole_job else job.end()
+    assert inspected_round(out) >= seen
+    assert_start_of(out, unbroken_long)
+    assert_resumes(long_spec, out, unbroken_long)
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_kill_inside_the_merge(rank, quadratic_spec, unbroken_quadratic, out):
+    step = "_runner.output.Output.merge" if rank else "_results.store.Store._copy_rows"
+    with Job(quadratic_spec, out, fault={"do": "kill", "before": step, "ranks": [rank]}) as job:
+        assert job.end() != 0
+    assert inspected_round(out) == QUADRATIC["rounds"]
+    assert_resumes(quadratic_spec, out, unbroken_quadratic)
+
+
+def snapshots(folder, work):
+    """The folder as a kill would leave it before each renaming or removal that `work` does."""
+    copies, watching = [], True
+
+    def watch(event, arguments):
+        changes = event in ("os.rename", "os.remove", "os.rmdir")
+        if watching and changes and Path(arguments[0]).is_relative_to(folder):
+            copies.append(shutil.copytree(folder, f"{folder}-{len(copies)}"))
+
+    sys.addaudithook(watch)  # which can never be removed
+    try:
+        work()
+    finally:
+        watching = False
+    return [Path(copy) for copy in copies]
+
+
+@pytest.mark.parametrize("earlier", ["none", "resume", "force"])
+def test_a_kill_between_any_two_file_operations(earlier, tmp_path):
+    spec, folder = QUADRATIC | {"rounds": 5}, tmp_path.resolve() / "run"
+    unbroken = mpi_minimax.run(spec, tmp_path / "unbroken.h5")
+    options = {} if earlier == "none" else {earlier: True}
+    if options:  # round 3 is off both grids, so its rows must go
+        mpi_minimax.run(spec | {"rounds": 3}, folder / "out.h5")
+    copies = snapshots(folder, lambda: mpi_minimax.run(spec, folder / "out.h5", **options))
+    rounds = [committed(copy / "out.h5") for copy in copies]
+    assert len(copies) > 10 and rounds[-1] == 5
+    assert earlier == "force" or rounds == sorted(rounds)
+    for copy, round in zip(copies, rounds, strict=True):
+        if round >= 0:
+            assert_start_of(copy / "out.h5", unbroken)
+        assert_resumes(spec, copy / "out.h5", unbroken)
+
+
+def test_a_killed_launcher_never_blocks_resuming(game_spec, unbroken_game, out, brake):
+    with Job(game_spec, out) as job:
+        wait_until(lambda: committed(out) > 0)
+        assert len(job.ranks()) == 2
+        job.launcher.kill()
+        os.environ["BRAKE"] += ".off"  # for this process alone
+        assert_resumes(game_spec, out, unbroken_game)
+        job.end()

@@ -1,0 +1,65 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import mpi4py
+import pytest
+
+import mpi_minimax
+from faults.fault_jobs import ON_OPEN_MPI, PATIENCE, Job, assert_same_run, committed
+
+NO_LIBRARY = {"MPI4PY_LIBMPI": "/no/such/libmpi.so"}
+needs_choice_of_library = pytest.mark.skipif(
+    not Path(mpi4py.__file__).with_name("_mpiabi.py").exists(),
+    reason="this mpi4py is linked to one MPI library",
+)
+
+
+def test_the_library_is_the_one_under_test(quadratic_spec, unbroken_quadratic, out):
+    with Job(quadratic_spec, out) as job:
+        assert job.end() == 0, job.said()
+    attributes = mpi_minimax.load(out).attributes
+    assert attributes["ranks"] == 2
+    assert attributes["mpi_version"].startswith("Open MPI" if ON_OPEN_MPI else "MPICH")
+    assert_same_run(out, unbroken_quadratic)
+
+
+def test_separate_worlds_are_refused(quadratic_spec, out):
+    mpich_launcher = [Path(sys.executable).with_name("mpiexec"), "-n", "2"]
+    like_srun = 'export SLURM_STEP_NUM_TASKS=2; SLURM_PROCID=0 "$@" & SLURM_PROCID=1 "$@"; wait $!'
+    prefix = mpich_launcher if ON_OPEN_MPI else ["sh", "-c", like_srun, "sh"]
+    with Job(quadratic_spec, out, ranks=1, prefix=prefix) as job:
+        message = job.error(2)
+    assert "2 separate worlds of one rank" in message
+    assert f"srun --mpi={'pmix' if ON_OPEN_MPI else 'pmi2'}" in message
+    assert committed(out) == -1
+
+
+def test_a_plain_process_in_a_batch_script_runs_alone(quadratic_spec, unbroken_quadratic, out):
+    variables = {"SLURM_NTASKS": "4", "SLURM_PROCID": "0"}
+    with Job(quadratic_spec, out, ranks=1, environment=variables) as job:
+        assert job.end() == 0, job.said()
+    assert_same_run(out, unbroken_quadratic)
+
+
+@needs_choice_of_library
+def test_one_process_needs_no_mpi_library(quadratic_spec, unbroken_quadratic, out):
+    with Job(quadratic_spec, out, ranks=1, environment=NO_LIBRARY) as job:
+        assert job.end() == 0, job.said()
+    assert_same_run(out, unbroken_quadratic)
+
+
+@needs_choice_of_library
+def test_several_tasks_with_no_mpi_library_are_refused(quadratic_spec, out):
+    with Job(quadratic_spec, out, environment=NO_LIBRARY) as job:
+        assert "no MPI library could be loaded" in job.error(2)
+    assert committed(out) == -1
+
+
+@pytest.mark.skipif(ON_OPEN_MPI, reason="-n would start the MPICH wheel's mpiexec")
+def test_started_ranks_ignore_a_source_tree_in_the_working_folder(quadratic_spec, out):
+    (out.parent / "mpi_minimax").mkdir()
+    (out.parent / "mpi_minimax/__init__.py").write_text("raise ImportError('not built')")
+    command = [Path(sys.executable).with_name("mpi-minimax"), "run", quadratic_spec, "-n", "2"]
+    subprocess.run([*command, "-o", out], cwd=out.parent, timeout=PATIENCE, check=True)
+    assert mpi_minimax.load(out).attributes["ranks"] == 2

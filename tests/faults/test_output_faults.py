@@ -1,0 +1,124 @@
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import mpi_minimax
+from faults.fault_jobs import (
+    QUADRATIC,
+    Job,
+    assert_resumes,
+    assert_same_run,
+    assert_start_of,
+    committed,
+    wait_until,
+)
+from mpi_minimax import InputError
+
+# Root writes anywhere, unless it gives that up.
+AS_A_USER = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+
+
+def test_a_second_run_on_a_live_output_is_refused(game_spec, unbroken_game, out, brake):
+    link = out.with_name("link.h5")
+    link.symlink_to(out)
+    with Job(game_spec, out, ranks=1) as first:
+        wait_until(lambda: committed(out) > 0)
+        with Job(game_spec, out, "--resume") as second:
+            with pytest.raises(InputError, match="another run is writing"):
+                mpi_minimax.run(game_spec, link, force=True)
+            assert "another run is writing" in second.error(2)
+        brake.unlink()
+        assert first.end() == 0, first.said()
+    assert_same_run(out, unbroken_game)
+
+
+def test_an_unwritable_folder_is_refused_before_the_work(quadratic_spec, out):
+    Path(f"{out}.parts").mkdir()  # writable, so only the merge would fail
+    out.parent.chmod(0o555)
+    with Job(quadratic_spec, out, prefix=AS_A_USER) as job:
+        assert job.error(2).startswith(f"cannot write {out}: its folder is not writable.")
+    assert committed(out) == -1
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        (".", "is a folder"),
+        ("pipe", "not a regular file"),
+        ("pipe/out.h5", "cannot write"),
+        ("out.h5.parts", "ends in .parts"),
+        ("x" * 253, "cannot write"),
+    ],
+    ids=["folder", "pipe", "under a file", "parts", "too long"],
+)
+def test_an_output_that_cannot_be_a_result_is_refused(name, cause, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InputError, match=cause):
+        mpi_minimax.run(QUADRATIC, tmp_path / name, force=True)
+    assert [path.is_fifo() for path in tmp_path.iterdir()] == [True]
+
+
+@pytest.mark.parametrize(
+    ("step", "call", "kept"),
+    [("_close_segment", 3, 1), ("_write_checkpoint", 3, 1), ("merge", 1, 600)],
+    ids=["segment", "checkpoint", "merge"],
+)
+def test_a_full_disk_leaves_it_resumable(step, call, kept, quadratic_spec, unbroken_quadratic, out):
+    fault = {"do": "fill", "before": f"_results.store.Store.{step}", "call": call}
+    with Job(quadratic_spec, out, fault=fault) as job:
+        message = job.error(1)
+    assert "Make room, and continue with --resume" in message and "Traceback" not in message
+    assert assert_start_of(out, unbroken_quadratic).rounds_done == kept
+    assert_resumes(quadratic_spec, out, unbroken_quadratic)
+
+
+def test_a_real_disk_that_another_program_fills(game_spec, unbroken_game, tmp_path, brake):
+    disk, private = tmp_path / "disk", ["unshare", "--map-root-user", "--mount"]
+    if not shutil.which("unshare") or subprocess.run([*private, "true"]).returncode:
+        pytest.skip("a small file system needs user namespaces")
+    disk.mkdir()
+    script = """
+        mount -t tmpfs -o size=2m tmpfs "$0" || exit
+        (
+            until [ -e "$0/out.h5.parts/segment-000002.h5" ]; do sleep 0.05; done
+            while :; do head -c 2M /dev/zero >>"$0/filler" 2>/dev/null; sleep 0.05; done
+        ) &
+        "$@"; status=$?
+        kill $!; cp -r "$0/out.h5.parts" "$0/.."; exit $status
+    """
+    with Job(game_spec, disk / "out.h5", prefix=[*private, "sh", "-c", script, disk]) as job:
+        assert "No space left on device. Every committed round is kept." in job.error(1)
+    brake.unlink()
+    assert committed(tmp_path / "out.h5") >= 0
+    assert_resumes(game_spec, tmp_path / "out.h5", unbroken_game)
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_resuming_without_the_earlier_rounds_is_refused(replaced, quadratic_spec, out):
+    mpi_minimax.run(QUADRATIC | {"rounds": 10}, out)
+    fault = {"do": "kill", "before": "_results.store.Store.merge"}
+    with Job(quadratic_spec, out, "--resume", ranks=1, fault=fault) as job:
+        assert job.end() == -9
+    out.unlink()
+    if replaced:
+        mpi_minimax.run(QUADRATIC | {"seed": 1}, out.with_name("other.h5")).path.rename(out)
+    for rounds in (600, 700):  # with only the merge left, and with rounds to run
+        with pytest.raises(InputError, match="was removed or replaced"):
+            mpi_minimax.run(QUADRATIC | {"rounds": rounds}, out, resume=True)
+
+
+def test_a_live_result_reads_whole_from_first_commit_to_last(
+    quadratic_spec, unbroken_quadratic, out
+):
+    with Job(quadratic_spec, out, ranks=1) as job:
+        wait_until(lambda: committed(out) >= 0, every=0)
+        early, rounds = mpi_minimax.load(out), []
+        while job.launcher.poll() is None or not rounds:
+            rounds.append(assert_start_of(out, unbroken_quadratic).rounds_done)
+        assert job.end() == 0
+    assert rounds == sorted(rounds)
+    # Its segments have gone into the one file since it was loaded.
+    assert (early.x[:] == unbroken_quadratic.x[: len(early.x)]).all()

@@ -1,0 +1,69 @@
+import signal
+import time
+
+import pytest
+
+from faults.fault_jobs import (
+    ON_OPEN_MPI,
+    Job,
+    assert_resumes,
+    assert_same_run,
+    assert_start_of,
+    committed,
+    wait_until,
+)
+
+
+def assert_stopped(job, out, unbroken):
+    assert job.end() == 75, job.said()
+    result = assert_start_of(out, unbroken)
+    assert result.status == "stopped" and out.exists()
+    assert job.said().count(f"Stopped by a signal at round {result.rounds_done}.") == 1
+    return result
+
+
+@pytest.mark.parametrize("name", ["SIGUSR1", "SIGTERM", "SIGINT"])
+def test_a_signal_to_the_launcher_saves(name, game_spec, unbroken_game, out, brake):
+    if ON_OPEN_MPI and name != "SIGUSR1":
+        pytest.skip("Open MPI's mpirun kills its ranks on TERM and INT")
+    with Job(game_spec, out) as job:
+        wait_until(lambda: committed(out) > 0)
+        job.launcher.send_signal(signal.Signals[name])
+        assert_stopped(job, out, unbroken_game)
+    brake.unlink()
+    assert_resumes(game_spec, out, unbroken_game)
+
+
+def test_a_signal_to_one_rank_stops_all_and_fewer_resume(game_spec, unbroken_game, out, brake):
+    with Job(game_spec, out, ranks=4) as job:
+        wait_until(lambda: committed(out) > 0)
+        job.ranks()[3].terminate()
+        assert_stopped(job, out, unbroken_game)
+    brake.unlink()
+    with Job(game_spec, out, "--resume") as job:
+        assert job.end() == 0, job.said()
+    assert_same_run(out, unbroken_game)
+
+
+def test_signals_that_keep_coming_do_not_spoil_the_exit(game_spec, unbroken_game, out, brake):
+    with Job(game_spec, out, ranks=1) as job:
+        wait_until(lambda: committed(out) > 0)
+        while job.launcher.poll() is None:
+            job.launcher.send_signal(signal.SIGUSR1)
+            job.launcher.send_signal(signal.SIGTERM)
+            time.sleep(0.001)
+        assert_stopped(job, out, unbroken_game)
+
+
+def test_a_signal_during_start_up_runs_no_round(quadratic_spec, unbroken_quadratic, out):
+    fault = {"do": "warn", "before": "_runner.output.Output.open", "ranks": [1]}
+    with Job(quadratic_spec, out, fault=fault) as job:
+        assert assert_stopped(job, out, unbroken_quadratic).rounds_done == 0
+    assert_resumes(quadratic_spec, out, unbroken_quadratic)
+
+
+def test_a_signal_during_the_last_merge_changes_nothing(quadratic_spec, unbroken_quadratic, out):
+    fault = {"do": "warn", "before": "_results.store.Store._copy_rows"}
+    with Job(quadratic_spec, out, fault=fault) as job:
+        assert job.end() == 0, job.said()
+    assert_same_run(out, unbroken_quadratic)

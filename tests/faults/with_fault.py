@@ -1,0 +1,48 @@
+"""`python with_fault.py FAULT ARGUMENTS...` is `mpi-minimax ARGUMENTS...` with a fault, in JSON."""
+
+import json
+import os
+import resource
+import signal
+import sys
+from importlib import import_module
+
+from mpi_minimax.__main__ import main
+from mpi_minimax._parallel.launch import launched_tasks
+
+
+def on_call(function, number, action):
+    """Acts just before that call of `module.Class.method`."""
+    module, owner, name = function.rsplit(".", 2)
+    owner = getattr(import_module(f"mpi_minimax.{module}"), owner)
+    original, calls = getattr(owner, name), iter(range(1, sys.maxsize))
+
+    def faulty(*arguments, **options):
+        if next(calls) == number:
+            action()
+        return original(*arguments, **options)
+
+    setattr(owner, name, faulty)
+
+
+def crash():
+    raise ZeroDivisionError("a bug")
+
+
+def fill_disk():
+    """The kernel now fails any write past a file's first kilobytes."""
+    resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
+
+
+ACTIONS = {
+    "crash": crash,
+    "fill": fill_disk,
+    "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    "warn": lambda: os.kill(os.getpid(), signal.SIGUSR1),
+}
+
+if __name__ == "__main__":
+    fault = json.loads(sys.argv.pop(1))
+    if launched_tasks()[1] in fault.get("ranks", [0]):
+        on_call(fault["before"], fault.get("call", 1), ACTIONS[fault["do"]])
+    main()
