@@ -1,0 +1,24 @@
+# Tests that need system packages. On Debian: slurm-wlm munge iproute2 openmpi-bin
+# libpmix-dev.
+OPENMPI_EXEC ?= mpiexec.openmpi
+OPENMPI_LIBRARY ?= libmpi.so.40
+
+.PHONY: test-slurm test-openmpi
+
+test-slurm: $(INSTALLED)
+	timeout 900 tests/slurm/with-slurm "$(BIN)/python" -m pytest -m slurm tests/slurm
+
+# mpi4py would otherwise load the MPICH wheel.
+test-openmpi: export MPI4PY_LIBMPI = $(OPENMPI_LIBRARY)
+test-openmpi: export MPIEXEC = $(OPENMPI_EXEC)
+test-openmpi: export EXPECTED_MPI = Open MPI
+test-openmpi: export OMPI_ALLOW_RUN_AS_ROOT = 1
+test-openmpi: export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM = 1
+test-openmpi: export OMPI_MCA_rmaps_base_oversubscribe = 1
+test-openmpi: export OMPI_MCA_mpi_yield_when_idle = 1
+test-openmpi: export OMPI_MCA_btl = self,vader
+test-openmpi: $(INSTALLED)
+	"$(BIN)/python" -m pytest -x tests/faults \
+		-k 'under_test or separate_worlds or SIGUSR1 or killed_launcher or crash and both'
+	timeout 600 $(OPENMPI_EXEC) -n 4 python -m mpi4py -m pytest -x -q --with-mpi -m mpi \
+		-p no:cacheprovider tests/ranks
