@@ -14,5 +14,5 @@ output:
   metrics_every: 10
 sweep:
   algorithm.method: [dsgda, gt-srvr, dm-hsgd]
-  algorithm.step: [0.0125, 0.025, 0.05, 0.1]
+  algorithm.step: [0.02, 0.04, 0.08, 0.16]
   seed: [0, 1, 2, 3, 4]

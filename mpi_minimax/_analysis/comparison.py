@@ -10,7 +10,7 @@ from .best import Criterion, edges, tuned_keys
 from .files import Note, inputs_of, load_all, write_whole
 from .labels import Labels
 from .metrics import COSTS, Target, headline, require_metric
-from .settings import Setting, all_keys, group_by_setting, shared_metrics, split_by
+from .settings import Setting, all_keys, group_by_setting, ordered, shared_metrics, split_by
 
 
 @dataclass
@@ -46,7 +46,8 @@ class Comparison:
         criterion = self._criterion(by, axes)
         note(f"the best settings are chosen by {criterion}.")
         self.shown = []
-        for rivals in split_by(self.everything, (key for key in keys if key not in self.tuned)):
+        fixed = [key for key in keys if key not in self.tuned]
+        for rivals in split_by(ordered(self.everything, fixed), fixed):
             self.shown.append(best := criterion.choose(rivals))
             for edge in edges(best, rivals, self.tuned):
                 note(f"{labels.of(best)} has {edge}. A better one may lie beyond it.")

@@ -64,12 +64,12 @@ def rounded(spread: Spread) -> tuple[str, int]:
     """The digits and a power of ten. Two digits of the deviation set those of the mean."""
     mean, deviation = spread
     size = max(abs(mean), deviation if math.isfinite(deviation) else 0)
-    magnitude = math.floor(math.log10(size)) if size else 0
+    magnitude = math.floor(math.log10(size)) if size > 1e-300 else 0
     power = 0 if -3 < magnitude < 7 else magnitude
     places = 3 - magnitude
     if 0 < deviation < math.inf:
         places = min(1 - math.floor(math.log10(deviation)), places + 2)
-    elif mean.is_integer() and not power:
+    elif not power and round(mean, 300).is_integer():
         places = 0
     parts = (part / 10.0**power for part in (mean, deviation) if math.isfinite(part))
     return " ± ".join(f"{part:.{max(0, places + power)}f}" for part in parts), power
@@ -80,7 +80,7 @@ def _aligned(
 ) -> list[list[str]]:
     rows = [
         [number(cell) if isinstance(cell, Spread) else escape(printable(str(cell))) for cell in row]
-        for row in (table.header, *table.rows)
+        for row in [list[Cell](table.header), *table.rows]
     ]
     widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
     return [[cell.ljust(width) for cell, width in zip(row, widths, strict=True)] for row in rows]

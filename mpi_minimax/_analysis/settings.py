@@ -99,7 +99,10 @@ def group_by_setting(results: Sequence[Result]) -> list[Setting]:
         raise InputError(f"{twins} have the same spec and seed. Leave one of them out.")
     for setting in settings:
         _require_same_data(setting.runs)
-    keys = all_keys(settings)
+    return ordered(settings, all_keys(settings))
+
+
+def ordered(settings: Iterable[Setting], keys: Sequence[str]) -> list[Setting]:
     return sorted(settings, key=lambda setting: [_order(setting.values.get(key)) for key in keys])
 
 

@@ -1,0 +1,142 @@
+import numpy as np
+import pytest
+from studies import GAME, invoke, refusal, stored, swept, tuning_study
+
+from mpi_minimax._analysis.bands import band
+from mpi_minimax._analysis.chart import Chart
+from mpi_minimax._analysis.comparison import Comparison
+from mpi_minimax._analysis.figures import draw
+from mpi_minimax._analysis.overview import overview
+from mpi_minimax._analysis.style import MOST_LINES, pens
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    return tuning_study(tmp_path_factory.mktemp("study"))
+
+
+def drawn(paths, metrics=(), against=(), panel=None, target=None, best=()):
+    comparison = Comparison.load(paths, metrics, target, print)
+    comparison.keep_best(best, None, print)
+    return draw(Chart(comparison, against, panel))
+
+
+def legends(figure):
+    return [[text.get_text() for text in one.get_texts()] for one in figure.subfigs[1].legends]
+
+
+@pytest.mark.parametrize(
+    ("format", "start"), [("png", b"\x89PNG"), ("pdf", b"%PDF"), ("SVG", b"<?xml")]
+)
+def test_each_format_is_written_and_is_the_same_every_time(study, tmp_path, format, start):
+    outputs = [tmp_path / "new" / f"{name}.{format}" for name in "ab"]
+    for output in outputs:
+        invoke("plot", *study.glob("method=dama,step=0.2,*"), "-o", output)
+    assert outputs[0].read_bytes().startswith(start)
+    assert outputs[0].read_bytes() == outputs[1].read_bytes()
+    assert sorted((tmp_path / "new").iterdir()) == outputs
+
+
+def test_a_curve_is_the_mean_over_seeds_in_a_band_of_their_range(study):
+    paths = list(study.glob("method=dama,step=0.2,*"))
+    seeds = np.array([stored(path, "metrics/stationarity") for path in paths])
+    [axes] = drawn(paths, ["stationarity"]).axes
+    assert axes.get_yscale() == "log"
+    np.testing.assert_allclose(axes.lines[0].get_ydata(), seeds.mean(axis=0))
+    x, y = axes.collections[0].get_paths()[0].vertices.T
+    np.testing.assert_allclose(np.unique(y[x == 50]), np.sort(seeds[:, 10])[[0, -1]])
+
+
+def test_seeds_with_different_costs_are_interpolated_and_never_extended():
+    curves = [(np.array([0, 4]), np.array([1.0, 1e-4])), (np.array([0, 2, 9]), np.ones(3))]
+    straight, logarithmic = band(curves, False), band(curves, True)
+    assert straight.x.tolist() == [0, 2, 4]
+    np.testing.assert_allclose(straight.low, [1, 0.50005, 1e-4])
+    np.testing.assert_allclose(logarithmic.mean, [1, 0.505, 0.50005])
+
+
+def test_diverged_settings_are_named_and_do_not_set_the_scale(study):
+    figure = drawn([study], ["stationarity"])
+    assert legends(figure)[0][:3] == [
+        "dsgda, step=0.002",
+        "dsgda, step=0.2",
+        "dsgda, step=50 (3 of 3 diverged)",
+    ]
+    assert figure.axes[0].get_ylim()[1] < 10
+    assert sum(line.get_marker() == "x" for line in figure.axes[0].lines) == 6
+
+
+def test_panels_split_by_a_key_and_name_their_best_step(study):
+    figure = drawn([study], ["stationarity"], ["rounds", "bytes"], panel="method", best=["step"])
+    assert [(axes.get_title(), axes.get_xlabel()) for axes in figure.axes] == [
+        (method, cost) for cost in ("rounds", "bytes sent") for method in ("dsgda", "dama")
+    ]
+    assert legends(figure) == [["step=0.2"]]
+
+
+def test_final_values_against_a_key_leave_a_marked_gap_for_divergence(study):
+    figure = drawn([study], against=["step"])
+    finals = [stored(path, "metrics/test_auc")[-1] for path in study.glob("*dsgda,step=0.2,*")]
+    x, y = figure.axes[0].lines[0].get_data()
+    assert (x.tolist(), figure.axes[0].get_xscale()) == ([0.002, 0.2, 50], "log")
+    np.testing.assert_allclose(y[1:], [np.mean(finals), np.nan])
+    assert legends(figure) == [["dsgda", "dama", "a seed blew up"]]
+
+
+def test_rounds_to_a_target_against_the_spectral_gap(tmp_path):
+    sweep = {"network.agents": [4, 6], "algorithm.step": [0.001, 0.1]}
+    runs = swept(tmp_path, GAME | {"rounds": 100}, sweep)
+    figure = drawn([runs], against=["spectral_gap"], target="stationarity=0.01", best=["step"])
+    [line] = figure.axes[0].lines
+    curves = [stored(runs / f"step=0.1,agents={k}.h5", "metrics/stationarity") for k in (6, 4)]
+    np.testing.assert_allclose(line.get_xdata(), [1 / 3, 2 / 3])
+    assert line.get_ydata().tolist() == [np.flatnonzero(curve <= 0.01)[0] for curve in curves]
+
+
+def test_text_values_go_along_the_axis_by_name(study):
+    [axes] = drawn([study], against=["method"], best=["step"]).axes
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["dsgda", "dama"]
+
+
+def test_a_single_run_gets_an_overview_with_its_graph(study):
+    comparison = Comparison.load([study / "method=dama,step=0.2,seed=0.h5"], (), None, print)
+    *curves, graph = overview(comparison, "rounds").axes
+    assert [axes.get_ylabel() for axes in curves] == ["test AUC", "stationarity", "consensus error"]
+    assert len(graph.collections[0].get_segments()) == 4
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "change", [{"rounds": 0}, {"network": {"agents": 1}}, {"algorithm": {"step": 1e30}}]
+)
+def test_degenerate_runs_are_drawn_without_a_warning(tmp_path, change):
+    invoke("plot", swept(tmp_path, GAME | change, {"seed": [0]}), "-o", tmp_path / "a.svg")
+    assert "spectral gap" in (tmp_path / "a.svg").read_text()
+
+
+def test_dollar_signs_in_a_name_are_not_a_formula(tmp_path):
+    files = [tmp_path / name for name in (r"$\oops$.txt", "_b.txt")]
+    for file in files:
+        file.write_text("0 1\n1 2\n")
+    runs = swept(tmp_path, GAME | {"network": {}}, {"network.edges": list(map(str, files))})
+    invoke("plot", runs, "-o", tmp_path / "a.svg")
+    assert r"edges=$\oops$.txt" in (tmp_path / "a.svg").read_text()
+
+
+@pytest.mark.parametrize("families", ["aabbb", "a" * 9, "abcdefghh", "a" * (MOST_LINES - 1) + "b"])
+def test_no_two_lines_look_alike(families):
+    assert len({repr(pen.line()) for pen in pens(families)}) == len(families)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["-o", "a.jpg"], ".png, .pdf or .svg"),
+        (["--against", "sample"], "Did you mean samples"),
+        (["--against", "step", "--against", "rounds"], "one key"),
+        (["--panels", "colour"], "--panels: colour"),
+    ],
+)
+def test_bad_options_are_refused(study, tmp_path, options, message):
+    assert message in refusal("plot", *study.glob("*seed=0.h5"), "-o", tmp_path / "a.png", *options)
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,103 @@
+import h5py
+import numpy as np
+import pandas
+import pytest
+from sklearn.metrics import roc_auc_score
+from studies import GAME, invoke, labelled_rows, refusal, swept, write_libsvm
+
+from mpi_minimax import load
+
+ROWS, LABELS = labelled_rows(300)
+NEW_ROWS, NEW_LABELS = labelled_rows(50, seed=1)
+
+
+def trained(folder, train=None, sections=None, **data):
+    train = train or write_libsvm(folder / "train.svm", ROWS, LABELS)
+    base = {
+        "rounds": 30,
+        "data": {"train": str(train), "test": 0, **data},
+        "network": {"agents": 3},
+    }
+    return swept(folder, base | (sections or {}), {"seed": [0]}) / "seed=0.h5"
+
+
+def weights(result):
+    return load(result).solution.x[:5]
+
+
+def scores_in(text):
+    header, *lines = text.splitlines()
+    assert header == "score"
+    return np.array(lines, dtype=float)
+
+
+@pytest.mark.parametrize(
+    ("scale", "divisors"),
+    [
+        ("none", 1),
+        ("max-abs", np.abs(ROWS).max(axis=0)),
+        ("standard", ROWS.std(axis=0)),
+        ("unit-rows", np.linalg.norm(NEW_ROWS, axis=1, keepdims=True)),
+    ],
+)
+def test_scores_use_the_stored_scaling_and_give_the_auc(tmp_path, scale, divisors):
+    new = write_libsvm(tmp_path / "new.svm", NEW_ROWS, NEW_LABELS)
+    result = trained(tmp_path, scale=scale, test=str(new))
+    (tmp_path / "train.svm").unlink()
+    said = invoke("predict", result, new, "-o", tmp_path / "scores.csv").stdout
+    scores = scores_in((tmp_path / "scores.csv").read_text())
+    np.testing.assert_allclose(scores, NEW_ROWS / divisors @ weights(result))
+    assert said == f"auc {roc_auc_score(NEW_LABELS, scores):.6f} on 50 rows\n"
+    assert f"{load(result).final['test_auc']:.6f}" in said
+
+
+def test_named_columns_may_come_in_any_order_with_or_without_labels(tmp_path):
+    def table(rows, labels):
+        frame = pandas.DataFrame(rows, columns=list("abcde"))
+        return frame.assign(kind=np.where(labels > 0, "fraud", "sound"))
+
+    table(ROWS, LABELS).to_csv(tmp_path / "train.csv", index=False)
+    result = trained(tmp_path, tmp_path / "train.csv", label="kind", positive="fraud")
+    for columns in (["kind", *"edcba"], list("edcba")):
+        table(NEW_ROWS, NEW_LABELS)[columns].to_csv(tmp_path / "new.csv", index=False)
+        outcome = invoke("predict", result, tmp_path / "new.csv")
+        scores = scores_in(outcome.stdout)
+        np.testing.assert_allclose(scores, NEW_ROWS @ weights(result))
+        judged = f"auc {roc_auc_score(NEW_LABELS, scores):.6f} on 50 rows\n"
+        assert outcome.stderr == (judged if "kind" in columns else "")
+
+
+@pytest.mark.parametrize(("label", "remark"), [(0, "has the label 0"), (1, "one class only")])
+def test_rows_with_dummy_labels_are_scored_but_not_judged(tmp_path, label, remark):
+    new = write_libsvm(tmp_path / "new.svm", NEW_ROWS, [label] * 50)
+    outcome = invoke("predict", trained(tmp_path), new)
+    assert len(scores_in(outcome.stdout)) == 50
+    assert remark in outcome.stderr
+
+
+def test_real_targets_give_the_mean_squared_error(tmp_path):
+    train = write_libsvm(tmp_path / "real.svm", ROWS, ROWS.sum(axis=1))
+    result = trained(tmp_path, train, {"problem": {"kind": "robust-regression"}})
+    error = np.mean((ROWS @ weights(result) - ROWS.sum(axis=1)) ** 2)
+    assert invoke("predict", result, train).stderr == f"mse {error:.6g} on 300 rows\n"
+
+
+def test_runs_with_no_linear_model_are_refused(tmp_path):
+    game = swept(tmp_path / "game", GAME, {"seed": [0]}) / "seed=0.h5"
+    assert "solves a quadratic problem" in refusal("predict", game, "digits")
+    with h5py.File(game, "r+") as file:
+        file.attrs["spec"] = "problem: {kind: custom, factory: 'absent.py:make'}"
+    assert "solves a custom problem" in refusal("predict", game, "digits")
+    diverged = trained(tmp_path, sections={"algorithm": {"step": 1000}})
+    assert "diverged" in refusal("predict", diverged, tmp_path / "train.svm")
+
+
+def test_bad_rows_and_outputs_are_refused(tmp_path):
+    result, new = trained(tmp_path), write_libsvm(tmp_path / "new.svm", NEW_ROWS, NEW_LABELS)
+    np.savetxt(tmp_path / "narrow.csv", NEW_ROWS[:, :2], delimiter=",")
+    assert "narrow.csv" in refusal("predict", result, tmp_path / "narrow.csv")
+    assert "absent.svm" in refusal("predict", result, tmp_path / "absent.svm")
+    for output in (result, new, tmp_path / "train.svm"):
+        before = output.read_bytes()
+        assert "Choose another" in refusal("predict", result, new, "-o", output)
+        assert output.read_bytes() == before

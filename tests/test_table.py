@@ -1,0 +1,241 @@
+import math
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from studies import (
+    GAME,
+    altered_copy,
+    csv_rows,
+    invoke,
+    refusal,
+    stored,
+    swept,
+    tuning_study,
+)
+
+from mpi_minimax._analysis.markup import as_csv, as_latex, as_markdown, as_text
+from mpi_minimax._analysis.tables import Spread, Table
+
+AWKWARD = ["=1+1", "@x", "-a", "a|b", "*a* _b_ <i>", "[x] 5% & $y$ #{~^}\\", "a\nb", "-0.5"]
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    return tuning_study(tmp_path_factory.mktemp("study"))
+
+
+def seeds_of(study, metric):
+    paths = sorted(study.glob("method=dama,step=0.2,*"))
+    return [stored(path, f"metrics/{metric}") for path in paths]
+
+
+def row_of(rows, method="dama", step="0.2"):
+    [row] = [row for row in rows if (row["method"], row["step"]) == (method, step)]
+    return row
+
+
+def set_status(status):
+    return lambda file: file.attrs.modify("status", status)
+
+
+def test_final_values_are_the_mean_and_sample_deviation_over_seeds(study):
+    rows = csv_rows(study)
+    finals = [curve[-1] for curve in seeds_of(study, "test_auc")]
+    assert len(rows) == 6
+    assert list(rows[0])[:3] == ["method", "step", "seeds"]
+    assert float(row_of(rows)["test_auc_mean"]) == pytest.approx(statistics.mean(finals))
+    assert float(row_of(rows)["test_auc_std"]) == pytest.approx(statistics.stdev(finals))
+
+
+def test_the_cost_to_a_target_is_that_of_the_first_round_that_meets_it(study):
+    rows = csv_rows(study, "--target", "stationarity=1e-3")
+    firsts = [np.flatnonzero(curve <= 1e-3)[0] for curve in seeds_of(study, "stationarity")]
+    for cost, name in (("round", "rounds"), ("samples", "samples")):
+        costs = [curve[at] for curve, at in zip(seeds_of(study, cost), firsts, strict=True)]
+        assert float(row_of(rows)[f"{name}_to_target_mean"]) == pytest.approx(np.mean(costs))
+
+
+def test_a_seed_that_misses_the_target_is_not_averaged_away(study):
+    middle = sorted(curve.min() for curve in seeds_of(study, "stationarity"))[1]
+    row = row_of(csv_rows(study, "--target", f"stationarity<={middle}"))
+    assert (row["rounds_to_target_mean"], row["status"]) == ("", "2 of 3 reached the target")
+
+
+def blow_up(file):
+    file["metrics/stationarity"][-1] = 1e9
+
+
+@pytest.mark.parametrize(
+    ("change", "word"), [(set_status("diverged"), "diverged"), (blow_up, "unstable")]
+)
+def test_one_failed_seed_shows_and_rules_a_setting_out(study, tmp_path, change, word):
+    runs = altered_copy(study, tmp_path / "runs", "method=dama,step=0.2,seed=1.h5", change)
+    row = row_of(csv_rows(runs))
+    assert (row["test_auc_mean"], row["status"]) == ("", f"1 of 3 {word}")
+    best = csv_rows(runs, "--best", "step", "--target", "stationarity=1e-3")
+    assert [(row["method"], row["step"]) for row in best] == [("dsgda", "0.2"), ("dama", "0.002")]
+
+
+def test_the_best_is_chosen_on_validation_unless_the_test_set_is_named(study, tmp_path):
+    def mislead(file):
+        file["metrics/test_auc"][1:] = 1
+        file["metrics/validation_auc"][1:] = 0.6
+
+    runs = altered_copy(study, tmp_path / "runs", "*step=0.002,*", mislead)
+    for options in ([], ["--target", "test_auc=0.8"]):
+        command = runs, "--best", "algorithm", *options
+        assert [row["step"] for row in csv_rows(*command)] == ["0.2", "0.2"]
+    assert [row["step"] for row in csv_rows(runs, "--best", "step", "--by", "test_auc")] == [
+        "0.002",
+        "0.002",
+    ]
+    assert "0.002 has the smallest algorithm.step tried" in (
+        invoke("table", runs, "--best", "step", "--by", "test_auc").stderr
+    )
+
+
+def test_without_validation_the_best_is_refused(study, tmp_path):
+    runs = altered_copy(study, tmp_path / "r", "*", lambda file: file.pop("metrics/validation_auc"))
+    assert "will not choose on the test set" in refusal("table", runs, "--best", "step")
+
+
+def test_unfinished_seeds_are_compared_at_a_round_that_all_have_reached(tmp_path):
+    runs = swept(tmp_path, GAME, {"seed": [0, 1]})
+    early = swept(tmp_path / "early", GAME | {"rounds": 15}, {"seed": [1]})
+
+    def stop(file):
+        file.attrs["spec_given"] = file.attrs["spec_given"].replace("rounds: 15", "rounds: 40")
+        file.attrs["status"] = "stopped"
+
+    [row] = csv_rows(runs / "seed=0.h5", altered_copy(early, tmp_path / "stopped", "*", stop))
+    expected = np.mean([stored(path, "metrics/stationarity")[15] for path in runs.iterdir()])
+    assert float(row["stationarity_mean"]) == pytest.approx(expected)
+    assert row["status"] == "1 of 2 stopped; values at round 15"
+
+
+@pytest.mark.parametrize(
+    ("sweep", "expected"),
+    [
+        ({"seed": [0, 1]}, [["dsgda"]]),  # although `auto` steps differ
+        ({"algorithm.method": ["dama", "dsgda"]}, [["dsgda"], ["dama"]]),
+        (
+            {"algorithm": [{"method": "dama"}, {"method": "dama", "strategy": "extra"}]},
+            [["page + ed"], ["page + extra"]],
+        ),
+        (
+            {"algorithm": [{"eta": 0.5}, {"eta": 1}, {"method": "dama"}]},
+            [["dsgda", "0.5"], ["dsgda", "1"], ["dama", ""]],
+        ),
+        ({"network.topology": ["ring", "erdos-renyi"]}, [["erdos-renyi"], ["ring"]]),
+        (
+            {"network": [{"agents": 10}, {"agents": 4, "lazy": True}]},
+            [["4", "true"], ["10", "auto"]],
+        ),
+        ({"algorithm.cap_batches": [True, False]}, [["true"], [""]]),
+    ],
+)
+def test_rows_are_named_by_what_differs(tmp_path, sweep, expected):
+    rows = csv_rows(swept(tmp_path, GAME | {"rounds": 1}, sweep))
+    assert [list(row.values())[: list(row).index("seeds")] for row in rows] == expected
+
+
+def test_curves_hold_every_measurement_exactly(study):
+    rows = csv_rows(study, "--curves", "--best", "step", "--by", "stationarity")
+    own = [row for row in rows if (row["method"], row["seed"]) == ("dama", "2")]
+    assert len(rows) == 2 * 3 * 21
+    assert [float(row["test_auc"]) for row in own] == seeds_of(study, "test_auc")[2].tolist()
+    assert [int(row["round"]) for row in own] == list(range(0, 101, 5))
+
+
+@pytest.mark.parametrize(
+    ("spread", "text"),
+    [
+        (Spread(0.900412, 0.00312), "0.9004 ± 0.0031"),
+        (Spread(2.31e-6, 4.2e-7), "(2.31 ± 0.42)e-6"),
+        (Spread(1234.4, 56.7), "1234 ± 57"),
+        (Spread(200.0, 0.0), "200 ± 0"),
+        (Spread(-0.123456, math.nan), "-0.1235"),
+        (Spread(0.0, math.nan), "0"),
+        (Spread(5e-324, math.nan), "0"),
+        (Spread(math.nan, math.nan), "-"),
+    ],
+)
+def test_numbers_keep_the_digits_that_matter(spread, text):
+    assert as_text(Table(["x"], [[spread]])) == f"x\n{text}\n"
+
+
+def test_users_text_stays_text_in_csv_and_markdown():
+    table = Table(["name"], [[text] for text in AWKWARD])
+    assert as_csv(table).splitlines()[1:] == ["'=1+1", "'@x", "'-a", *AWKWARD[3:6], r"a\nb", "-0.5"]
+    cells = [line[1:-1].strip() for line in as_markdown(table).splitlines()]
+    assert cells[5:7] == [r"a\|b", r"\*a\* \_b\_ \<i\>"]
+    assert len(cells) == 2 + len(AWKWARD)
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_latex_compiles_with_no_package(study, tmp_path):
+    invoke("table", study, "--target", "test_auc=0.8", "-o", tmp_path / "study.tex")
+    (tmp_path / "text.tex").write_text(as_latex(Table(["a_b"], [[text] for text in AWKWARD])))
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\begin{document}\input{study}\par\input{text}\end{document}"
+    )
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stdout
+    assert r"\pm" in (tmp_path / "study.tex").read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--metric", "test-auc"], "Did you mean test_auc"),
+        (["--target", "0.9"], "METRIC=VALUE"),
+        (["--target", "test_auc=nan"], "METRIC=VALUE"),
+        (["--target", "objective=0"], "which side"),
+        (["--best", "stp"], "algorithm.step"),
+        (["--best", "method"], "within each method"),
+        (["--best", "step", "--metric", "objective"], "whether more objective"),
+        (["--by", "stationarity"], "Add --best"),
+        (["--curves", "--format", "latex"], "writes CSV"),
+    ],
+)
+def test_bad_options_are_refused(study, options, message):
+    assert message in refusal("table", *study.glob("*seed=0.h5"), *options)
+
+
+def test_bad_results_and_outputs_are_refused(study, tmp_path):
+    one, train = study / "method=dama,step=0.2,seed=0.h5", study.parent / "train.svm"
+    assert "holds no results" in refusal("table", tmp_path)
+    assert "same spec and seed" in refusal("table", one, shutil.copy(one, tmp_path))
+    for output in (one, train):
+        before = output.read_bytes()
+        assert "Choose another" in refusal("table", one, "-o", output)
+        assert output.read_bytes() == before
+    assert "cannot write" in refusal("table", one, "-o", train / "table.md")
+
+
+def test_seeds_on_different_data_are_not_averaged(study, tmp_path):
+    def change(file):
+        file["data/checksums/train"][()] = "other"
+
+    runs = altered_copy(study, tmp_path / "runs", "*seed=1.h5", change)
+    assert "differ in more than their seed" in refusal("table", runs)
+
+
+def test_a_sweep_under_way_is_read_with_no_mpi_library(tmp_path):
+    runs = swept(tmp_path, GAME, {"seed": [0]})
+    (runs / "seed=1.h5.parts").mkdir()
+    done = subprocess.run(
+        [sys.executable, "-m", "mpi_minimax", "table", runs],
+        env=os.environ | {"MPI4PY_LIBMPI": str(tmp_path / "absent.so")},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert "finished" in done.stdout
+    assert "seed=1.h5 is left out" in done.stderr
