@@ -58,7 +58,11 @@ def wide(scratch: Path) -> None:
 
 def growth(scratch: Path) -> None:
     short, long = (peaks(scratch, 2, a9a_spec(10, rounds=count))[0] for count in (6000, 60_000))
-    show("peak memory: 60,000 rounds / 6,000", f"{megabytes(long)} / {megabytes(short)}", long / short)
+    show(
+        "peak memory: 60,000 rounds / 6,000",
+        f"{megabytes(long)} / {megabytes(short)}",
+        long / short,
+    )
     specs = {}
     for rows in (100_000, 1_000_000):
         write_sparse(data := scratch / f"{rows}.svm", rows, 1000, 20)

@@ -17,7 +17,7 @@ from .common import NO_RECORDING, a9a_spec, round_seconds, show
 
 
 def disropt_mix(comm: MPI.Intracomm) -> plain.Mix:
-    """The plain script's arithmetic with DISROPT's exchange, which is all that DISROPT offers it."""
+    """DISROPT's agent and exchange. It has no minimax method, so the script's maths stays."""
     from disropt.agents import Agent
 
     neighbours = plain.ring_neighbours(comm)
@@ -39,7 +39,10 @@ def main(scratch: Path) -> None:
     two = comm.size == 2
     jobs = {
         "plain": (partial(plain.train, comm, shard), 2000),
-        "dsgda": (partial(ours, a9a_spec(comm.size, output=NO_RECORDING)), 100_000 if two else 8000),
+        "dsgda": (
+            partial(ours, a9a_spec(comm.size, output=NO_RECORDING)),
+            100_000 if two else 8000,
+        ),
     }
     if two:
         jobs["dama"] = partial(ours, a9a_spec(2, "dama", output=NO_RECORDING)), 100_000

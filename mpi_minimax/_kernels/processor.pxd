@@ -12,6 +12,8 @@ cdef extern from *:
     #else
     #define MINIMAX_WIDE
     #endif
+    /* GCC deletes a loop that only prefetches, unless something in it is volatile. */
+    #define MINIMAX_PREFETCH(at) do { __builtin_prefetch(at); __asm__ volatile(""); } while (0)
     typedef double minimax_lanes __attribute__((vector_size(64), aligned(8), may_alias));
     """
     # LANES doubles, on which arithmetic works lane by lane.
@@ -20,4 +22,4 @@ cdef extern from *:
     # As a return type: compile the function for each vector width, and choose when it is loaded.
     ctypedef void wide_void "MINIMAX_WIDE void"
 
-    void prefetch "__builtin_prefetch"(const void* address) noexcept
+    void prefetch "MINIMAX_PREFETCH"(const void* address) noexcept

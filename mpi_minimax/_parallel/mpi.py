@@ -1,12 +1,12 @@
 """The world of several MPI ranks."""
 
-import math
 import os
 import sys
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -56,7 +56,7 @@ class MpiWorld(World):
             if error is self._agreed:
                 raise
             # If several ranks crash alike, the first ends the job before the others speak.
-            time.sleep(0.5 * math.log2(1 + self.rank))
+            time.sleep(2.5 * min(self.rank, 2))  # Open MPI takes two seconds over that
             sys.stderr.write(f"Error: rank {self.rank} failed:\n{traceback.format_exc()}")
             sys.stderr.flush()
             time.sleep(0.1)  # for the launcher to pass the text on
@@ -123,10 +123,10 @@ class MpiWorld(World):
             buffers = [outbox, row, MPI.DOUBLE], [inbox, row, MPI.DOUBLE]
         if MPI.Get_version() < (4, 0):  # persistent collectives came with MPI 4
             pending: list[MPI.Request] = []
-            return lambda: pending.append(immediate(*buffers)), lambda: pending.pop().Wait()
+            return lambda: pending.append(immediate(*buffers)), lambda: _wait_briskly(pending.pop())
         request = persistent(*buffers)
         self._handles.append(request)
-        return request.Start, request.Wait
+        return request.Start, partial(_wait_briskly, request)
 
     def close_channels(self) -> None:
         # A sweep makes channels for every point, and MPI has only a few thousand to give.
@@ -141,6 +141,14 @@ class MpiWorld(World):
 
 def _runs(buffer: Floats, counts: Integers) -> list[Any]:
     return [buffer, (counts.tolist(), offsets(counts)[:-1].tolist()), MPI.DOUBLE]
+
+
+def _wait_briskly(request: MPI.Request) -> None:
+    """MPICH's Wait gives up the core between its steps, even if the message is already here."""
+    for _ in range(8):
+        if request.Test():
+            return
+    request.Wait()
 
 
 def _wait_politely(request: MPI.Request) -> None:

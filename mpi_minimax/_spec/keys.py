@@ -1,6 +1,8 @@
 """Spec keys are the typed fields of `Part`s. This module turns what users type into them."""
 
+import re
 import reprlib
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, get_args, get_origin
@@ -135,7 +137,8 @@ def _readings(value: object) -> Iterator[object]:
     """The value as given, then what else it could mean: 1e4 as a count, ATC_GT as atc-gt."""
     yield value
     if isinstance(value, str):
-        name = "-".join(value.lower().replace("_", " ").split())
+        unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", value))
+        name = re.sub(r"[\s_–]+", "-", unaccented.strip().lower())
         yield _YAML_1_1_FLAGS.get(name, name)
         try:
             value = int(value) if value.strip().isdigit() else float(value)

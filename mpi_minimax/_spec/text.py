@@ -4,9 +4,6 @@ import io
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, events
-from ruamel.yaml.error import YAMLError
-
 from .._errors import InputError
 
 MAX_BYTES = 256 * 1024
@@ -26,17 +23,19 @@ def read_yaml(path: Path) -> Any:
 
 
 def parse_yaml(text: str, source: str) -> Any:
+    from ruamel.yaml.error import YAMLError
+
     if len(text) > MAX_BYTES:
         raise InputError(f"{source} is over the limit of {MAX_BYTES // 1024} KiB for a spec.")
     try:
         _check_size(text, source)
-        return YAML(typ="safe", pure=True).load(text)
+        return _yaml().load(text)
     except (YAMLError, ValueError, TypeError, KeyError, AssertionError) as error:
         raise InputError(_explain(error, text, source)) from None
 
 
 def dump_yaml(values: dict[str, Any]) -> str:
-    yaml = YAML(typ="safe", pure=True)
+    yaml = _yaml()
     yaml.default_flow_style = False
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.width = MAX_BYTES
@@ -45,12 +44,20 @@ def dump_yaml(values: dict[str, Any]) -> str:
     return text.getvalue()
 
 
+def _yaml() -> Any:
+    from ruamel.yaml import YAML  # here, since only rank 0 needs it
+
+    return YAML(typ="safe", pure=True)
+
+
 def _check_size(text: str, source: str) -> None:
     """Measures the document as its aliases would expand it, without expanding them."""
+    from ruamel.yaml import events
+
     anchored: dict[str | None, tuple[int, int]] = {}  # the values in, and depth of, each anchor
     unfinished: list[tuple[str | None, int, int]] = []
     values = deepest = 0
-    for event in YAML(typ="safe", pure=True).parse(text):
+    for event in _yaml().parse(text):
         if isinstance(event, events.CollectionStartEvent):
             unfinished.append((event.anchor, values, deepest))
             anchored[event.anchor] = (MAX_VALUES, 0)  # an alias to it from inside never ends

@@ -24,6 +24,10 @@ class GuardedAgent:
             raise InputError(f"{factory} gives both rows and draw. A stream has no rows.")
         if not isinstance(self.rows, Integral) or self.rows < 1:
             raise InputError(f"{self.name('rows')} must be a whole number, 1 or more.")
+        for key in ("gradient", "draw", "value", "expected_gradient", "score", "metrics"):
+            given = getattr(local, key)
+            if not callable(given) and (given is not None or key == "gradient"):
+                raise InputError(f"{self.name(key)} must be a function.")
         for key in ("smoothness", "concavity"):
             declared = getattr(local, key)
             if declared is not None and not (isinstance(declared, Real) and 0 < declared < np.inf):
