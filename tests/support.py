@@ -1,0 +1,81 @@
+"""Running the product from tests, and small data to run it on."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.datasets import dump_svmlight_file
+
+import mpi_minimax
+from mpi_minimax._methods.estimators import ESTIMATORS
+from mpi_minimax._methods.strategies import STRATEGIES
+from mpi_minimax._parallel.world import World
+from mpi_minimax._runner.execute import execute
+from mpi_minimax._runner.progress import Progress
+from mpi_minimax._runner.report import checked_plan
+from mpi_minimax._spec.document import read_document
+from mpi_minimax._spec.model import Spec
+
+ROOT = Path(__file__).parents[1]
+PAIRINGS = [(estimator, strategy) for estimator in ESTIMATORS for strategy in STRATEGIES]
+QUIET = {"iterates_every": 0, "metrics_every": 0}
+
+
+def real_data(name):
+    """The path of a real data set. CI must have it; elsewhere the test is skipped."""
+    path = Path(os.environ.get("MPI_MINIMAX_DATA", "-"), name).absolute()
+    if not path.exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"MPI_MINIMAX_DATA has no {name}")
+    return path
+
+
+def parse(document, **overrides):
+    return Spec.parse(read_document(document, overrides))
+
+
+def plan_of(document, **overrides):
+    return checked_plan(parse(document, **overrides), lambda note: None)
+
+
+def solve(document, path, overrides=None, **options):
+    """In this process, without MPI."""
+    execute(parse(document, **overrides or {}), path, World(), Progress("none"), **options)
+    return mpi_minimax.load(path)
+
+
+def command(*arguments, ranks=None, cwd=None, env=None):
+    launcher = ["mpiexec", "-n", ranks] if ranks else []
+    words = ["timeout", "-k", 5, 200, *launcher, sys.executable, "-m", "mpi_minimax", *arguments]
+    return subprocess.run(list(map(str, words)), capture_output=True, text=True, cwd=cwd, env=env)
+
+
+def iterates(result):
+    return np.concatenate([result.x[:], result.y[:]], axis=2)
+
+
+def mixing_matrix(result):
+    matrix = np.zeros([result.spec["network"]["agents"]] * 2)
+    matrix[tuple(result.network["edges"].T)] = result.network["weights"]
+    return matrix
+
+
+def assert_same_run(first, second):
+    np.testing.assert_array_equal(first.iterate_rounds, second.iterate_rounds)
+    assert iterates(first).tobytes() == iterates(second).tobytes()
+    assert first.metrics.drop(columns="seconds").equals(second.metrics.drop(columns="seconds"))
+    assert first.solution.x.tobytes() == second.solution.x.tobytes()
+    assert first.spec["algorithm"] == second.spec["algorithm"]
+
+
+def write_rows(path, rows=157, features=6, seed=0):
+    """A LIBSVM file of sparse, imbalanced rows. Returns them as they were written."""
+    random = np.random.default_rng(seed)
+    labels = np.where(random.random(rows) < 0.3, 1.0, -1.0)
+    dense = random.normal(0.4 * labels[:, None], 1, (rows, features)).round(3)
+    dense *= random.random(dense.shape) < 0.7
+    dense[0, -1] = 1
+    dump_svmlight_file(dense, labels, str(path), zero_based=False)
+    return dense, labels

@@ -1,0 +1,128 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+import termios
+
+import pytest
+from click.testing import CliRunner
+from support import ROOT, assert_same_run, command, real_data, solve
+
+import mpi_minimax
+from mpi_minimax._cli import cli
+
+SPEC = "rounds: 50\nproblem: {kind: quadratic}\nnetwork: {agents: 4}\nalgorithm: {method: dama}\n"
+
+
+@pytest.fixture
+def spec(tmp_path):
+    (tmp_path / "my spec.yaml").write_text(SPEC)
+    return tmp_path / "my spec.yaml"
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
+
+
+def test_run_starts_its_own_ranks_and_inspect_reads_the_result(spec, tmp_path):
+    done = command("run", spec.name, "-n", 2, "--set", "network={agents: 3}", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("my spec.h5: finished at round 50 of 50")
+    assert "3 agents on 2 ranks" in done.stderr and "\r" not in done.stderr
+    facts = json.loads(invoke("inspect", tmp_path / "my spec.h5", "--json").stdout)
+    assert (facts["status"], facts["ranks"], facts["metrics"]["exchanges"]) == ("finished", 2, 50)
+    assert set(facts["timing"]) == {"gradients", "exchange", "update", "measuring", "writing"}
+    assert all(0 < phase["mean"] <= phase["slowest"] for phase in facts["timing"].values())
+    assert "time, exchange" in invoke("inspect", tmp_path / "my spec.h5").stdout
+
+
+@pytest.mark.parametrize("ranks", [None, 3])
+@pytest.mark.parametrize(
+    ("option", "message"), [("--set=algorithm.bach=3", "Did you mean batch"), ("--nope", "--nope")]
+)
+def test_bad_input_is_one_message_and_exit_2(spec, tmp_path, ranks, option, message):
+    done = command("run", spec, option, ranks=ranks, cwd=tmp_path)
+    assert (done.returncode, done.stdout, done.stderr.count("Error")) == (2, "", 1)
+    assert message in done.stderr and "Traceback" not in done.stderr
+    assert list(tmp_path.iterdir()) == [spec]
+
+
+@pytest.mark.parametrize("launcher", [[], ["mpiexec", "-n", "2"]])
+def test_a_terminal_gets_a_bar(spec, tmp_path, launcher):
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 100))
+    words = ["timeout", "100", *launcher, sys.executable, "-m", "mpi_minimax", "run", spec]
+    subprocess.run(words, stdin=subprocess.DEVNULL, stderr=terminal, cwd=tmp_path, check=True)
+    assert "0/50" in os.read(screen, 65536).decode()
+
+
+def test_check_prints_a_spec_that_runs_the_same(spec, tmp_path):
+    report = invoke("check", spec).stdout
+    for fact in (
+        "spectral gap 0.333333",
+        "rows per agent: 256 256",
+        "Lemma 7: rho",
+        "Eq. 154",
+        "Memory",
+        "Output",
+    ):
+        assert fact in report
+    (tmp_path / "resolved.yaml").write_text(report)
+    assert_same_run(
+        solve(tmp_path / "resolved.yaml", tmp_path / "1.h5"), solve(spec, tmp_path / "2.h5")
+    )
+
+
+def test_check_predicts_the_size_of_the_output(spec, tmp_path):
+    report = invoke("check", spec, "--set", "rounds=5000").stdout
+    megabytes = float(report.split("Output: about ")[1].split(" MB")[0])
+    written = solve(spec, tmp_path / "run.h5", {"rounds": 5000}).path.stat().st_size
+    assert written == pytest.approx(megabytes * 1e6, rel=0.05)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.name)
+def test_the_shipped_specs_run(path, tmp_path):
+    if "a9a" in path.read_text():
+        real_data("a9a")
+    result = solve(path, tmp_path / "run.h5", {"rounds": 20, "sweep": None})
+    assert result.final["stationarity"] < result.metrics["stationarity"][0]
+
+
+def imports_of(code, ranks=1):
+    listing = "import sys; print(*sorted({name.split('.')[0] for name in sys.modules}))"
+    script = f"import atexit; atexit.register(lambda: exec({listing!r})); {code}"
+    words = ["timeout", "100", "mpiexec", "-n", str(ranks), sys.executable, "-c", script]
+    lines = subprocess.check_output(words, text=True).splitlines()
+    return [set(line.split()) for line in lines if "mpi_minimax" in line.split()]
+
+
+def test_help_imports_nothing_slow():
+    (modules,) = imports_of(
+        "import sys, mpi_minimax.__main__ as m; sys.argv[1:] = ['-h']; m.main()"
+    )
+    assert "click" in modules and not modules & {"numpy", "mpi4py", "h5py"}
+
+
+def test_only_rank_0_imports_the_libraries_for_setting_up(spec, tmp_path):
+    arguments = ["run", str(spec), "-o", str(tmp_path / "run.h5")]
+    code = f"import sys, mpi_minimax.__main__ as m; sys.argv[1:] = {arguments}; m.main()"
+    other, root = sorted(imports_of(code, 2), key=len)
+    assert "h5py" in root and not root & {"pandas", "sklearn", "matplotlib"}
+    assert "numpy" in other and not other & {"h5py", "scipy", "networkx", "ruamel"}
+
+
+@pytest.mark.parametrize(("chosen", "expected"), [({}, 1), ({"OMP_NUM_THREADS": "2"}, 2)])
+def test_ranks_use_one_blas_thread_unless_told(tmp_path, chosen, expected):
+    (tmp_path / "threads.py").write_text(
+        "import threadpoolctl, mpi_minimax\n"
+        "def make(agent):\n"
+        "    most = max(pool['num_threads'] for pool in threadpoolctl.threadpool_info())\n"
+        "    return mpi_minimax.LocalProblem(x0=most, y0=0, gradient=lambda x, y, _: (x, -y))\n"
+    )
+    (tmp_path / "s.yaml").write_text(
+        "{rounds: 0, problem: {kind: custom, factory: 'threads.py:make'}, network: {agents: 1}}"
+    )
+    env = {key: value for key, value in os.environ.items() if not key.endswith("_THREADS")}
+    assert command("run", "s.yaml", cwd=tmp_path, env=env | chosen).returncode == 0
+    assert mpi_minimax.load(tmp_path / "s.h5").solution.x == min(expected, os.cpu_count())

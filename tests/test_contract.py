@@ -1,0 +1,162 @@
+"""What every registered estimator and strategy must do together."""
+
+import numpy as np
+import pytest
+from support import PAIRINGS, QUIET, assert_same_run, plan_of, solve, write_rows
+
+from mpi_minimax import InputError
+from mpi_minimax._methods.algorithm import RECIPES
+from mpi_minimax._methods.stepper import Trace
+from mpi_minimax._methods.strategies import STRATEGIES
+from mpi_minimax._runner.solver import Solver
+
+EXACT = {"zerosarah", "page", "loopless-sarah", "spider"}
+
+
+def stationarity(document, rounds, last=1):
+    """At the start, and as a mean over the last few hundreds of rounds."""
+    plan = plan_of(document)
+    solver, points = Solver(plan), [plan.problem.start]
+    for end in range(rounds - 100 * (last - 1), rounds + 1, 100):
+        assert solver.advance(end, (), None) is None, f"diverged: {document}"
+        points.append(solver.z.mean(axis=0))
+    values = plan.problem.measure(np.array(points))["stationarity"]
+    return values[0], values[1:].mean()
+
+
+def quadratic(estimator, strategy, **keys):
+    return {
+        "problem": {"kind": "quadratic", "dim_x": 4, "dim_y": 3, "samples": 100},
+        "network": {"agents": 6},
+        "algorithm": {"estimator": estimator, "strategy": strategy, **keys},
+    }
+
+
+@pytest.mark.parametrize(("estimator", "strategy"), PAIRINGS)
+def test_on_minibatches_of_differing_agents(estimator, strategy):
+    document = quadratic(estimator, strategy)
+    assert plan_of(document).spec.algorithm.estimator.batch <= 10
+    first, floor = stationarity(document, 8000, last=30)
+    if strategy == "gossip":
+        assert 1e-6 < floor < first / 10
+    elif estimator in EXACT:
+        assert floor < 1e-16
+    else:
+        assert 1e-8 < floor < first / 100
+
+
+@pytest.mark.parametrize("strategy", sorted(set(STRATEGIES) - {"gossip"}))
+@pytest.mark.parametrize(
+    ("estimator", "key", "values"), [("storm", "beta", (0.5, 0.005)), ("sgd", "step", (0.1, 0.01))]
+)
+def test_the_noise_floor_falls(estimator, key, values, strategy):
+    high, low = (
+        stationarity(quadratic(estimator, strategy, **{key: value}), 16_000, last=80)[1]
+        for value in values
+    )
+    assert low < high / 3
+
+
+def test_the_bias_of_gossip_comes_from_differing_agents():
+    document = quadratic("page", "gossip", step=0.1)
+    assert stationarity(document, 4000)[1] > 1e-5
+    document["problem"]["heterogeneity"] = 0
+    assert stationarity(document, 4000)[1] < 1e-16
+
+
+@pytest.mark.parametrize("topology", ["ring", "star", "complete"])
+@pytest.mark.parametrize(
+    "name",
+    ["auc", "robust-regression", "quadratic", "pl-game", "quadratic stream", "pl-game stream"],
+)
+def test_nothing_diverges_under_auto(tmp_path, name, topology):
+    kind, *stream = name.split()
+    document = {"problem": {"kind": kind}, "network": {"agents": 10, "topology": topology}}
+    if kind in ("auc", "robust-regression"):
+        write_rows(tmp_path / "rows", rows=600)
+        document["data"] = {"train": str(tmp_path / "rows"), "partition": "sorted"}
+    elif kind == "quadratic":
+        document["problem"] |= {"dim_x": 3, "dim_y": 2}
+    if stream:
+        document["problem"]["samples"] = "stream"
+    for estimator, strategy in PAIRINGS:
+        if not (stream and estimator == "zerosarah"):
+            document["algorithm"] = {"estimator": estimator, "strategy": strategy}
+            first, last = stationarity(document, 600)
+            assert last < first, (estimator, strategy)
+
+
+@pytest.mark.parametrize(
+    ("samples", "method", "reach"), [(64, "dama", 1e-12), ("stream", "dm-hsgd", 0.02)]
+)
+def test_the_pl_game_converges(tmp_path, samples, method, reach):
+    problem = {"kind": "pl-game", "samples": samples, "dim": 2}
+    spec = {"problem": problem, "network": {"agents": 8}, "algorithm": {"method": method}}
+    assert solve(spec | {"output": QUIET}, tmp_path / "run.h5").final["distance"] < reach
+
+
+@pytest.mark.parametrize(("estimator", "strategy"), PAIRINGS)
+def test_a_resumed_run_is_the_same_run(tmp_path, estimator, strategy):
+    spec = quadratic(estimator, strategy) | {"rounds": 40, "output": {"metrics_every": 5}}
+    if estimator != "zerosarah":
+        spec["problem"]["samples"] = "stream"
+    solve(spec, tmp_path / "broken.h5", {"rounds": 17})
+    resumed = solve(spec, tmp_path / "broken.h5", resume=True)
+    assert_same_run(resumed, solve(spec, tmp_path / "whole.h5"))
+
+
+def test_a_table_of_gradients_is_refused_on_a_stream():
+    with pytest.raises(InputError, match=r"zerosarah .* quadratic is a stream"):
+        plan_of(quadratic("zerosarah", "ed"), **{"problem.samples": "stream"})
+
+
+def test_exchanges_and_vectors_a_round():
+    traces = {name: Trace(strategy()) for name, strategy in STRATEGIES.items()}
+    assert {name: (len(t.exchanges), t.vectors_sent) for name, t in traces.items()} == {
+        "ed": (1, 1),
+        "extra": (1, 1),
+        "atc-gt": (2, 2),
+        "semi-atc-gt": (1, 2),
+        "non-atc-gt": (1, 2),
+        "damped-gt": (1, 2),
+        "gossip": (1, 1),
+    }
+
+
+@pytest.mark.parametrize("name", STRATEGIES)
+def test_the_compiled_round_is_the_rule_as_written(name):
+    # Wider than one strip of the kernel, with the end of x inside a strip.
+    plan = plan_of(
+        {
+            "problem": {"kind": "pl-game", "dim": 700, "samples": 4},
+            "network": {"agents": 5, "topology": "star"},
+            "algorithm": {"estimator": "sgd", "strategy": name, "step_x": 0.01, "step_y": 0.02},
+        }
+    )
+    solver, W = Solver(plan), plan.network.matrix.sparse.toarray()
+
+    class Arrays:
+        z = solver.z.copy()
+
+        def __getattr__(self, name):
+            return 0.0 * self.z
+
+    def mix(*vectors):
+        return W @ vectors[0] if len(vectors) == 1 else [W @ vector for vector in vectors]
+
+    state = Arrays()
+    for round in range(1, 6):
+        solver.advance(round, (), None)
+        g = solver.state["estimator/g"].copy()
+        plan.spec.algorithm.strategy.round(state, g, np.repeat([-0.01, 0.02], 700), mix)
+        np.testing.assert_allclose(solver.z, state.z, rtol=0, atol=1e-13)
+
+
+@pytest.mark.parametrize("method", RECIPES)
+def test_a_method_s_name_is_enough(tmp_path, method):
+    spec = {"problem": {"kind": "quadratic"}, "network": {"agents": 5}, "output": QUIET}
+    result = solve(spec | {"algorithm": {"method": method}}, tmp_path / "run.h5")
+    assert result.final["distance"] < result.metrics["distance"][0] / 2
+    assert "auto" not in [
+        value for key, value in result.spec["algorithm"].items() if key != "tuning"
+    ]

@@ -1,0 +1,50 @@
+"""The package as users get it, run outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, assert_same_run, real_data
+
+import mpi_minimax
+
+pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
+
+
+def call(*words, **options):
+    subprocess.run(list(map(str, words)), check=True, **options)
+
+
+def wheel(folder):
+    """Built from the source distribution, which must therefore hold the Cython files."""
+    call("git", "clone", "--quiet", ROOT, folder / "clone")
+    call(sys.executable, "-m", "build", "--outdir", folder, folder / "clone")
+    return next(folder.glob("*.whl")).as_uri()
+
+
+def git_url(folder):
+    return f"git+{ROOT.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_the_main_job_runs_without_mpi_and_then_with_mpich(tmp_path, source):
+    env = os.environ | {"MPI_MINIMAX_DATA": str(real_data("a9a").parent)}
+    url, bin = source(tmp_path), tmp_path / "venv/bin"
+    pip = bin / "python", "-m", "pip", "--disable-pip-version-check", "install", "-q", "--no-compile"
+    shutil.copy(ROOT / "configs/dsgda-a9a.yaml", tmp_path)
+    job = bin / "mpi-minimax", "run", "dsgda-a9a.yaml", "--set", "rounds=300", "-o"
+
+    call(sys.executable, "-m", "venv", tmp_path / "venv")
+    call(*pip, f"mpi-minimax @ {url}")
+    assert not (bin / "mpiexec").exists()
+    hidden = {"MPI4PY_LIBMPI": str(tmp_path / "absent")}  # any MPI that the system has
+    call("timeout", 200, *job, "alone.h5", cwd=tmp_path, env=env | hidden)
+
+    call(*pip, f"mpi-minimax[mpich] @ {url}")
+    call("timeout", 200, bin / "mpirun", "-n", 10, *job, "ranks.h5", cwd=tmp_path, env=env)
+    alone, ranks = (mpi_minimax.load(tmp_path / name) for name in ("alone.h5", "ranks.h5"))
+    assert (alone.attributes["ranks"], ranks.attributes["ranks"]) == (1, 10)
+    assert ranks.final["test_auc"] > 0.88
+    assert_same_run(ranks, alone)

@@ -1,0 +1,150 @@
+import networkx
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from support import parse
+
+from mpi_minimax import InputError
+from mpi_minimax._network.topologies import TOPOLOGIES
+from mpi_minimax._runner.plan import new_matrix
+
+
+def build(method="dsgda", seed=0, note=lambda text: None, **network):
+    spec = {"problem": {"kind": "pl-game"}, "network": network, "algorithm": {"method": method}}
+    return new_matrix(parse(spec, seed=seed), note)
+
+
+def graph_of(matrix):
+    graph = networkx.from_scipy_sparse_array(matrix.sparse)
+    graph.remove_edges_from(networkx.selfloop_edges(graph))
+    return graph
+
+
+@settings(derandomize=True, deadline=None, max_examples=250)
+@given(
+    st.sampled_from(list(TOPOLOGIES)),
+    st.integers(1, 30),
+    st.sampled_from(["metropolis", "max-degree", "best-constant"]),
+    st.booleans(),
+    st.integers(0, 99),
+)
+def test_every_w_has_the_properties_the_papers_assume(topology, agents, weights, lazy, seed):
+    assume(topology != "random-regular" or agents > 4)
+    matrix = build(seed=seed, topology=topology, agents=agents, weights=weights, lazy=lazy)
+    W, graph = matrix.sparse.toarray(), graph_of(matrix)
+    assert (W == W.T).all() and (W >= 0).all()
+    np.testing.assert_allclose(W.sum(axis=0), 1, atol=1e-11)
+    others = np.linalg.norm(W - 1 / agents, 2)
+    assert others < 1 and matrix.spectrum.gap == pytest.approx(1 - others, abs=1e-10)
+    assert matrix.directed_edges == 2 * graph.number_of_edges()
+    most = max(degree for _, degree in graph.degree)
+    laplacian = np.linalg.eigvalsh(networkx.laplacian_matrix(graph, weight=None).toarray())
+    for i, j in graph.edges:
+        expected = {
+            "metropolis": 1 / (1 + max(graph.degree[i], graph.degree[j])),
+            "max-degree": 1 / (1 + most),
+            "best-constant": min(2 / (laplacian[1] + laplacian[-1]), 1 / most),
+        }
+        assert W[i, j] == pytest.approx(expected[weights] / (1 + lazy))
+
+
+@pytest.mark.parametrize(
+    ("network", "expected"),
+    [
+        ({"topology": "ring", "agents": 2}, networkx.path_graph(2)),
+        ({"topology": "ring", "agents": 7}, networkx.cycle_graph(7)),
+        ({"topology": "line", "agents": 7}, networkx.path_graph(7)),
+        ({"topology": "star", "agents": 7}, networkx.star_graph(6)),
+        ({"topology": "complete", "agents": 7}, networkx.complete_graph(7)),
+        ({"topology": "grid", "agents": 12}, networkx.grid_2d_graph(3, 4)),
+        ({"topology": "grid", "agents": 12, "rows": 2}, networkx.grid_2d_graph(2, 6)),
+        ({"topology": "torus", "agents": 20}, networkx.grid_2d_graph(4, 5, periodic=True)),
+        ({"topology": "exponential", "agents": 17}, networkx.circulant_graph(17, [1, 2, 4, 8, 16])),
+    ],
+)
+def test_topologies_are_the_graphs_of_their_names(network, expected):
+    expected = networkx.convert_node_labels_to_integers(expected, ordering="sorted")
+    assert set(map(frozenset, graph_of(build(**network)).edges)) == set(
+        map(frozenset, expected.edges)
+    )
+
+
+def test_random_graphs_have_the_density_asked_for_and_follow_the_seed():
+    first, again, other = (
+        build(seed=seed, topology="erdos-renyi", agents=300, edge_probability=0.1)
+        for seed in (1, 1, 2)
+    )
+    assert networkx.density(graph_of(first)) == pytest.approx(0.1, rel=0.05)
+    assert (first.sparse != again.sparse).nnz == 0 < (first.sparse != other.sparse).nnz
+    for degree in (3, 17):
+        graph = graph_of(build(topology="random-regular", agents=20, degree=degree))
+        assert {count for _, count in graph.degree} == {degree}
+
+
+@pytest.mark.parametrize("topology", sorted(set(TOPOLOGIES) - {"complete", "erdos-renyi"}))
+def test_the_sparse_spectrum_matches_the_dense_one(topology):
+    matrix = build(topology=topology, agents=900)
+    values = np.linalg.eigvalsh(matrix.sparse.toarray())
+    assert matrix.spectrum[:2] == pytest.approx((values[-2], values[0]), abs=1e-9)
+
+
+def test_a_ring_of_ten_thousand():
+    gap = build(topology="ring", agents=10_000).spectrum.gap
+    assert gap == pytest.approx(2 / 3 * (1 - np.cos(2 * np.pi / 10_000)), rel=1e-6)
+
+
+def test_lazy_auto_applies_only_where_it_is_needed_and_says_so():
+    notes = []
+    assert build("dama", note=notes.append, agents=6).spectrum.smallest == pytest.approx(1 / 3)
+    assert len(notes) == 1 and "(I + W) / 2" in notes[0]
+    assert not build("dsgda", agents=6).lazy
+    assert not build("dama", agents=6, topology="complete").lazy
+    assert not build("dama", agents=6, lazy=False).lazy
+
+
+def test_files_give_the_same_w_as_the_topology(tmp_path):
+    expected = build(agents=4, topology="line").sparse.toarray()
+    (tmp_path / "edges.txt").write_text("1 2\n2 3\n4 3\n")
+    np.savetxt(tmp_path / "W.csv", expected, "%.3f", ",")
+    for network in ({"edges": str(tmp_path / "edges.txt")}, {"matrix": str(tmp_path / "W.csv")}):
+        np.testing.assert_array_equal(build(**network).sparse.toarray(), expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "agents", "message"),
+    [
+        ("0.5,0.5\n0.5,0.5", 3, "2 × 2, but there are 3 agents"),
+        ("1.5,-0.5\n-0.5,1.5", None, "not be negative, but row 1, column 2"),
+        ("0.5,0.5\n0.25,0.75", None, "symmetric, but row 1, column 2 is 0.5"),
+        ("0.5,0.1\n0.1,0.5", None, "row 1 sums to 0.6"),
+        ("1,0\n0,1", None, "disconnected"),
+        ("0,1\n1,0", None, "eigenvalue -1"),
+    ],
+)
+def test_each_property_of_a_user_s_w_is_checked(tmp_path, text, agents, message):
+    (tmp_path / "W.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        build(matrix=str(tmp_path / "W.csv"), agents=agents)
+
+
+@pytest.mark.parametrize(
+    ("network", "message"),
+    [
+        ({}, "network.agents is required"),
+        ({"agents": 40, "topology": "erdos-renyi", "edge_probability": 1e-3}, "edge_probability"),
+        ({"agents": 5, "topology": "random-regular", "degree": 3}, "must be even"),
+        ({"agents": 10, "topology": "grid", "rows": 3}, "must divide"),
+        ({"agents": 100_000, "topology": "complete"}, "The limits are"),
+        ({"agents": 10**9}, "from 1 to 1e6"),
+    ],
+)
+def test_impossible_graphs_are_refused(network, message):
+    with pytest.raises(InputError, match=message):
+        build(**network)
+
+
+def test_a_disconnected_edge_list_is_refused(tmp_path):
+    (tmp_path / "edges.txt").write_text("0 1\n2 3\n")
+    with pytest.raises(InputError, match="no path joins agent 0 to agent 2"):
+        build(edges=str(tmp_path / "edges.txt"))

@@ -1,0 +1,234 @@
+"""Recording, stopping, diverging, resuming and reading back."""
+
+import pickle
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import basic_indices
+from support import ROOT, assert_same_run, iterates, solve, write_rows
+
+import mpi_minimax
+from mpi_minimax import InputError
+from mpi_minimax._results import store
+
+GAME = {
+    "rounds": 25,
+    "problem": {"kind": "quadratic", "dim_x": 3, "dim_y": 2},
+    "network": {"agents": 4},
+}
+
+
+def test_the_file_is_plain_hdf5_in_the_documented_layout(tmp_path):
+    solve(GAME, tmp_path / "run.h5")
+    assert [path.name for path in tmp_path.iterdir()] == ["run.h5"]
+    with h5py.File(tmp_path / "run.h5") as file:
+        assert (file.attrs["format_version"], file.attrs["status"]) == (1, "finished")
+        assert (file["iterates/x"].shape, file["iterates/y"].shape) == ((26, 4, 3), (26, 4, 2))
+        assert (file["network/edges"].shape, file["network/weights"].shape) == ((12, 2), (12,))
+        assert not file["iterates/x"][0].any()
+        for name, metric in file["metrics"].items():
+            counter = name in ("round", "exchanges", "bytes")
+            assert (metric.shape, metric.dtype) == ((26,), "i8" if counter else "f8")
+            assert metric.attrs["description"] and metric.compression is None
+            assert name == "round" or metric.dims[0][0].name == "/metrics/round"
+        assert (np.diff(file["metrics/seconds"]) > 0).all()
+
+
+@pytest.mark.parametrize(
+    ("every", "rounds"), [(0, []), (10, [0, 10, 20, 25]), (25, [0, 25]), (99, [0, 25])]
+)
+def test_what_is_recorded_never_changes_the_run(tmp_path, every, rounds):
+    whole = solve(GAME, tmp_path / "whole.h5")
+    sparse = solve(
+        GAME, tmp_path / "some.h5", {"output": {"iterates_every": every, "metrics_every": every}}
+    )
+    assert sparse.iterate_rounds.tolist() == rounds
+    np.testing.assert_array_equal(iterates(sparse), iterates(whole)[rounds])
+    expected = whole.metrics.loc[rounds or [0, 25]].drop(columns="seconds")
+    assert sparse.metrics.drop(columns="seconds").equals(expected)
+    np.testing.assert_array_equal(sparse.solution.x, whole.solution.x)
+
+
+@pytest.mark.parametrize("agents", [1, 2])
+def test_one_and_two_agents_converge(tmp_path, agents):
+    spec = GAME | {"rounds": 4000, "network": {"agents": agents}}
+    assert solve(spec, tmp_path / "run.h5").final["distance"] < 1e-9
+
+
+def test_no_rounds_gives_the_starting_point(tmp_path):
+    result = solve(GAME, tmp_path / "run.h5", {"rounds": 0})
+    assert (result.status, result.x.shape, len(result.metrics)) == ("finished", (1, 4, 3), 1)
+
+
+def test_the_stored_spec_runs_again_even_where_auto_exceeds_a_shard(tmp_path):
+    for agent, rows in enumerate([3, 200]):
+        write_rows(tmp_path / f"{agent}.svm", rows=rows)
+    first = solve(
+        {"rounds": 20, "data": {"train": str(tmp_path / "{agent}.svm")}}, tmp_path / "1.h5"
+    )
+    assert first.spec["algorithm"]["batch"] > first.data["rows"].min()
+    (tmp_path / "stored.yaml").write_text(first.attributes["spec"])
+    assert_same_run(solve(tmp_path / "stored.yaml", tmp_path / "2.h5"), first)
+
+
+@pytest.mark.parametrize("every", [1, 7, 0])
+def test_stop_at_ends_at_the_first_hundred_that_meets_it(tmp_path, every):
+    distance = solve(GAME, tmp_path / "whole.h5", {"rounds": 1500}).metrics["distance"]
+    expected = -(-distance.index[distance < 1e-3][0] // 100) * 100
+    stop = {
+        "rounds": 1500,
+        "stop_at": {"metric": "distance", "below": 1e-3},
+        "output.metrics_every": every,
+    }
+    for _ in range(2):
+        result = solve(GAME, tmp_path / "run.h5", stop, resume=True)
+        assert (result.status, result.rounds_done, result.final["round"]) == (
+            "finished",
+            expected,
+            expected,
+        )
+    further = solve(GAME, tmp_path / "run.h5", stop | {"stop_at.below": 1e-5}, resume=True)
+    assert further.rounds_done > expected and further.final["distance"] <= 1e-5
+    with pytest.raises(InputError, match="has no test_auc"):
+        solve(GAME, tmp_path / "other.h5", {"stop_at": {"metric": "test_auc", "above": 0.9}})
+
+
+def test_a_diverged_run_keeps_every_round_within_the_bound(tmp_path):
+    spec = GAME | {"rounds": 5000, "algorithm": {"step": 1.0}}
+    result = solve(spec, tmp_path / "run.h5")
+    sizes = np.abs(iterates(result)).max(axis=(1, 2))
+    assert result.status == "diverged" and 1e11 < sizes[-1] == sizes.max() <= 1e12
+    assert (
+        result.iterate_rounds.tolist() == result.metrics.index.tolist() == list(range(len(sizes)))
+    )
+    np.testing.assert_allclose(result.solution.x, result.x[-1].mean(axis=0))
+    assert solve(spec, tmp_path / "run.h5", resume=True).status == "diverged"
+    sparse = solve(
+        spec, tmp_path / "sparse.h5", {"output": {"iterates_every": 0, "metrics_every": 0}}
+    )
+    np.testing.assert_allclose(sparse.solution.x, result.x[sparse.rounds_done].mean(axis=0))
+    assert sparse.final["round"] == sparse.rounds_done
+
+
+@pytest.fixture(scope="module")
+def in_segments(tmp_path_factory):
+    """The same run as one file, and as the many segments of a run killed before its merge."""
+    folder = tmp_path_factory.mktemp("segments")
+    whole = solve(GAME, folder / "whole.h5")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(store, "SEGMENT_BYTES", 1)
+        patch.setattr(store.Store, "merge", lambda self: None)
+        parts = solve(GAME, folder / "parts.h5")
+    assert len(list((folder / "parts.h5.parts").glob("segment*"))) > 3
+    return whole, parts
+
+
+INDICES = basic_indices((26, 4, 3), allow_newaxis=True) | st.sampled_from(
+    [[5, 1, 1, 20], ([0, 25, 3], [1, 0, 3]), (slice(3, 9), [3, 0], 1), np.arange(26) % 5 == 1, []]
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(INDICES)
+def test_lazy_arrays_index_like_numpy(in_segments, index):
+    with h5py.File(in_segments[0].path) as file:
+        expected = file["iterates/x"][()][index]
+    for result in in_segments:
+        np.testing.assert_array_equal(result.x[index], expected, strict=True)
+
+
+def test_a_loaded_result_outlives_the_merge_and_notices_a_replacement(in_segments, tmp_path):
+    shutil.copytree(f"{in_segments[1].path}.parts", tmp_path / "run.h5.parts")
+    loaded = mpi_minimax.load(tmp_path / "run.h5")
+    solve(GAME, tmp_path / "run.h5", resume=True)
+    assert not (tmp_path / "run.h5.parts").exists()
+    assert_same_run(pickle.loads(pickle.dumps(loaded)), in_segments[0])
+    solve(GAME, tmp_path / "run.h5", force=True)
+    with pytest.raises(InputError, match=r"overwritten|lost"):
+        loaded.x[0]
+
+
+def test_an_existing_result_survives_everything_but_a_sound_forced_run(tmp_path):
+    solve(GAME, tmp_path / "run.h5")
+    before = (tmp_path / "run.h5").read_bytes()
+    for overrides, options, message in [
+        ({}, {}, "--resume"),
+        ({}, {"force": True, "resume": True}, "Choose one"),
+        ({"algorithm.batch": 999}, {"force": True}, "has only 256 rows"),
+        ({"rounds": 10**14}, {"force": True}, "of disk"),
+        ({"problem.dim_x": 10**7}, {"force": True}, "of memory"),
+        ({"seed": 1}, {"resume": True}, "seed was 0 and is now 1"),
+        ({"algorithm.step_x": 0.123}, {"resume": True}, "algorithm.step_x was .* is now 0.123"),
+        ({"network.topology": "star"}, {"resume": True}, "topology was ring and is now star"),
+        ({"rounds": 3}, {"resume": True}, "can only be extended"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            solve(GAME, tmp_path / "run.h5", overrides, **options)
+    solve(GAME, tmp_path / "run.h5", resume=True)
+    assert (tmp_path / "run.h5").read_bytes() == before
+    assert [path.name for path in tmp_path.iterdir()] == ["run.h5"]
+
+
+def test_resume_compares_files_by_content_and_keeps_what_auto_chose(tmp_path):
+    write_rows(tmp_path / "rows")
+    (tmp_path / "edges").write_text("0 1\n1 2\n")
+    spec = {
+        "rounds": 10,
+        "data": {"train": str(tmp_path / "rows")},
+        "network": {"edges": str(tmp_path / "edges")},
+        "algorithm": {"estimator": "storm", "strategy": "ed", "tuning": "theory"},
+    }
+    first = solve(spec, tmp_path / "run.h5")
+    moved = {"rounds": 900, "data.train": (tmp_path / "rows").rename(tmp_path / "moved")}
+    assert (
+        solve(spec, tmp_path / "run.h5", moved, resume=True).spec["algorithm"]
+        == first.spec["algorithm"]
+    )
+    write_rows(tmp_path / "moved", seed=1)
+    with pytest.raises(InputError, match=r"checksum of .*moved differs"):
+        solve(spec, tmp_path / "run.h5", moved, resume=True)
+    (tmp_path / "edges").write_text("0 1\n0 2\n")
+    with pytest.raises(InputError, match="edges has changed"):
+        solve(spec, tmp_path / "run.h5", moved, resume=True)
+
+
+def test_files_that_are_no_result_are_refused(tmp_path):
+    whole = solve(GAME, tmp_path / "newer.h5").path.read_bytes()
+    (tmp_path / "cut.h5").write_bytes(whole[: len(whole) // 2])
+    (tmp_path / "text.h5").write_text("rounds: 3")
+    with h5py.File(tmp_path / "foreign.h5", "w") as file:
+        file["x"] = 1
+    with h5py.File(tmp_path / "newer.h5", "r+") as file:
+        file.attrs["format_version"] = 2
+    for name, message in [
+        ("cut", "truncated"),
+        ("text", "not a result"),
+        ("foreign", "not a result"),
+        ("newer", "format version 2.*Upgrade"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            mpi_minimax.load(tmp_path / f"{name}.h5")
+        with pytest.raises(InputError, match=message):
+            solve(GAME, tmp_path / f"{name}.h5", resume=True)
+    with pytest.raises(InputError, match="does not exist"):
+        mpi_minimax.load(tmp_path / "absent.h5")
+
+
+@pytest.mark.parametrize("name", ["dsgda", "dama"])
+def test_a_format_1_result_stopped_mid_run_is_read_and_resumed(tmp_path, name):
+    """These fixtures stand for users' files. Never write them again."""
+    folder = shutil.copytree(ROOT / "tests/fixtures/format-1", tmp_path / "copy")
+    stopped = mpi_minimax.load(folder / f"{name}.h5")
+    kept, done = iterates(stopped), stopped.rounds_done
+    assert stopped.status == "stopped" and 0 < done < 60 and stopped.final["round"] == done
+    resumed = solve(folder / f"{name}.yaml", folder / f"{name}.h5", resume=True)
+    np.testing.assert_array_equal(iterates(resumed)[: done + 1], kept)
+    unbroken = solve(
+        folder / f"{name}.yaml", folder / "unbroken.h5", {"algorithm": stopped.spec["algorithm"]}
+    )
+    assert resumed.rounds_done == 60
+    np.testing.assert_allclose(iterates(resumed), iterates(unbroken), rtol=0, atol=1e-13)

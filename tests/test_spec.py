@@ -1,0 +1,168 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import PAIRINGS, parse
+
+from mpi_minimax import InputError
+from mpi_minimax._network.topologies import TOPOLOGIES
+from mpi_minimax._spec.document import parse_assignments
+from mpi_minimax._spec.model import Spec
+from mpi_minimax._spec.text import dump_yaml, parse_yaml
+
+BASE = {"data": {"train": "a9a"}, "network": {"agents": 4}}
+CLEAN = """rounds: 10000
+problem: {penalty: 0.001}
+data: {train: a9a, test: 0.25}
+network: {agents: 4, topology: erdos-renyi, lazy: false}
+algorithm: {estimator: page, strategy: atc-gt, batch: 10}
+"""
+
+
+def from_text(tmp_path, text):
+    (tmp_path / "spec.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return parse(tmp_path / "spec.yaml")
+
+
+def test_the_defaults():
+    assert parse(BASE).document() == {
+        "seed": 0,
+        "rounds": 2000,
+        "problem": {"kind": "auc", "penalty": 0.001},
+        "data": {"train": "a9a", "test": 0.2, "validation": 0, "partition": "iid", "scale": "none"},
+        "network": {"agents": 4, "topology": "ring", "weights": "metropolis", "lazy": "auto"},
+        "algorithm": {
+            "method": "dsgda",
+            "estimator": "zerosarah",
+            "strategy": "damped-gt",
+            **dict.fromkeys(["step_x", "step_y", "batch", "first_batch", "rho", "tuning"], "auto"),
+            "eta": 0.9,
+        },
+        "output": {"iterates_every": 1, "metrics_every": 1, "checkpoint_seconds": 60},
+    }
+
+
+@pytest.mark.parametrize(
+    ("clean", "typed"),
+    [
+        ("0.001", "1e-3"),
+        ("0.001", "'1E-3'"),
+        ("10000", "1e4"),
+        ("10000", "10_000"),
+        ("batch: 10", "batch: 010"),
+        ("batch: 10", "batch: '10'"),
+        ("0.25", "'0.25'"),
+        ("atc-gt", "ATC_GT"),
+        ("erdos-renyi", "Erdos Renyi"),
+        ("erdos-renyi", "Erdős–Rényi"),
+        ("a9a", "A9A"),
+        ("false", "no"),
+        ("\n", "\r\n"),
+        ("rounds", "\ufeffrounds"),
+        ("rounds", "---\noutput:\nrounds"),
+    ],
+)
+def test_as_people_type_it(tmp_path, clean, typed):
+    assert from_text(tmp_path, CLEAN.replace(clean, typed)) == from_text(tmp_path, CLEAN)
+
+
+BOMB = "a0: &a0 [x, x, x, x, x, x]\n" + "".join(
+    f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 6)}]\n" for n in range(12)
+)
+CHAIN = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(60))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN + "rounds: 5\n", 'line 6: found duplicate key "rounds"'),
+        ("data:\n\ttrain: a9a\n", "line 2: YAML does not allow this tab"),
+        (CLEAN + "seed: 2024-13-45\n", "not valid YAML"),
+        (CLEAN + "seed: !!python/object/apply:os.getcwd []\n", "line 6"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        ("", "is no spec"),
+        ("- rounds\n", "is no spec"),
+        (BOMB, "limit of 100,000 values"),
+        ("a: &a [*a]\n", "limit of 100,000 values"),
+        ("a: " + "[" * 5000, "limit of 32 levels"),
+        (CHAIN, "limit of 32 levels"),
+        ("#" * 300_000, "limit of 256 KiB"),
+    ],
+    ids=range(12),
+)
+def test_bad_text_is_refused(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        from_text(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"round": 5}, "round is not a key. Did you mean rounds"),
+        ({"algorithm.stepx": 1}, "Did you mean step_x"),
+        ({"algorithm.beta": 0.1}, "beta applies only to grace, storm"),
+        ({"algorithm.method": "dama", "algorithm.eta": 1}, "eta applies only to damped-gt"),
+        ({"network.edge_probability": 0.3}, "applies only to erdos-renyi"),
+        ({"problem.noise": 1}, "applies only to .*quadratic"),
+        ({"algorithm.method": "dsgd"}, "Did you mean dsgda"),
+        ({"algorithm.estimator": "page"}, "or both"),
+        ({"algorithm.step": 1, "algorithm.step_y": 2}, "sets both"),
+        ({"algorithm.step_x": float("nan")}, "step_x must be a number above 0"),
+        ({"algorithm.step_x": "0,1"}, "step_x must be a number above 0, or auto, not '0,1'"),
+        ({"rounds": 2.5}, "rounds must be a whole number"),
+        ({"rounds": True}, "rounds must be a whole number"),
+        ({"rounds": "²"}, "rounds must be a whole number"),
+        ({"data.test": 1}, "fraction from 0 to below 1"),
+        ({"data.test": 0.6, "data.validation": 0.4}, "no rows to train on"),
+        ({"data.concentration": 1}, "only to data.partition: dirichlet"),
+        ({"data": None}, "data.train is required"),
+        ({"data": "a9a"}, "data must hold `key: value` lines"),
+        ({"problem.kind": "pl-game"}, "generates its own data"),
+        ({"network.topology": "ring", "network.edges": "e.txt"}, "Keep one"),
+        ({"stop_at.metric": "test_auc"}, "exactly one of below and above"),
+        ({"rounds.x": 1, "rounds": 1, "network.agents.x": 2}, "agents is a value"),
+        ({"sweep.seed": [1]}, "mpi-minimax sweep"),
+    ],
+)
+def test_bad_keys_and_values_are_named(overrides, message):
+    with pytest.raises(InputError, match=message):
+        parse(BASE, **overrides)
+
+
+def test_paths_are_relative_to_where_they_were_written(tmp_path):
+    (tmp_path / "spec.yaml").write_text(
+        "data: {train: ./a9a, test: t.svm}\nnetwork: {edges: e.txt}"
+    )
+    spec = parse(tmp_path / "spec.yaml", **parse_assignments(["data.test=other.svm"]))
+    assert (spec.data.train, spec.network.edges) == (str(tmp_path / "a9a"), str(tmp_path / "e.txt"))
+    assert spec.data.test == str(Path.cwd() / "other.svm")
+
+
+def test_a_recipe_with_a_part_replaced_loses_its_name_unless_it_is_dama():
+    replaced = {"algorithm.strategy": "extra"}
+    assert parse(BASE, **replaced, **{"algorithm.method": "dama"}).algorithm.title == (
+        "dama (page + extra)"
+    )
+    assert parse(BASE, **replaced, **{"algorithm.method": "dsgda"}).algorithm.method is None
+
+
+def test_numpy_values_from_python_are_taken():
+    assert parse(BASE, rounds=np.int64(7), **{"algorithm.step": np.float32(0.5)}).rounds == 7
+
+
+@settings(derandomize=True, deadline=None)
+@given(
+    st.sampled_from(PAIRINGS),
+    st.sampled_from(list(TOPOLOGIES)),
+    st.floats(1e-300, 1e100) | st.just("auto"),
+    st.integers(1, 10**15) | st.sampled_from(["auto", "full"]),
+    st.text(min_size=1) | st.integers(-9, 9) | st.sampled_from(["no", "1e3", "null", "2020-01-01"]),
+    st.integers(0, 2**63 - 1),
+)
+def test_a_spec_survives_the_round_trip_through_yaml(pairing, topology, step, batch, label, seed):
+    algorithm = {"estimator": pairing[0], "strategy": pairing[1], "step_y": step, "batch": batch}
+    overrides = {"network.topology": topology, "data.label": label, "data.positive": label}
+    spec = parse(BASE, algorithm=algorithm, seed=seed, **overrides)
+    assert Spec.parse(parse_yaml(dump_yaml(spec.document()), "text")) == spec
