@@ -154,7 +154,7 @@ class Job:
     def _processes(self):
         with suppress(psutil.Error):
             self._seen.update(self.launcher.children(recursive=True))
-        for process in self._seen:
+        for process in (self.launcher, *self._seen):
             with suppress(OSError):
                 maps = Path(f"/proc/{process.pid}/maps").read_text()
                 self._shared_memory.update(re.findall(r"/dev/shm/(?:mpich|vader)_\S+", maps))

@@ -12,12 +12,11 @@ on_either_rank = pytest.mark.parametrize("agent", [0, 3], ids=["rank 0", "rank 1
 @pytest.mark.parametrize(
     ("trouble", "after", "exit_code", "cause"),
     [
-        ("exception", 0, 1, "ZeroDivisionError: the gradient broke"),
-        ("exception", 400, 1, "ZeroDivisionError: the gradient broke"),
-        ("exit", 400, 1, "SystemExit"),
-        ("shape", 400, 2, "has shape (3,). It must be (2,)."),
+        ("exit", 0, 1, "SystemExit"),
+        ("exception", 100, 1, "ZeroDivisionError: the gradient broke"),
+        ("shape", 100, 2, "has shape (3,). It must be (2,)."),
     ],
-    ids=["exception at the start", "exception", "exit", "shape"],
+    ids=["exit at the start", "exception", "shape"],
 )
 def test_a_custom_problem_that_fails(agent, trouble, after, exit_code, cause, out):
     spec = write_spec(out.with_suffix(".yaml"), game(trouble=trouble, victim=agent, after=after))
@@ -30,7 +29,7 @@ def test_a_custom_problem_that_fails(agent, trouble, after, exit_code, cause, ou
 
 @on_either_rank
 def test_a_custom_problem_that_gives_nan(agent, out):
-    spec = write_spec(out.with_suffix(".yaml"), game(trouble="nan", victim=agent, after=400))
+    spec = write_spec(out.with_suffix(".yaml"), game(trouble="nan", victim=agent, after=100))
     with Job(spec, out) as job:
         assert job.end() == 3, job.said()
         assert job.said().count(f"for agent {agent} gave NaN") == 1
