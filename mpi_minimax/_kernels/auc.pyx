@@ -185,15 +185,18 @@ cdef class AddPenalty:
         self.out, self.g, self.z, self.penalty = out, g, z, penalty
 
     def __call__(self):
-        cdef Py_ssize_t agent, j, dim = self.z.shape[1]
-        cdef double twice = 2 * self.penalty, bend
-        cdef double* out
-        cdef const double* g
-        cdef const double* z
-        for agent in range(self.z.shape[0]):
-            out, g, z = &self.out[agent, 0], &self.g[agent, 0], &self.z[agent, 0]
-            for j in range(dim - 3):
-                bend = 1 + z[j] * z[j]
-                out[j] = g[j] + twice * z[j] / (bend * bend)
-            for j in range(dim - 3, dim):
-                out[j] = g[j]
+        cdef Py_ssize_t k, width = self.z.shape[1] - 3
+        for k in range(self.z.shape[0]):
+            add_penalty(&self.out[k, 0], &self.g[k, 0], &self.z[k, 0], width, self.penalty)
+
+
+cdef wide_void add_penalty(
+    double* out, const double* g, const double* z, Py_ssize_t width, double penalty
+) noexcept:
+    cdef Py_ssize_t j
+    cdef double bend
+    for j in range(width):
+        bend = 1 + z[j] * z[j]
+        out[j] = g[j] + 2 * penalty * z[j] / (bend * bend)
+    for j in range(width, width + 3):
+        out[j] = g[j]

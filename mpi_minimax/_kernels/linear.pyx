@@ -2,15 +2,36 @@
 
 import numpy as np
 
+cimport cython
 from libc.math cimport fabs
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-# Coordinates handled at a time, so that each vector comes from memory only once.
+from .processor cimport LANES, Lanes, wide_void
+
+# Each map visits a few coordinates of all its vectors at a time, so that they stream from memory
+# once and side by side. The same code serves whole lanes and the coordinates left over.
+ctypedef fused Number:
+    double
+    Lanes
+
 cdef enum:
     STRIP = 512
 
 
+cdef struct Term:
+    int64_t offset  # of its vector in the stack
+    double factor
+
+
+cdef struct Map:
+    Py_ssize_t count
+    const int64_t* targets
+    const int64_t* starts
+    const Term* terms
+
+
+@cython.final
 cdef class Combination:
     """When called, sets each target vector to a combination of the old vectors, all at once.
 
@@ -19,53 +40,67 @@ cdef class Combination:
     """
 
     cdef double[:, :, ::1] stack
-    cdef double[:, ::1] factors, strips
-    cdef int64_t[::1] targets, starts, sources
+    cdef double[:, ::1] results
+    cdef int64_t[::1] targets, starts
+    cdef Term[:, ::1] terms
     cdef Py_ssize_t dim_x
     cdef double bound
 
     def __init__(self, stack, dim_x, targets, starts, sources, factors, bound):
         self.stack, self.dim_x, self.bound = stack, dim_x, bound
-        self.targets, self.starts, self.sources, self.factors = targets, starts, sources, factors
-        self.strips = np.empty((len(targets), STRIP))
+        self.targets, self.starts = targets * stack[0].size, starts
+        self.results = np.empty((len(targets), LANES))
+        self.terms = np.empty((2, len(sources)), [("offset", np.int64), ("factor", np.float64)])
+        self.terms.base["offset"], self.terms.base["factor"] = sources * stack[0].size, factors.T
 
     def __call__(self):
         """Whether the first target is finite and within the bound."""
         cdef Py_ssize_t agent, start, stop, dim = self.stack.shape[2]
-        cdef bint within = True
+        cdef int64_t outside = 0
         for agent in range(self.stack.shape[1]):
             start = 0
             while start < dim:
                 stop = min(start + STRIP, self.dim_x if start < self.dim_x else dim)
-                within &= self.combine(agent, start, stop - start)
+                combine(self, agent, start, stop - start, &outside)
                 start = stop
-        return within
-
-    cdef bint combine(self, Py_ssize_t agent, Py_ssize_t start, Py_ssize_t size) noexcept:
-        cdef Py_ssize_t i, j, term, side = start >= self.dim_x
-        cdef double factor, bound = self.bound, outside = 0
-        cdef double* strip
-        cdef const double* source
-        for i in range(self.targets.shape[0]):
-            strip = &self.strips[i, 0]
-            for term in range(self.starts[i], self.starts[i + 1]):
-                source = &self.stack[self.sources[term], agent, start]
-                factor = self.factors[term, side]
-                if term == self.starts[i]:
-                    for j in range(size):
-                        strip[j] = factor * source[j]
-                else:
-                    for j in range(size):
-                        strip[j] += factor * source[j]
-        for i in range(self.targets.shape[0]):
-            strip = &self.strips[i, 0]
-            memcpy(&self.stack[self.targets[i], agent, start], strip, size * sizeof(double))
-        strip = &self.strips[0, 0]
-        for j in range(size):
-            outside = outside if fabs(strip[j]) <= bound else 1
-        return outside == 0
+        return not outside
 
 
+cdef wide_void combine(
+    Combination self, Py_ssize_t agent, Py_ssize_t start, Py_ssize_t size, int64_t* outside
+) noexcept:
+    cdef double* origin = &self.stack[0, agent, start]
+    cdef Map map = Map(
+        self.targets.shape[0], &self.targets[0], &self.starts[0],
+        &self.terms[<int>(start >= self.dim_x), 0],
+    )
+    cdef double* results = &self.results[0, 0]
+    cdef Py_ssize_t j, whole = size // LANES
+    cdef double bound = self.bound
+    cdef int64_t count = 0
+    for j in range(whole):
+        combine_at(map, origin + j * LANES, <Lanes*>results)
+    for j in range(whole * LANES, size):
+        combine_at(map, origin + j, results)
+    for j in range(size):
+        count += not fabs(origin[map.targets[0] + j]) <= bound
+    outside[0] += count
+
+
+cdef inline void combine_at(Map map, double* origin, Number* results) noexcept:
+    cdef Py_ssize_t i, k
+    cdef Number total
+    for i in range(map.count):
+        k = map.starts[i]
+        total = map.terms[k].factor * (<Number*>(origin + map.terms[k].offset))[0]
+        for k in range(k + 1, map.starts[i + 1]):
+            total += map.terms[k].factor * (<Number*>(origin + map.terms[k].offset))[0]
+        results[i] = total
+    for i in range(map.count):
+        (<Number*>(origin + map.targets[i]))[0] = results[i]
+
+
+@cython.final
 cdef class WeightedSum:
     """Multiplies some vectors of the stack by W, given other ranks' agents in the inbox.
 
@@ -77,10 +112,12 @@ cdef class WeightedSum:
     cdef double[:, :, ::1] stack, _outbox, _inbox
     cdef const int64_t[::1] sources, targets, starts, slots, sent
     cdef const double[::1] weights
+    cdef size_t[::1] addresses
 
     def __init__(self, stack, sources, targets, starts, slots, weights, sent, received):
         self.stack, self.sources, self.targets = stack, sources, targets
         self.starts, self.slots, self.weights, self.sent = starts, slots, weights, sent
+        self.addresses = np.empty(np.diff(starts).max(), np.uintp)
         self._outbox = self.outbox = np.zeros((len(sent), len(sources), stack.shape[2]))
         self._inbox = self.inbox = np.zeros((received, len(sources), stack.shape[2]))
 
@@ -95,32 +132,41 @@ cdef class WeightedSum:
                 )
 
     def add_up(self):
-        cdef Py_ssize_t i, agent, start, dim = self.stack.shape[2]
+        cdef Py_ssize_t i, agent
         for i in range(self.sources.shape[0]):
             for agent in range(self.stack.shape[1]):
-                start = 0
-                while start < dim:
-                    self.add_strip(i, agent, start, min(STRIP, dim - start))
-                    start += STRIP
+                add_vector(self, i, agent)
 
-    cdef void add_strip(
-        self, Py_ssize_t i, Py_ssize_t agent, Py_ssize_t start, Py_ssize_t size
-    ) noexcept:
-        # As vₖ + Σ wₖⱼ (vⱼ − vₖ): exact at consensus, however the weights were rounded.
-        cdef Py_ssize_t edge, slot, j, agents = self.stack.shape[1]
-        cdef const double* own = &self.stack[self.sources[i], agent, start]
-        cdef double* out = &self.stack[self.targets[i], agent, start]
-        cdef const double* other
-        cdef double weight
-        memcpy(out, own, size * sizeof(double))
-        for edge in range(self.starts[agent], self.starts[agent + 1]):
-            slot, weight = self.slots[edge], self.weights[edge]
-            if slot < agents:
-                other = &self.stack[self.sources[i], slot, start]
-            else:
-                other = &self._inbox[slot - agents, i, start]
-            for j in range(size):
-                out[j] += weight * (other[j] - own[j])
+
+cdef wide_void add_vector(WeightedSum self, Py_ssize_t i, Py_ssize_t agent) noexcept:
+    cdef Py_ssize_t edge, slot, j, agents = self.stack.shape[1], dim = self.stack.shape[2]
+    cdef Py_ssize_t first = self.starts[agent], degree = self.starts[agent + 1] - first
+    cdef double* own = &self.stack[self.sources[i], agent, 0]
+    cdef double* out = &self.stack[self.targets[i], agent, 0]
+    cdef double** others = <double**>&self.addresses[0]
+    cdef const double* weights = &self.weights[first]
+    for edge in range(degree):
+        slot = self.slots[first + edge]
+        if slot < agents:
+            others[edge] = &self.stack[self.sources[i], slot, 0]
+        else:
+            others[edge] = &self._inbox[slot - agents, i, 0]
+    for j in range(dim // LANES):
+        mix_at(<Lanes*>own, others, weights, degree, j, <Lanes*>out)
+    for j in range(dim // LANES * LANES, dim):
+        mix_at(own, others, weights, degree, j, out)
+
+
+cdef inline void mix_at(
+    Number* own, double** others, const double* weights, Py_ssize_t degree,
+    Py_ssize_t j, Number* out,
+) noexcept:
+    # As vₖ + Σ wₖⱼ (vⱼ − vₖ): exact at consensus, however the weights were rounded.
+    cdef Py_ssize_t edge
+    cdef Number total = own[j]
+    for edge in range(degree):
+        total += weights[edge] * ((<Number*>others[edge])[j] - own[j])
+    out[j] = total
 
 
 def add_in_order(double[:, ::1] total, const double[:, :, ::1] parts):
