@@ -152,6 +152,14 @@ def test_a_loaded_result_outlives_the_merge_and_notices_a_replacement(in_segment
         loaded.x[0]
 
 
+def test_a_loaded_result_never_shows_a_later_round_as_its_last(tmp_path):
+    loaded = solve(GAME, tmp_path / "run.h5", {"output.iterates_every": 10})
+    solve(GAME, tmp_path / "run.h5", {"output.iterates_every": 10, "rounds": 40}, resume=True)
+    assert loaded.x[:-1].shape == (3, 4, 3) and loaded.metrics.index[-1] == 25
+    with pytest.raises(InputError, match="continued since it was loaded"):
+        loaded.x[-1]
+
+
 def test_an_existing_result_survives_everything_but_a_sound_forced_run(tmp_path):
     solve(GAME, tmp_path / "run.h5")
     before = (tmp_path / "run.h5").read_bytes()

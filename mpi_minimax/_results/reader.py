@@ -75,7 +75,7 @@ class Result:
     @cached_property
     def final(self) -> dict[str, float]:
         """The last measured value of each metric, and its `round`."""
-        names, last = ["round", *self.descriptions], np.array([self._rows("metrics") - 1])
+        names, last = ["round", *self.descriptions], np.array([self._rows["metrics"] - 1])
         columns = self._read([f"metrics/{name}" for name in names], last)
         return {name: column.item() for name, column in zip(names, columns, strict=True)}
 
@@ -96,6 +96,7 @@ class Result:
                 if name != "round"
             }
             self._segments = segments_of(head)
+            self._rows = {name: sum(getattr(s, name) for s in self._segments) for name in SERIES}
             self._empty = {
                 dataset.name[1:]: np.empty((0, *dataset.shape[1:]), dataset.dtype)
                 for series in SERIES
@@ -103,22 +104,20 @@ class Result:
             }
         self.x, self.y = LazyArray(self, "iterates/x"), LazyArray(self, "iterates/y")
 
-    def _rows(self, series: str) -> int:
-        return sum(getattr(segment, series) for segment in self._segments)
-
     def _read(
         self, names: list[str], rows: Integers | None = None, within: tuple[Any, ...] = ()
     ) -> list[Array]:
         """Ascending rows of datasets in one series. `within` holds slices for the other axes."""
         series = names[0].partition("/")[0]
-        rows = np.arange(self._rows(series)) if rows is None else rows
+        rows = np.arange(self._rows[series]) if rows is None else rows
         try:
             return self._read_segments(series, names, rows, within)
         except FileNotFoundError as error:
             later = Result(self.path)
             if later._segments == self._segments or later._run_id != self._run_id:
                 raise InputError(f"{self.path} has lost one of its parts: {error}") from None
-            return later._read(names, rows, within)
+            self._segments = later._segments
+            return self._read(names, rows, within)
 
     def _read_segments(
         self, series: str, names: list[str], rows: Integers, within: tuple[Any, ...]
@@ -130,14 +129,17 @@ class Result:
             if not len(wanted):
                 continue
             with reading(self._layout.segment(segment.number)) as file:
-                self._require_same_run(file)
+                self._require_same_run(file, series, wanted[-1])
                 for name, found in zip(names, pieces, strict=True):
                     found.append(file[name][(_as_slice(wanted), *within)])
         return [found[1] if len(found) == 2 else np.concatenate(found) for found in pieces]
 
-    def _require_same_run(self, file: h5py.File) -> None:
+    def _require_same_run(self, file: h5py.File, series: str, row: int) -> None:
         if file.attrs["run_id"] != self._run_id:
             raise InputError(f"{self.path} was overwritten by another run. Load it again.")
+        # Resuming drops a last row that was recorded only because the run ended there.
+        if file[f"{series}/round"][row] > self.rounds_done:
+            raise InputError(f"{self.path} has been continued since it was loaded. Load it again.")
 
 
 class LazyArray:
@@ -145,7 +147,7 @@ class LazyArray:
 
     def __init__(self, result: Result, name: str) -> None:
         self._result, self._name = result, name
-        self.shape = (result._rows("iterates"), *result._empty[name].shape[1:])
+        self.shape = (result._rows["iterates"], *result._empty[name].shape[1:])
         self.dtype, self.ndim = result._empty[name].dtype, len(self.shape)
 
     def __len__(self) -> int:
