@@ -2,8 +2,9 @@
 
 import io
 import math
+import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -13,6 +14,7 @@ from matplotlib.lines import Line2D
 
 from .chart import Chart, Facet, View
 from .comparison import Comparison
+from .markup import printable
 from .overview import overview
 from .panels import draw_curves, draw_trends
 from .style import COLUMN_INCHES, PAGE_INCHES, SETTINGS, literal
@@ -21,6 +23,30 @@ from .style import COLUMN_INCHES, PAGE_INCHES, SETTINGS, literal
 _METADATA: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 _PANEL_INCHES, _ENTRY_INCHES, _LETTER_INCHES, _HANDLE_INCHES = 2.2, 0.135, 0.054, 0.47
 _MOST_ACROSS = 3
+
+Entries = dict[str, dict[str, Any]]  # a legend's texts, and the style of each
+
+
+class _Legend(NamedTuple):
+    handles: list[Line2D]
+    texts: list[str]
+    columns: int
+    depth: int  # in lines of text
+
+    @classmethod
+    def fit(cls, entries: Entries, inches: float) -> "_Legend":
+        widest = _HANDLE_INCHES + _LETTER_INCHES * max(map(len, entries))
+        columns = max(1, min(len(entries), int(inches / widest)))
+        letters = int((inches - _HANDLE_INCHES) / _LETTER_INCHES)
+        wrapped = [
+            textwrap.wrap(printable(text), letters, break_on_hyphens=False) for text in entries
+        ]
+        return cls(
+            [Line2D([], [], **style) for style in entries.values()],
+            ["\n".join(map(literal, lines)) for lines in wrapped],
+            columns,
+            math.ceil(sum(map(len, wrapped)) / columns),
+        )
 
 
 def render(comparison: Comparison, against: Sequence[str], panel: str | None, format: str) -> bytes:
@@ -44,23 +70,17 @@ def draw(chart: Chart) -> Figure:
     down = math.ceil(len(panels) / across)
     width = COLUMN_INCHES if across == 1 else PAGE_INCHES * max(1, across / _MOST_ACROSS)
     legends = legends if shared is None else [shared]
-    columns = [_legend_columns(entries, width / len(legends)) for entries in legends]
-    depth = max(math.ceil(len(entries) / n) for entries, n in zip(legends, columns, strict=True))
-    heights = [_PANEL_INCHES * down, _ENTRY_INCHES * depth + 0.1]
+    fitted = [_Legend.fit(entries, width / len(legends)) for entries in legends]
+    heights = [_PANEL_INCHES * down, _ENTRY_INCHES * max(one.depth for one in fitted) + 0.1]
 
     figure = Figure(figsize=(width, sum(heights)), layout="constrained")
     above, below = figure.subfigures(2, 1, squeeze=False, height_ratios=heights, hspace=0).flat
     for place, (facet, view) in enumerate(panels, start=1):
         _draw_panel(above.add_subplot(down, across, place), chart, facet, view)
-    for place, (entries, count) in enumerate(zip(legends, columns, strict=True)):
-        handles = [Line2D([], [], **style) for style in entries.values()]
-        anchor = ((place + 0.5) / len(legends), 0.5)
-        texts = list(map(literal, entries))
-        below.legend(handles, texts, loc="center", bbox_to_anchor=anchor, ncols=count)
+    for place, (handles, texts, columns, _) in enumerate(fitted):
+        anchor = ((place + 0.5) / len(fitted), 0.5)
+        below.legend(handles, texts, loc="center", bbox_to_anchor=anchor, ncols=columns)
     return figure
-
-
-Entries = dict[str, dict[str, Any]]  # a legend's texts, and the style of each
 
 
 def _across(chart: Chart, wraps: bool) -> int:
@@ -92,8 +112,3 @@ def _merged(legends: Sequence[Entries]) -> Entries | None:
     """One legend for all, unless a pen has different texts in different panels."""
     merged = {text: style for entries in legends for text, style in entries.items()}
     return merged if len(set(map(repr, merged.values()))) == len(merged) else None
-
-
-def _legend_columns(entries: Entries, width: float) -> int:
-    entry = _HANDLE_INCHES + _LETTER_INCHES * max(map(len, entries))
-    return max(1, min(len(entries), int(width / entry)))
