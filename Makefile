@@ -14,6 +14,7 @@ install: $(INSTALLED)
 $(INSTALLED): setup.cfg setup.py pyproject.toml $(KERNELS)
 	test -x "$(BIN)/python" || $(PYTHON) -m venv "$(VENV)"
 	"$(BIN)/python" -m pip install --quiet --editable '.[mpich,test,lint]'
+	"$(BIN)/python" -m compileall -q mpi_minimax
 	touch "$@"
 
 demo: $(INSTALLED)

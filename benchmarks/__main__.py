@@ -1,5 +1,6 @@
 """Prints a Markdown table of ratios. Use a quiet machine."""
 
+import compileall
 import json
 import os
 import sys
@@ -8,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import mpi_minimax
 from mpi_minimax._data.known import locate
 from mpi_minimax._parallel.launch import THREAD_VARIABLES
 
@@ -90,6 +92,7 @@ if __name__ == "__main__":
     if not set(names) <= set(BENCHMARKS):
         sys.exit(f"Choose from: {', '.join(BENCHMARKS)}.")
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))  # for the plain script too
+    compileall.compile_dir(mpi_minimax.__path__[0], quiet=1)  # as an install does
     print("| what | measured | ratio |\n|---|---|---|")
     for name in names:
         with tempfile.TemporaryDirectory() as folder:
