@@ -162,3 +162,9 @@ def test_other_matrices_stay_as_read(file, rows):
 def test_matrix_refusals(file, name, content, message):
     with pytest.raises(InputError, match=message):
         read_matrix(file(content, name))
+
+
+def test_a_round_weight_stays_as_typed_beside_a_rounded_one(tmp_path):
+    (tmp_path / "W.csv").write_text("0.66,0.33,0\n0.33,0.62,0.05\n0,0.05,0.95\n")
+    matrix, _ = read_matrix(tmp_path / "W.csv")
+    assert (matrix[0, 1], matrix[1, 2]) == (1 / 3, 0.05)

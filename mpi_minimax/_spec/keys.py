@@ -83,6 +83,7 @@ class Section:
         self._prefix = f"{path}." if path else ""
         self._left = {key: value for key, value in (values or {}).items() if value is not None}
         self._valid: list[str] = []
+        self._chosen: list[str] = []
 
     def __contains__(self, key: str) -> bool:
         return key in self._left
@@ -106,6 +107,7 @@ class Section:
 
     def build(self, part: type[P]) -> P:
         given = {}
+        self._chosen += [part.name] if hasattr(part, "name") else []
         for field in msgspec.structs.fields(part):
             if field.required and field.name not in self:
                 slip = [key for key in self._left if key not in part.__struct_fields__]
@@ -127,8 +129,9 @@ class Section:
             owners = [name for registry in registries for name in registry.owners(key)]
             if owners:
                 raise InputError(
-                    f"{self._prefix}{key} applies only to {', '.join(owners)}. Remove it, or "
-                    f"change the part. {nearest(key, self._valid)}"
+                    f"{self._prefix}{key} applies only to {', '.join(owners)}, and this spec has "
+                    f"{' + '.join(self._chosen) or 'none of those'}. Remove it (`--set "
+                    f"{self._prefix}{key}=null`). {nearest(key, self._valid)}"
                 )
             raise InputError(f"{self._prefix}{key} is not a key. {nearest(key, self._valid)}")
 

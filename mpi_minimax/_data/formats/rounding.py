@@ -48,7 +48,9 @@ def _precisions(typed: list[Decimal]) -> Iterator[list[int]]:
 def _simplest_near(weight: Fraction, error: Fraction) -> Fraction:
     # A fraction typed as such arrives as its nearest double, which the error must reach.
     error = max(error, Fraction(math.ulp(weight)))
-    return _simplest(weight - error, weight + error)
+    simplest = _simplest(weight - error, weight + error)
+    # 0.05 is 1/20 as typed, although 1/19 rounds to it too.
+    return weight if weight.denominator <= simplest.denominator + 1 else simplest
 
 
 def _simplest(low: Fraction, high: Fraction) -> Fraction:
