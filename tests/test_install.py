@@ -32,7 +32,15 @@ def git_url(folder):
 def test_the_main_job_runs_without_mpi_and_then_with_mpich(tmp_path, source):
     env = os.environ | {"MPI_MINIMAX_DATA": str(real_data("a9a").parent)}
     url, bin = source(tmp_path), tmp_path / "venv/bin"
-    pip = bin / "python", "-m", "pip", "--disable-pip-version-check", "install", "-q", "--no-compile"
+    pip = (
+        bin / "python",
+        "-m",
+        "pip",
+        "--disable-pip-version-check",
+        "install",
+        "-q",
+        "--no-compile",
+    )
     shutil.copy(ROOT / "configs/dsgda-a9a.yaml", tmp_path)
     job = bin / "mpi-minimax", "run", "dsgda-a9a.yaml", "--set", "rounds=300", "-o"
 

@@ -104,6 +104,16 @@ def test_other_real_files_train(tmp_path, data, least):
     assert solve(spec, tmp_path / "run.h5", {"output": QUIET}).final["test_auc"] > least
 
 
+def test_the_agents_positive_share_restores_the_auc_on_unequal_shards(tmp_path, capsys):
+    real_data("a9a")
+    uneven = {"data.partition": "dirichlet", "algorithm.method": "dama", "output": QUIET}
+    assert solve(SPEC, tmp_path / "rows.h5", uneven).final["test_auc"] < 0.87
+    assert "problem.positive_share: agents" in capsys.readouterr().err
+    corrected = solve(SPEC, tmp_path / "agents.h5", uneven | {"problem.positive_share": "agents"})
+    assert corrected.final["test_auc"] > 0.89
+    assert "positive_share" not in capsys.readouterr().err
+
+
 def test_the_benchmark_s_plain_script_is_a_working_dsgda():
     script = [sys.executable, ROOT / "benchmarks/plain.py", real_data("a9a"), "1500"]
     area = subprocess.check_output(["timeout", "200", "mpiexec", "-n", "2", *script])

@@ -30,7 +30,7 @@ def test_the_defaults():
     assert parse(BASE).document() == {
         "seed": 0,
         "rounds": 2000,
-        "problem": {"kind": "auc", "penalty": 0.001},
+        "problem": {"kind": "auc", "penalty": 0.001, "positive_share": "rows"},
         "data": {"train": "a9a", "test": 0.2, "validation": 0, "partition": "iid", "scale": "none"},
         "network": {"agents": 4, "topology": "ring", "weights": "metropolis", "lazy": "auto"},
         "algorithm": {

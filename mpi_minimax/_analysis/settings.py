@@ -13,7 +13,7 @@ from .._errors import InputError, nearest
 from .._methods.algorithm import RECIPES
 from .._results.reader import Result
 from .._spec.document import flatten
-from .._spec.text import parse_yaml
+from .._spec.model import given_document
 from .metrics import COSTS, Target
 
 METHOD, STEP = "algorithm.method", "algorithm.step"
@@ -135,10 +135,7 @@ def shared_metrics(settings: Iterable[Setting]) -> list[str]:
 
 
 def _described(results: Sequence[Result]) -> list[Values]:
-    described = [
-        flatten(parse_yaml(result.attributes["spec_given"], f"the spec in {result.path}"))
-        for result in results
-    ]
+    described = [flatten(given_document(result)) for result in results]
     one_step = all(values[f"{STEP}_x"] == values[f"{STEP}_y"] for values in described)
     # Beside other members of its family, `dama` is clearer as its two parts.
     variants = any(_parts(values) != RECIPES.get(values.get(METHOD, "")) for values in described)

@@ -1,6 +1,7 @@
 """AUC maximization as a saddle-point problem: DSGDA's Eq. 5.1."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 
@@ -18,9 +19,10 @@ class AucSpec(ProblemSpec, frozen=True):
     needs_classes = True
 
     penalty: NonNegative = 0.001
+    positive_share: Literal["rows", "agents"] = "rows"
 
     def build(self, setting: Setting) -> Problem:
-        return Auc(setting, self.penalty)
+        return Auc(setting, self)
 
 
 class Auc(Problem):
@@ -28,10 +30,18 @@ class Auc(Problem):
 
     loss: AucLoss
 
-    def __init__(self, setting: Setting, penalty: float) -> None:
+    def __init__(self, setting: Setting, spec: AucSpec) -> None:
         assert setting.data is not None
-        self._train, self._penalty = setting.data.train, penalty
-        self._p = p = float(setting.data.positives.sum() / setting.data.rows.sum())
+        self._train, self._penalty = setting.data.train, spec.penalty
+        positives, rows = setting.data.positives, setting.data.rows
+        shares = {"rows": positives.sum() / rows.sum(), "agents": (positives / rows).mean()}
+        self._p = p = float(shares[spec.positive_share])
+        if abs(p - shares["agents"]) > 0.05 * min(p, 1 - p):
+            self.warning = (
+                f"{p:.1%} of the rows are positive, but {shares['agents']:.1%} as J weighs them, "
+                "since it counts small and large agents alike. J is then a poor stand-in for the "
+                "AUC. problem.positive_share: agents corrects that."
+            )
         self._concavity = 2 * p * (1 - p)
         self._features = features = self._train.rows.width
         loss = AucLoss(self._train.rows, self._train.labels, self._train.first_row, p)

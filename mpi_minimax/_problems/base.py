@@ -62,6 +62,7 @@ class Problem:
     """The losses of one rank's agents, as functions of z = (x, y)."""
 
     checksum = ""  # of any code that the user supplies
+    warning = ""  # for the user, before the run
 
     def __init__(
         self, setting: Setting, loss: Loss, start: Floats, dim_x: int, rows: Integers | None

@@ -33,7 +33,7 @@ def make_header(plan: Plan, metrics: dict[str, float], earlier: Earlier | None) 
         "run_id": earlier.result.attributes["run_id"] if earlier else uuid.uuid4().hex,
         "spec": dump_yaml(plan.spec.document()),
         "spec_given": dump_yaml(
-            earlier.given_document(plan.given) if earlier else plan.given.document()
+            earlier.updated_document(plan.given) if earlier else plan.given.document()
         ),
         "ranks": plan.world.size,
         "version": __version__,

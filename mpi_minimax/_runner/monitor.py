@@ -34,7 +34,9 @@ class Snapshots(NamedTuple):
     def pick(self, which: Array | slice) -> "Snapshots":
         if not isinstance(which, slice) and which.all():
             return self
-        return Snapshots(self.rounds[which], self.z[which], self.samples[which], self.seconds[which])
+        return Snapshots(
+            self.rounds[which], self.z[which], self.samples[which], self.seconds[which]
+        )
 
 
 def on_grid(rounds: Integers, series: str, every: int) -> Array:

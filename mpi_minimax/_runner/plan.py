@@ -11,8 +11,8 @@ from .._arrays import Integers
 from .._data.distribute import distribute
 from .._data.sources import agent_files
 from .._errors import InputError
-from .._methods.stepper import Trace
 from .._methods.estimators import Supply
+from .._methods.stepper import Trace
 from .._methods.steps import instability, is_stable
 from .._methods.tuning import needs_curvature, require_compatible, resolve, supply_of
 from .._network.exchange import Neighbourhood
@@ -85,6 +85,8 @@ def make_plan(
     if spec.data:
         data = distribute(spec.data, spec.seed, network.agents, world, spec.problem.needs_classes)
     problem = spec.problem.build(Setting(world, network.agents, spec.seed, data))
+    if world.is_root and problem.warning:
+        note(problem.warning)
     rows = None if problem.rows is None else world.join(problem.rows)
     curvature = cache(problem.curvature)
     algorithm, spectrum = spec.algorithm, network.spectrum

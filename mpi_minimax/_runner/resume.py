@@ -14,8 +14,7 @@ from .._network.spectrum import Spectrum
 from .._parallel.world import World
 from .._spec.document import PATH_KEYS, flatten
 from .._spec.keys import Section
-from .._spec.model import Spec
-from .._spec.text import parse_yaml
+from .._spec.model import Spec, given_document
 from .monitor import on_grid
 from .plan import new_matrix
 from .solver import Solver
@@ -35,7 +34,7 @@ class Earlier:
 
     def __init__(self, result: "Result") -> None:
         self.result = result
-        self._given = parse_yaml(result.attributes["spec_given"], f"the spec in {result.path}")
+        self._given = given_document(result)
 
     def continued(self, spec: Spec) -> Spec:
         """The spec with the values that `auto` took before."""
@@ -58,7 +57,7 @@ class Earlier:
         algorithm = Algorithm.parse(Section("algorithm", self.result.spec["algorithm"]))
         return replace(spec, algorithm=algorithm)
 
-    def given_document(self, spec: Spec) -> dict[str, Any]:
+    def updated_document(self, spec: Spec) -> dict[str, Any]:
         """The spec as it was first given, with what has rightly changed since."""
         now = spec.document()
         kept = {key: value for key, value in self._given.items() if key not in _MAY_CHANGE}
