@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -42,6 +43,10 @@ class Rows:
             np.concatenate([part.values for part in parts]),
             max(part.width for part in parts),
         )
+
+    @cached_property
+    def all_ones(self) -> bool:
+        return bool((self.values == 1).all())
 
     def matrix(self) -> Any:
         """As a SciPy `csr_array` that shares the values."""

@@ -9,7 +9,7 @@ from .processor cimport LANES, Lanes, prefetch
 cdef struct Sparse:
     const int64_t* starts
     const int32_t* columns
-    const double* values
+    const double* values  # NULL if all are 1, as with one-hot features
 
 
 cdef inline Sparse view(rows):
@@ -17,7 +17,13 @@ cdef inline Sparse view(rows):
     cdef const int64_t[::1] starts = rows.starts
     cdef const int32_t[::1] columns = rows.columns
     cdef const double[::1] values = rows.values
+    if rows.all_ones:
+        return Sparse(&starts[0], &columns[0], <const double*>NULL)
     return Sparse(&starts[0], &columns[0], &values[0])
+
+
+cdef inline double value_at(Sparse rows, int64_t entry) noexcept:
+    return 1 if rows.values == NULL else rows.values[entry]  # compiled to two separate loops
 
 
 cdef inline void prefetch_rows(
@@ -29,23 +35,24 @@ cdef inline void prefetch_rows(
         start, last = rows.starts[first + samples[i]], rows.starts[first + samples[i] + 1] - 1
         prefetch(rows.columns + start)
         prefetch(rows.columns + last)
-        prefetch(rows.values + start)
-        prefetch(rows.values + (start + last) // 2)
-        prefetch(rows.values + last)
+        if rows.values != NULL:
+            prefetch(rows.values + start)
+            prefetch(rows.values + (start + last) // 2)
+            prefetch(rows.values + last)
 
 
 cdef inline double dot(Sparse rows, int64_t row, const double* vector) noexcept:
     cdef int64_t entry
     cdef double total = 0
     for entry in range(rows.starts[row], rows.starts[row + 1]):
-        total += rows.values[entry] * vector[rows.columns[entry]]
+        total += value_at(rows, entry) * vector[rows.columns[entry]]
     return total
 
 
 cdef inline void add_row(Sparse rows, int64_t row, double factor, double* out) noexcept:
     cdef int64_t entry
     for entry in range(rows.starts[row], rows.starts[row + 1]):
-        out[rows.columns[entry]] += factor * rows.values[entry]
+        out[rows.columns[entry]] += factor * value_at(rows, entry)
 
 
 cdef inline (double, double) dot_twice(
@@ -54,8 +61,8 @@ cdef inline (double, double) dot_twice(
     cdef int64_t entry
     cdef double with_first = 0, with_second = 0
     for entry in range(rows.starts[row], rows.starts[row + 1]):
-        with_first += rows.values[entry] * first[rows.columns[entry]]
-        with_second += rows.values[entry] * second[rows.columns[entry]]
+        with_first += value_at(rows, entry) * first[rows.columns[entry]]
+        with_second += value_at(rows, entry) * second[rows.columns[entry]]
     return with_first, with_second
 
 
@@ -65,7 +72,7 @@ cdef inline void add_row_twice(
     cdef int64_t entry, column
     cdef double value, in_second
     for entry in range(rows.starts[row], rows.starts[row + 1]):
-        column, value = rows.columns[entry], rows.values[entry]
+        column, value = rows.columns[entry], value_at(rows, entry)
         in_second = second[column]
         first[column] += to_first * value
         second[column] = in_second + to_second * value
@@ -84,7 +91,7 @@ cdef inline void dot_lanes(
         totals[lane] = 0
     cdef Lanes total = (<Lanes*>totals)[0]
     for entry in range(rows.starts[row], rows.starts[row + 1]):
-        total += rows.values[entry] * (<const Lanes*>vectors)[rows.columns[entry]]
+        total += value_at(rows, entry) * (<const Lanes*>vectors)[rows.columns[entry]]
     (<Lanes*>totals)[0] = total
 
 
@@ -97,7 +104,7 @@ cdef inline void add_row_lanes(
     cdef int64_t entry
     cdef Lanes each = (<const Lanes*>factors)[0]
     for entry in range(rows.starts[row], rows.starts[row + 1]):
-        (<Lanes*>out)[rows.columns[entry]] += each * rows.values[entry]
+        (<Lanes*>out)[rows.columns[entry]] += each * value_at(rows, entry)
 
 
 cdef inline empty_lanes(Py_ssize_t size, Py_ssize_t lanes):
