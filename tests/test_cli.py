@@ -57,6 +57,36 @@ def test_a_terminal_gets_a_bar(spec, tmp_path, launcher):
     assert "0/50" in os.read(screen, 65536).decode()
 
 
+@pytest.mark.parametrize(
+    ("overrides", "remark"),
+    [
+        ({"rounds": 500}, None),
+        ({"rounds": 500, "algorithm.step": 1e-5}, "Stationarity only went"),
+        ({"rounds": 12, "algorithm.step": 3}, "Stationarity rose"),
+        ({"stop_at": {"metric": "distance", "below": 1e-9}}, "distance did not reach"),
+        ({"rounds": 500, "stop_at": {"metric": "samples", "above": 9}}, "samples reached"),
+    ],
+)
+def test_inspect_remarks_on_how_a_run_went(spec, tmp_path, overrides, remark):
+    solve(spec, tmp_path / "run.h5", overrides)
+    said = json.loads(invoke("inspect", tmp_path / "run.h5", "--json").stdout)["remarks"]
+    assert [text.startswith(remark) for text in said] == [True] * bool(remark)
+
+
+def test_inspect_tells_a_live_run_from_one_that_lost_its_writer(spec, tmp_path, monkeypatch):
+    said = []
+
+    def die(self):
+        said.append(invoke("inspect", tmp_path / "run.h5").stdout)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("mpi_minimax._runner.driver.Driver._block", die)
+    with pytest.raises(KeyboardInterrupt):
+        solve(spec, tmp_path / "run.h5")
+    assert "running" in said[0] and "--resume" not in said[0]
+    assert "--resume continues it" in invoke("inspect", tmp_path / "run.h5").stdout
+
+
 def test_check_prints_a_spec_that_runs_the_same(spec, tmp_path):
     report = invoke("check", spec).stdout
     for fact in (

@@ -158,6 +158,8 @@ def test_check_compares_the_gradient_with_finite_differences(tmp_path):
         (with_keys("value=lambda *_: np.inf"), "value of .* NaN or infinite"),
         (with_keys("value=lambda *_: None"), "value of .* real numbers"),
         (with_keys("x0=agent.rng.random(2)"), "same x0 and y0"),
+        (with_keys("metrics=lambda x, y: {'a/b': 1}"), "has the name 'a/b'"),
+        (("return in_x,", "return in_x + agent.rng.normal(),"), "two answers"),
         (with_keys("rows=0"), "rows of .* 1 or more"),
         (with_keys("gradient=3"), "gradient of .* must be a function"),
         (with_keys("metrics=lambda x, y: {'seconds': 1}"), "seconds, which is taken"),
@@ -192,6 +194,11 @@ def test_a_nan_mid_run_is_a_divergence_that_names_the_function(tmp_path, capsys)
     )
     assert mpi_minimax.run(spec, tmp_path / "run.h5").status == "diverged"
     assert "the gradient of mine.py:make for agent" in capsys.readouterr().err
+
+
+def test_forgetting_the_rows_gets_a_warning(tmp_path):
+    assert "one sample" in plan_of(spec_for(tmp_path, with_keys("rows=None"))).problem.warning
+    assert not plan_of(spec_for(tmp_path)).problem.warning
 
 
 def test_reading_a_result_never_imports_its_factory(tmp_path):

@@ -112,6 +112,9 @@ def test_real_targets_are_regressed_on(tmp_path):
     np.testing.assert_allclose(result.solution.x, [1, -2, 0.5], atol=1e-6)
     held = result.data["test_rows"]
     assert result.metrics["test_mse"][0] == pytest.approx(np.mean(targets[held] ** 2))
+    assert not plan_of(result.spec).problem.warning
+    dump_svmlight_file(features, targets + 150, str(tmp_path / "rows"), zero_based=False)
+    assert "Centre and scale" in plan_of(result.spec).problem.warning
 
 
 @settings(derandomize=True, deadline=None)

@@ -222,6 +222,8 @@ def test_files_that_are_no_result_are_refused(tmp_path):
             mpi_minimax.load(tmp_path / f"{name}.h5")
         with pytest.raises(InputError, match=message):
             solve(GAME, tmp_path / f"{name}.h5", resume=True)
+    with pytest.raises(InputError, match="is a folder"):
+        mpi_minimax.load(tmp_path)
     with pytest.raises(InputError, match="does not exist"):
         mpi_minimax.load(tmp_path / "absent.h5")
 

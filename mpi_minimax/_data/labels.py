@@ -36,7 +36,10 @@ class LabelRule:
         if len(values) == 2:
             return cls(values[1], values[0])
         if needs_classes or any(isinstance(value, str) for value in values):
-            remedy = "Name the positive one in data.positive, or the label column in data.label."
+            remedy = (
+                "Name the positive one in data.positive, or the label column in data.label. For "
+                "real targets, use problem.kind: robust-regression."
+            )
             if len(values) == 1:
                 raise InputError(
                     f"{source} has one class only ({_listed(values)}). Two are needed."

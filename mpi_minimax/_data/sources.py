@@ -1,6 +1,7 @@
 """Finding a run's data files, and making their columns agree."""
 
 import glob
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +21,12 @@ def read_source(source: str, spec: DataSpec) -> Dataset:
     if is_known(source):
         return read_known(source)
     path = Path(source)
-    if not path.suffix and not glob.glob(glob.escape(source)):  # noqa: PTH207
+    if os.path.isdir(source) or ("*" in source and not os.path.exists(source)):  # noqa: PTH110, PTH112
+        raise InputError(
+            f"{source} is not one file. For a file per agent, write {AGENT_MARK} where their "
+            f"names hold a number, as in shards/{AGENT_MARK}.csv."
+        )
+    if not path.suffix and not os.path.exists(source):  # noqa: PTH110
         raise InputError(
             f"{source} does not exist, and {path.name} is no known data set. "
             f"{nearest(path.name, KNOWN)}"

@@ -163,7 +163,7 @@ def _require_doubly_stochastic(matrix: Any, path: str) -> None:
     for row in np.flatnonzero(~(abs(sums - 1) <= _TOLERANCE)):
         raise InputError(
             f"{path}: W must be doubly stochastic, but row {row + 1} sums to {sums[row]:.10g}. "
-            "To have weights chosen for a graph, give it as network.edges."
+            "To have weights chosen for a graph, list its edges, a pair a line, in network.edges."
         )
 
 

@@ -33,6 +33,12 @@ class RobustRegression(Problem):
         loss = self._loss_for(self._train.labels)
         super().__init__(setting, loss, np.zeros(2 * features), features, self._train.counts)
         self._held_out = HeldOut(setting)
+        sizes = self._train.sum_by_agent(np.abs(self._train.labels)) / self._train.counts
+        if (size := self._mean(sizes[None, :, None]).item()) > 10:
+            self.warning = (
+                f"the targets average {size:.3g} in size, but this loss treats a residual well "
+                "above 1 as an outlier, and has no intercept. Centre and scale the targets first."
+            )
 
     def curvature(self) -> Curvature:
         # The loss bends most at a residual of zero, not at the start, and there it is least

@@ -60,8 +60,8 @@ def reading(path: Path) -> Iterator[h5py.File]:
             raise FileNotFoundError(errno.ENOENT, "No such file", str(path)) from None
         reason = str(error).partition("\n")[0]
         raise InputError(
-            f"{path} is truncated, damaged or not a result file ({reason}). Restore it from a "
-            "copy, or run again with --force."
+            f"{path} is truncated, damaged or not a result file ({reason}). Check the path, or "
+            "restore the result from a copy."
         ) from None
 
 

@@ -13,6 +13,16 @@ from .layout import Layout
 _PATIENCE_SECONDS = 2.0  # a run that was just killed takes a moment to go
 
 
+def is_held(layout: Layout) -> bool:
+    """True also where that cannot be told."""
+    try:
+        with (layout.parts / "lock").open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return False
+
+
 class Lock:
     def __init__(self, layout: Layout, note: Callable[[str], None]) -> None:
         self._file = layout.parts / "lock"

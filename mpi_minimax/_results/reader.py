@@ -47,6 +47,8 @@ class Result:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         self._layout = Layout(Path(str(self.path.resolve()).removesuffix(".parts")))
+        if self._layout.path.is_dir():
+            raise InputError(f"{self.path} is a folder. Name one of the result files in it.")
         for _ in range(3):  # a run that ends replaces its checkpoint with the one file
             try:
                 return self._read_head()
@@ -75,8 +77,11 @@ class Result:
     @cached_property
     def final(self) -> dict[str, float]:
         """The last measured value of each metric, and its `round`."""
-        names, last = ["round", *self.descriptions], np.array([self._rows["metrics"] - 1])
-        columns = self._read([f"metrics/{name}" for name in names], last)
+        return self._measured(self._rows["metrics"] - 1)
+
+    def _measured(self, row: int) -> dict[str, float]:
+        names = ["round", *self.descriptions]
+        columns = self._read([f"metrics/{name}" for name in names], np.array([row]))
         return {name: column.item() for name, column in zip(names, columns, strict=True)}
 
     def _read_head(self) -> None:

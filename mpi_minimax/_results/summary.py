@@ -6,13 +6,17 @@ from typing import Any
 
 from .._limits import size_text
 from .reader import Result
+from .remarks import remarks
 
 _COSTS = ("round", "samples", "exchanges", "bytes", "seconds")
 
 
 def summary_text(result: Result, with_details: bool = True) -> str:
     spec, final = result.spec, result.final
-    lines = [f"{result.path}: {result.status} at round {result.rounds_done} of {spec['rounds']}"]
+    when = "after" if result.status == "diverged" else "at"
+    lines = [
+        f"{result.path}: {result.status} {when} round {result.rounds_done} of {spec['rounds']}"
+    ]
     rows = _details(result) if with_details else {}
     rows |= {name: f"{value:.6g}" for name, value in final.items() if name not in _COSTS}
     rows["cost"] = (
@@ -26,7 +30,8 @@ def summary_text(result: Result, with_details: bool = True) -> str:
             **seconds
         )
     width = max(map(len, rows))
-    return "\n".join(lines + [f"  {name:{width}}  {text}" for name, text in rows.items()])
+    lines += [f"  {name:{width}}  {text}" for name, text in rows.items()]
+    return "\n".join([*lines, *remarks(result)])
 
 
 def summary_json(result: Result) -> str:
@@ -41,6 +46,7 @@ def summary_json(result: Result) -> str:
         "spectral_gap": result.network["spectral_gap"],
         "recorded_iterates": len(result.x),
         "metrics": {name: v if math.isfinite(v) else None for name, v in result.final.items()},
+        "remarks": list(remarks(result)),
         "timing": result.timing,
         "spec": result.spec,
     }

@@ -93,6 +93,8 @@ def _divergence_advice(plan: Plan, round: int) -> str:
     blames = [blame for blame in plan.world.everyones(plan.problem.blame()) if blame]
     cause = blames[0] if blames else f"an iterate passed {plan.problem.bound:.3g}"
     message = f"Diverged at round {round}: {cause}. The rounds before it are kept."
+    if plan.problem.checksum:
+        message += " `mpi-minimax check` tests a custom gradient against its value."
     if not is_stable(algorithm.strategy, spectrum):
         return f"{message} The {instability(algorithm.strategy, spectrum)}"
     used = float(algorithm.step_x), float(algorithm.step_y)

@@ -56,6 +56,7 @@ def _samples(plan: Plan) -> Iterator[str]:
     yield f"  rows per agent: {'a stream' if plan.rows is None else _per_agent(plan.rows)}"
     if data and data.classifies:
         yield f"  positives per agent: {_per_agent(data.positives)}"
+        yield f"  positive label: {data.record['positive_label']!r}"
     for name, part in data.held_out.items() if data else ():
         yield f"  {name} rows: {len(part.labels)}"
 

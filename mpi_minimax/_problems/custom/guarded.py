@@ -1,5 +1,6 @@
 """One agent's user-written functions, with everything they return checked."""
 
+from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -49,8 +50,13 @@ class GuardedAgent:
 
     def metrics(self, z: Floats) -> dict[str, float]:
         named = self._call("metrics", z)
-        if not hasattr(named, "items") or not all(str(key).isidentifier() for key in named):
-            raise InputError(f"{self.name('metrics')} must return a dict with keys like my_error.")
+        if not isinstance(named, Mapping):
+            raise InputError(f"{self.name('metrics')} must return a dict of numbers by name.")
+        for key in (key for key in named if not (isinstance(key, str) and key.isidentifier())):
+            raise InputError(
+                f"{self.name('metrics')} has the name {key!r}. Use letters, digits and "
+                "underscores, and no digit first."
+            )
         return {key: float(self._vector(f"metric {key}", named[key], 1)[0]) for key in named}
 
     def scores(self, z: Floats, rows: Rows) -> Floats:

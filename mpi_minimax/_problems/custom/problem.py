@@ -65,6 +65,8 @@ class Custom(Problem):
         self._whole.draw(0)
         self._samples = np.split(self._whole.samples, self._whole.starts[1:-1])
         self._try_at_start(name)
+        if not (setting.data or first.local.draw or first.local.rows):
+            self.warning = f"{name} gives neither rows nor draw, so each agent has one sample."
         self._held_out = HeldOut(setting, self._scores) if first.local.score else None
 
     def curvature(self) -> Curvature:
@@ -137,9 +139,10 @@ class Custom(Problem):
         with self.world.together():
             for index, own in enumerate(everyone):
                 for trait in (trait for trait in own if own[trait] != everyone[0][trait]):
+                    hint = " Draw a random start from agent.shared_rng." * trait.startswith("x0")
                     raise InputError(
                         f"{name} must give all agents the same {trait}, but agents 0 and {index} "
-                        "differ. Draw anything random that they share from agent.shared_rng."
+                        f"differ.{hint}"
                     )
             for metric in taken.intersection(self._own_metrics):
                 raise InputError(f"{name} names a metric {metric}, which is taken. Rename it.")
@@ -157,6 +160,12 @@ class Custom(Problem):
         for function, result in results.items():
             if not np.isfinite(result).all():
                 raise InputError(f"{agent.name(function)} is NaN or infinite at the start.")
+        again = agent.gradient(start, samples)
+        if np.abs(again - results["gradient"]).max() > 1e-5 * np.abs(again).max():
+            raise InputError(
+                f"{agent.name('gradient')} gave two answers for one point and batch. It must draw "
+                "no random numbers, and draw must use only the rng that it is passed."
+            )
         optional = ("draw", "value", "expected_gradient", "score")
         return {
             "x0 and y0": (agent.dim_x, hashlib.sha256(start.tobytes()).digest()),
