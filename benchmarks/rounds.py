@@ -47,6 +47,10 @@ def main(scratch: Path) -> None:
     if two:
         jobs["dama"] = partial(ours, a9a_spec(2, "dama", output=NO_RECORDING)), 100_000
         jobs["recording"] = partial(ours, a9a_spec(2)), 5000
+        real_valued, _ = plain.load(comm, str(locate("ijcnn1")))
+        jobs["plain ijcnn1"] = partial(plain.train, comm, real_valued), 2000
+        ijcnn1 = a9a_spec(2, output=NO_RECORDING, data={"train": "ijcnn1"})
+        jobs["ijcnn1"] = partial(ours, ijcnn1), 100_000
         if find_spec("disropt"):
             jobs["disropt"] = partial(plain.train, comm, shard, mix=disropt_mix(comm)), 2000
     seconds = round_seconds(jobs)
@@ -57,6 +61,7 @@ def main(scratch: Path) -> None:
             show(f"{comm.size} ranks: {what}", measured, seconds[first] / seconds[second])
 
     compare("plain script / `dsgda`, recording off", "plain", "dsgda")
+    compare("the same on ijcnn1, whose rows are not one-hot", "plain ijcnn1", "ijcnn1")
     compare("DISROPT / `dsgda`, recording off", "disropt", "dsgda")
     compare("`dama` / `dsgda`, recording off", "dama", "dsgda")
     compare("`dsgda` recording every round / plain script", "recording", "plain")

@@ -1,11 +1,14 @@
-"""A round on a million features, beside a bare exchange and one pass over each state vector."""
+"""A round on a million features, beside its exchange and one pass over each state vector."""
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from mpi4py import MPI
 
+from mpi_minimax._network.exchange import Mixer
 from mpi_minimax._parallel.launch import join_world
 from mpi_minimax._runner.plan import make_plan, new_matrix
 from mpi_minimax._runner.solver import Solver
@@ -25,19 +28,28 @@ def main(data: Path) -> None:
     outbox, inbox = np.ones((2, plan.trace.vectors_sent * dim))
     graph = comm.Create_dist_graph_adjacent([1 - comm.rank], [1 - comm.rank])
 
-    def floor() -> None:
+    mixer = Mixer(plan.world, plan.network.around, np.ones((4, 1, dim)), [0, 1], [2, 3])
+
+    def floor(*exchange: Callable[[], object]) -> None:
         for _ in range(ROUNDS):
-            graph.Neighbor_alltoall(outbox, inbox)
+            for stage in exchange:
+                stage()
             for vector in vectors:
                 vector *= -1.0
 
     best = best_seconds(
-        {"floor": floor, "ours": lambda: solver.advance(solver.round + ROUNDS, (), print)}
+        {
+            "ours": lambda: solver.advance(solver.round + ROUNDS, (), print),
+            "its exchange (pack, send, weighted sum)": partial(floor, mixer.start, mixer.finish),
+            "the bare MPI call": partial(floor, partial(graph.Neighbor_alltoall, outbox, inbox)),
+        }
     )
-    if comm.rank == 0:
-        measured = " / ".join(f"{best[name] / ROUNDS * 1e3:.1f} ms" for name in ("ours", "floor"))
-        what = f"{dim - 3:,} features: a round / its exchange and {len(vectors)} passes"
-        show(what, measured, best["ours"] / best["floor"])
+    ours = best.pop("ours")
+    for name, seconds in best.items() if comm.rank == 0 else ():
+        what = f"{dim - 3:,} features: a round / {name} and {len(vectors)} passes"
+        show(
+            what, f"{ours / ROUNDS * 1e3:.1f} ms / {seconds / ROUNDS * 1e3:.1f} ms", ours / seconds
+        )
 
 
 if __name__ == "__main__":
