@@ -125,10 +125,10 @@ def test_exchanges_and_vectors_a_round():
 
 @pytest.mark.parametrize("name", STRATEGIES)
 def test_the_compiled_round_is_the_rule_as_written(name):
-    # Wider than one strip of the kernel, with the end of x inside a strip.
+    # Wider than one window, with the end of x inside the second.
     plan = plan_of(
         {
-            "problem": {"kind": "pl-game", "dim": 700, "samples": 4},
+            "problem": {"kind": "pl-game", "dim": 2001, "samples": 4},
             "network": {"agents": 5, "topology": "star"},
             "algorithm": {"estimator": "sgd", "strategy": name, "step_x": 0.01, "step_y": 0.02},
         }
@@ -148,7 +148,7 @@ def test_the_compiled_round_is_the_rule_as_written(name):
     for round in range(1, 6):
         solver.advance(round, (), None)
         g = solver.state["estimator/g"].copy()
-        plan.spec.algorithm.strategy.round(state, g, np.repeat([-0.01, 0.02], 700), mix)
+        plan.spec.algorithm.strategy.round(state, g, np.repeat([-0.01, 0.02], 2001), mix)
         np.testing.assert_allclose(solver.z, state.z, rtol=0, atol=1e-13)
 
 

@@ -36,31 +36,36 @@ cdef class Combination:
     """When called, sets each target vector to a combination of the old vectors, all at once.
 
     Target i takes terms `starts[i]` to `starts[i + 1]`. A term is a source vector and two
-    factors: one for the first `dim_x` coordinates and one for the rest.
+    factors: one for the first `dim_x` coordinates and one for the rest. A source that is
+    `windowed` holds only the coordinates of the current call, from its place 0 on.
     """
 
     cdef double[:, :, ::1] stack
     cdef double[:, ::1] results
-    cdef int64_t[::1] targets, starts
+    cdef int64_t[::1] targets, starts, offsets, windowed
     cdef Term[:, ::1] terms
     cdef Py_ssize_t dim_x
     cdef double bound
 
-    def __init__(self, stack, dim_x, targets, starts, sources, factors, bound):
+    def __init__(self, stack, dim_x, targets, starts, sources, factors, windowed, bound):
         self.stack, self.dim_x, self.bound = stack, dim_x, bound
         self.targets, self.starts = targets * stack[0].size, starts
         self.results = np.empty((len(targets), LANES))
         self.terms = np.empty((2, len(sources)), [("offset", np.int64), ("factor", np.float64)])
-        self.terms.base["offset"], self.terms.base["factor"] = sources * stack[0].size, factors.T
+        self.terms.base["factor"] = factors.T
+        self.offsets, self.windowed = sources * stack[0].size, windowed.astype(np.int64)
 
-    def __call__(self):
-        """Whether the first target is finite and within the bound."""
-        cdef Py_ssize_t agent, start, stop, dim = self.stack.shape[2]
+    def __call__(self, Py_ssize_t low, Py_ssize_t high):
+        """On those coordinates. Returns whether the first target is within the bound there."""
+        cdef Py_ssize_t k, agent, start, stop
         cdef int64_t outside = 0
+        for k in range(self.offsets.shape[0]):
+            self.terms[0, k].offset = self.offsets[k] - low * self.windowed[k]
+            self.terms[1, k].offset = self.terms[0, k].offset
         for agent in range(self.stack.shape[1]):
-            start = 0
-            while start < dim:
-                stop = min(start + STRIP, self.dim_x if start < self.dim_x else dim)
+            start = low
+            while start < high:
+                stop = min(start + STRIP, high, self.dim_x if start < self.dim_x else high)
                 combine(self, agent, start, stop - start, &outside)
                 start = stop
         return not outside
@@ -131,29 +136,32 @@ cdef class WeightedSum:
                     self.stack.shape[2] * sizeof(double),
                 )
 
-    def add_up(self):
+    def add_up(self, Py_ssize_t low, Py_ssize_t high):
+        """Puts those coordinates of the results at the start of the targets."""
         cdef Py_ssize_t i, agent
         for i in range(self.sources.shape[0]):
             for agent in range(self.stack.shape[1]):
-                add_vector(self, i, agent)
+                add_vector(self, i, agent, low, high - low)
 
 
-cdef wide_void add_vector(WeightedSum self, Py_ssize_t i, Py_ssize_t agent) noexcept:
-    cdef Py_ssize_t edge, slot, j, agents = self.stack.shape[1], dim = self.stack.shape[2]
+cdef wide_void add_vector(
+    WeightedSum self, Py_ssize_t i, Py_ssize_t agent, Py_ssize_t low, Py_ssize_t size
+) noexcept:
+    cdef Py_ssize_t edge, slot, j, agents = self.stack.shape[1]
     cdef Py_ssize_t first = self.starts[agent], degree = self.starts[agent + 1] - first
-    cdef double* own = &self.stack[self.sources[i], agent, 0]
+    cdef double* own = &self.stack[self.sources[i], agent, low]
     cdef double* out = &self.stack[self.targets[i], agent, 0]
     cdef double** others = <double**>&self.addresses[0]
     cdef const double* weights = &self.weights[first]
     for edge in range(degree):
         slot = self.slots[first + edge]
         if slot < agents:
-            others[edge] = &self.stack[self.sources[i], slot, 0]
+            others[edge] = &self.stack[self.sources[i], slot, low]
         else:
-            others[edge] = &self._inbox[slot - agents, i, 0]
-    for j in range(dim // LANES):
+            others[edge] = &self._inbox[slot - agents, i, low]
+    for j in range(size // LANES):
         mix_at(<Lanes*>own, others, weights, degree, j, <Lanes*>out)
-    for j in range(dim // LANES * LANES, dim):
+    for j in range(size // LANES * LANES, size):
         mix_at(own, others, weights, degree, j, out)
 
 

@@ -1,6 +1,6 @@
 """A strategy's rule, compiled to exchanges and single passes over memory."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from time import perf_counter
 from typing import Any, Protocol
 
@@ -11,10 +11,13 @@ from .._kernels.linear import Combination
 from .strategies import Strategy
 from .symbolic import State, Vector
 
+_WINDOW = 8192  # coordinates, over all of a rank's agents
+
 
 class Exchange(Protocol):
     def start(self) -> None: ...
-    def finish(self) -> None: ...
+    def wait(self) -> object: ...
+    def add_up(self, low: int, high: int) -> None: ...
 
 
 # From a stack of vectors, and the places in it of what to mix and of the results.
@@ -63,36 +66,44 @@ class Stepper:
             places = self._places([sources[name] for name in part]), self._places(list(part))
             prepare = self._combination(unready) if unready else None
             self._stages.append((prepare, connect(self._stack, *places)))
-        self._update = self._combination(trace.updates)
         # An exchange of old state alone can travel while the gradient is computed.
-        early = all(_plain_name(vector) in self.state for vector in trace.exchanges[0].values())
-        self._early = self._stages.pop(0)[1] if early else None
+        self._early = all(_plain_name(part) in self.state for part in trace.exchanges[0].values())
+        # The last one's results are used a window at a time, and so never leave the cache.
+        self._update = self._combination(trace.updates, windowed=trace.exchanges[-1])
+        self._dim, size = len(start), max(512, _WINDOW // agents)
+        self._windows = [(low, min(low + size, self._dim)) for low in range(0, self._dim, size)]
 
     def round(self, compute_g: Callable[[], None]) -> bool:
         """Whether the new z is finite and within the bound."""
-        if early := self._early:
-            began = perf_counter()
-            early.start()
-            sent = perf_counter()
+        if not self._early:
             compute_g()
-            waiting = perf_counter()
-            early.finish()
-            self.exchange_seconds += sent - began + perf_counter() - waiting
-        else:
-            compute_g()
+        pending: Exchange | None = None
         for prepare, exchange in self._stages:
+            if pending:
+                pending.add_up(0, self._dim)
             if prepare:
-                prepare()
+                prepare(0, self._dim)
             began = perf_counter()
             exchange.start()
-            exchange.finish()
+            if self._early and not pending:
+                self.exchange_seconds += perf_counter() - began
+                compute_g()
+                began = perf_counter()
+            exchange.wait()
             self.exchange_seconds += perf_counter() - began
-        return self._update()
+            pending = exchange
+        within = True
+        for low, high in self._windows:
+            exchange.add_up(low, high)
+            within &= self._update(low, high)
+        return within
 
     def _places(self, names: Sequence[str]) -> list[int]:
         return [self._names.index(name) for name in names]
 
-    def _combination(self, targets: Mapping[str, Vector]) -> Combination:
+    def _combination(
+        self, targets: Mapping[str, Vector], windowed: Container[str] = ()
+    ) -> Combination:
         terms = [term for vector in targets.values() for term in vector.terms.items()]
         return Combination(
             self._stack,
@@ -101,6 +112,7 @@ class Stepper:
             offsets([len(vector.terms) for vector in targets.values()]),
             np.array(self._places([name for name, _ in terms])),
             np.array([np.broadcast_to(factor, 2) for _, factor in terms]),
+            np.array([name in windowed for name, _ in terms]),
             self._bound,
         )
 

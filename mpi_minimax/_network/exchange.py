@@ -35,7 +35,8 @@ class Neighbourhood:
 class Mixer:
     """Sets vectors `targets` of a stack to W times its vectors `sources`, in one exchange.
 
-    The sources must not change between `start` and `finish`.
+    After `start` and `wait`, `add_up(low, high)` puts those coordinates of the results at the start
+    of the targets. Until then, those of the sources must not change.
     """
 
     def __init__(
@@ -68,12 +69,9 @@ class Mixer:
             len(received),
         )
         counts = None if world.size == around.total_agents else (sent_counts, received_counts)
-        self._send, self._receive = world.channel(peers, self._sum.outbox, self._sum.inbox, counts)
+        self._send, self.wait = world.channel(peers, self._sum.outbox, self._sum.inbox, counts)
+        self.add_up = self._sum.add_up
 
     def start(self) -> None:
         self._sum.pack()
         self._send()
-
-    def finish(self) -> None:
-        self._receive()
-        self._sum.add_up()

@@ -51,6 +51,7 @@ PROBLEMS = {
     "auc": {"data": {"scale": "standard", "partition": "dirichlet", "validation": 0.2}},
     "robust-regression": {"data": {"scale": "max-abs"}},
     "quadratic": {},
+    "pl-game wide": {"problem": {"dim": 5001, "samples": 4}, "rounds": 5},
     "quadratic stream": {"problem": {"samples": "stream"}, "algorithm": {"method": "dama"}},
     "pl-game stream": {"problem": {"samples": "stream"}, "algorithm": {"method": "dm-hsgd"}},
     "custom": {"problem": {"factory": f"{ROOT}/examples/robust_logistic.py:make"}, "data": {}},
@@ -112,7 +113,8 @@ def test_the_exchange_multiplies_by_w(comm, topology, agents):
     stack = np.concatenate([vectors[:, block], np.zeros((2, len(block), 700))]).copy()
     mixer = Mixer(world, Neighbourhood.of(matrix.sparse, block), stack, [0, 1], [2, 3])
     mixer.start()
-    mixer.finish()
+    mixer.wait()
+    mixer.add_up(0, 700)
     world.close_channels()
     np.testing.assert_allclose(stack[2:], (matrix.sparse.toarray() @ vectors)[:, block], atol=1e-14)
 
