@@ -73,7 +73,8 @@ def test_the_custom_problem_on_its_page_converges(tmp_path):
 
 def test_every_command_part_and_key_is_in_the_manual():
     manual = "".join(page.read_text() for page in PAGES)
-    names = {*cli.commands, *RECIPES, *DataSpec.__struct_fields__, *Output.__struct_fields__}
+    names = {name for name, command in cli.commands.items() if not command.hidden}
+    names |= {*RECIPES, *DataSpec.__struct_fields__, *Output.__struct_fields__}
     for registry in (ESTIMATORS, STRATEGIES, TOPOLOGIES, PROBLEMS):
         names |= {*registry, *(key for part in registry.values() for key in part.__struct_fields__)}
     assert not {name for name in names if not re.search(rf"`{name}[` ]", manual)}
