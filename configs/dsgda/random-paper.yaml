@@ -14,6 +14,7 @@ sweep:
     - {train: ijcnn1}
   algorithm: # the paper's batches of √n and rho of 0.5/√n are the defaults
     - {method: dsgda, step: 0.25, eta: 0.9}
-    - {method: gt-srvr, step: 0.25}
-    - {method: dm-hsgd, step: 0.0025, beta: 0.001, batch: 64}
+    - {method: dsgda, step: 0.25, eta: 0.9, first_batch: full} # starts as the baselines do
+    - {method: gt-srvr, step: 0.25, first_batch: full}
+    - {method: dm-hsgd, step: 0.0025, beta: 0.001, batch: 64, first_batch: full}
   seed: [0, 1, 2, 3, 4]
