@@ -3,7 +3,7 @@ import numpy as np
 import pandas
 import pytest
 from sklearn.metrics import roc_auc_score
-from studies import GAME, invoke, labelled_rows, refusal, swept, write_libsvm
+from studies import GAME, altered_copy, invoke, labelled_rows, refusal, swept, write_libsvm
 
 from mpi_minimax import load
 
@@ -64,7 +64,8 @@ def test_named_columns_may_come_in_any_order_with_or_without_labels(tmp_path):
         scores = scores_in(outcome.stdout)
         np.testing.assert_allclose(scores, NEW_ROWS @ weights(result))
         judged = f"auc {roc_auc_score(NEW_LABELS, scores):.6f} on 50 rows\n"
-        assert outcome.stderr == (judged if "kind" in columns else "")
+        taken = "Note: the labels are taken from column 'kind'.\n"
+        assert outcome.stderr == (taken + judged if "kind" in columns else "")
 
 
 @pytest.mark.parametrize(("label", "remark"), [(0, "has the label 0"), (1, "one class only")])
@@ -101,3 +102,66 @@ def test_bad_rows_and_outputs_are_refused(tmp_path):
         before = output.read_bytes()
         assert "Choose another" in refusal("predict", result, new, "-o", output)
         assert output.read_bytes() == before
+
+
+def write_table(path, rows, header=True, **others):
+    frame = pandas.DataFrame(rows, columns=list("abcde")).assign(**others)
+    frame.to_csv(path, index=False, header=header)
+    return path
+
+
+@pytest.fixture(scope="module")
+def named(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("named")
+    return trained(folder, write_table(folder / "train.csv", ROWS, sick=LABELS))
+
+
+@pytest.fixture(scope="module")
+def nameless(tmp_path_factory):
+    return trained(tmp_path_factory.mktemp("nameless"))
+
+
+@pytest.mark.parametrize(
+    ("others", "options", "remark"),
+    [
+        ({"seen": -NEW_LABELS}, [], "give it to --label: 'seen'."),
+        ({"sick": NEW_LABELS, "id": range(50)}, [], "give it to --label: 'sick', 'id'."),
+        ({"class": NEW_LABELS, "target": 1}, [], "give it to --label: 'class', 'target'."),
+        ({"label": ""}, [], "column 'label' holds no labels"),
+        ({"id": range(50), "Label": NEW_LABELS}, [], "taken from column 'Label'"),
+        ({"sick": NEW_LABELS, "label": 1}, ["--label", "sick"], "taken from column 'sick'"),
+        ({"sick": NEW_LABELS, "id": range(50)}, ["--label", "-2"], "taken from column 'sick'"),
+        ({"header": False, "sick": NEW_LABELS}, [], "taken from column 6"),
+    ],
+)
+def test_a_column_is_the_label_only_if_that_is_clear(named, tmp_path, others, options, remark):
+    new = write_table(tmp_path / "new.csv", NEW_ROWS, **others)
+    outcome = invoke("predict", named, new, *options)
+    scores = scores_in(outcome.stdout)
+    np.testing.assert_allclose(scores, NEW_ROWS @ weights(named))
+    note, *quality = outcome.stderr.splitlines()
+    assert remark in note
+    judged = f"auc {roc_auc_score(NEW_LABELS, scores):.6f} on 50 rows"
+    assert quality == ([judged] if "taken from" in remark else [])
+
+
+def test_a_label_that_cannot_be_found_is_refused(named, nameless, tmp_path):
+    new = write_table(tmp_path / "new.csv", NEW_ROWS, sick=NEW_LABELS)
+    assert "Did you mean sick" in refusal("predict", named, new, "--label", "sik")
+    assert "is a feature" in refusal("predict", named, new, "--label", "a")
+    assert "Leave out --label" in refusal("predict", named, "digits", "--label", "a")
+    assert "Name it with --label" in refusal("predict", nameless, new)
+    assert "auc" in invoke("predict", nameless, new, "--label", "sick").stderr
+    np.savez(tmp_path / "new.npz", X=NEW_ROWS, y=NEW_LABELS)
+    assert "--label must name" in refusal("predict", named, tmp_path / "new.npz", "--label", "z")
+
+
+def test_dropped_features_and_an_unstable_run_are_noted(nameless, tmp_path):
+    def blow_up(file):
+        file["metrics/stationarity"][-1] = 1e9
+
+    (tmp_path / "wide.svm").write_text("1:1 5:1\n1:1 6:1 7:1\n2:1 6:0\n")
+    unstable = altered_copy(nameless.parent, tmp_path / "runs", "*.h5", blow_up) / nameless.name
+    notes = invoke("predict", unstable, tmp_path / "wide.svm").stderr
+    assert "past feature 5, so later features are dropped from 1 of the 3 rows" in notes
+    assert "is unstable" in notes

@@ -1,13 +1,10 @@
 """Scoring new rows with a trained linear model, prepared as the training rows were."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from .._arrays import Array, Floats
-from .._data.formats import Dataset, format_of, read_dataset
-from .._data.known import is_known, read_known
 from .._data.labels import LabelRule
 from .._data.scaling import Scaling
 from .._data.sources import Columns
@@ -16,6 +13,8 @@ from .._kernels.scoring import linear_scores
 from .._problems.held_out import auc, mean_squared_error
 from .._results.reader import Result
 from .files import Note
+from .new_rows import read_new_rows
+from .settings import condition
 
 _LINEAR = ("auc", "robust-regression")
 
@@ -25,12 +24,12 @@ class Prediction(NamedTuple):
     quality: str | None  # like `auc 0.9`, where the rows have labels
 
 
-def predict(result: Result, source: str, note: Note) -> Prediction:
+def predict(result: Result, source: str, label: str | None, note: Note) -> Prediction:
     _require_model(result, note)
     stored = result.data
     names = tuple(stored["feature_names"]) if "feature_names" in stored else None
     columns = Columns(stored["features"], names, stored["index_base"])
-    dataset = _read(source, result, columns)
+    dataset = read_new_rows(source, label, result.spec["data"], columns, note)
     scaling = Scaling(stored["scale"], stored.get("scale_divisors"))
     scores = linear_scores(scaling.apply(columns.impose(source, dataset)), result.solution.x[None])
     if dataset.labels is None:
@@ -51,19 +50,10 @@ def _require_model(result: Result, note: Note) -> None:
         )
     if result.status == "diverged":
         raise InputError(f"{result.path} diverged, so it has no model. Lower the steps and rerun.")
+    if condition(result) == "unstable":
+        note(f"{result.path} is unstable: it was blowing up when it ended. Lower the steps.")
     if result.status != "finished":
         note(f"{result.path} is {result.status}. This is its model at round {result.rounds_done}.")
-
-
-def _read(source: str, result: Result, columns: Columns) -> Dataset:
-    if is_known(source.lower()):
-        return read_known(source.lower())
-    path, spec = Path(source), result.spec["data"]
-    # The training files' `format` is for names that say nothing themselves.
-    format = spec.get("format") if format_of(path) == "libsvm" else None
-    return read_dataset(
-        path, format=format, label=spec.get("label"), features=columns.width, names=columns.names
-    )
 
 
 def _quality(scores: Floats, rule: LabelRule, source: str, labels: Array) -> str:

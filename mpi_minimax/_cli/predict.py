@@ -14,7 +14,13 @@ from .comparing import note
     type=click.Path(dir_okay=False, path_type=Path),
     help="A CSV file for the scores.  [default: standard output]",
 )
-def predict(result: Path, data: str, output: Path | None) -> None:
+@click.option(
+    "--label",
+    metavar="COLUMN",
+    help="The labels' column, by name or number.  [default: the one named as in data.label, or "
+    "else label, class, target or y]",
+)
+def predict(result: Path, data: str, output: Path | None, label: str | None) -> None:
     """Score the rows of DATA with a trained model.
 
     DATA is a file or a known name. Its rows are scaled as the training rows were. If they have
@@ -25,7 +31,7 @@ def predict(result: Path, data: str, output: Path | None) -> None:
     from .._results.reader import load
 
     trained = load(result)
-    values, quality = scores.predict(trained, data, note)
+    values, quality = scores.predict(trained, data, label, note)
     text = "\n".join(["score", *map(repr, values.tolist()), ""])
     if output:
         write_whole(output, text.encode(), [Path(data), *inputs_of([trained])])

@@ -4,7 +4,7 @@ import math
 import re
 from array import array
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -21,14 +21,31 @@ _LABEL_NAMES = ("label", "labels", "class", "target")
 _LIBSVM_LINE = re.compile(r"[-+\d.]+(?: +\d+:[-+\d.eE]+)+ *")
 
 
+@dataclass(frozen=True)
+class TableDataset(Dataset):
+    label_column: str | None
+    """Its name in quotes, or its number. The labels are None if it is empty."""
+    unused: tuple[str, ...]
+    """The names of the columns that are neither features nor labels."""
+
+
 def read_table(
-    path: Path, label: str | int | None, features: int | None, names: Sequence[str] | None
-) -> Dataset:
+    path: Path,
+    label: str | int | None,
+    features: int | None,
+    names: Sequence[str] | None,
+    *,
+    insist: bool = False,
+) -> TableDataset:
+    """For a model, `label` is how its training file was read. With `insist` it is `--label`."""
     sheet = read_sheet(path)
     _refuse_libsvm(sheet)
     sheet = _with_numbered_header(sheet, label)
     _check_shape(sheet)
-    columns, label_column = _choose_columns(sheet, label, features, names)
+    if features is None:
+        columns, label_column = _training_columns(sheet, label)
+    else:
+        columns, label_column = _model_columns(sheet, label, features, names, insist)
     reader = _NumberReader(sheet)
     values = array("d")
     label_cells: list[Row] = []
@@ -36,11 +53,17 @@ def read_table(
         values.extend(reader.numbers(row, columns))
         if label_column is not None:
             label_cells.append(Row(row.line, [row.cells[label_column]]))
-    labels = None if label_column is None else _labels(reader, label_cells, label_column)
+    blank = features is not None and all(is_missing(row.cells[0]) for row in label_cells)
+    labels = None if label_column is None or blank else _labels(reader, label_cells, label_column)
     reader.check_decimal_mark()
     matrix: Floats = np.frombuffer(values).reshape(-1, len(columns))
     found = tuple(sheet.header.cells[column] for column in columns) if sheet.header else None
-    return Dataset(Rows.from_matrix(matrix), labels, found, None, checksum(path))
+    taken = None if label_column is None else _title(sheet, label_column)
+    spare = sorted(set(_data_columns(sheet)) - {*columns, label_column})
+    unused = tuple(_title(sheet, column) for column in spare)
+    return TableDataset(
+        Rows.from_matrix(matrix), labels, found, None, checksum(path), taken, unused
+    )
 
 
 def _refuse_libsvm(sheet: Sheet) -> None:
@@ -94,62 +117,91 @@ def _check_shape(sheet: Sheet) -> None:
         )
 
 
-def _choose_columns(
-    sheet: Sheet, label: str | int | None, features: int | None, names: Sequence[str] | None
-) -> tuple[list[int], int | None]:
-    """The feature columns, in the model's order, and the label's column."""
-    header = sheet.header.cells if sheet.header else []
-    indexed = bool(header) and is_unnamed(header[0])
-    columns = list(range(indexed, sheet.width))
-    if header and names and len(set(names)) == len(names):
-        return _by_name(sheet, header, columns, label, names)
-    if len(columns) == features and label not in header:
-        return columns, None
-    if features is not None and len(columns) != features + 1:
-        raise InputError(
-            f"{sheet.path} has {len(columns)} columns, but the model has {features} features. "
-            "Give one column for each feature, with or without one more for the label."
-        )
+def _header(sheet: Sheet) -> list[str]:
+    return sheet.header.cells if sheet.header else []
+
+
+def _data_columns(sheet: Sheet) -> list[int]:
+    """All but a first column with no name, which numbers the rows."""
+    header = _header(sheet)
+    return list(range(bool(header) and is_unnamed(header[0]), sheet.width))
+
+
+def _title(sheet: Sheet, column: int) -> str:
+    return quoted(sheet.header.cells[column]) if sheet.header else str(sheet.margin + column + 1)
+
+
+def _training_columns(sheet: Sheet, label: str | int | None) -> tuple[list[int], int]:
+    """The feature columns and the label's column."""
+    columns = _data_columns(sheet)
     if len(columns) < 2:
         raise InputError(
             f"{sheet.path} has one column, but needs features and a label. "
             "Separate the cells with commas, semicolons or tabs."
         )
-    label_column = _label_column(sheet, header, columns, label)
+    label_column = _label_column(sheet, label, "data.label")
     return [column for column in columns if column != label_column], label_column
 
 
-def _by_name(
-    sheet: Sheet,
-    header: list[str],
-    columns: list[int],
-    label: str | int | None,
-    names: Sequence[str],
+def _model_columns(
+    sheet: Sheet, label: str | int | None, features: int, names: Sequence[str] | None, insist: bool
 ) -> tuple[list[int], int | None]:
-    chosen = [_named_column(sheet, header, name, "the model's feature") for name in names]
-    others = [column for column in columns if column not in chosen]
-    if isinstance(label, str):
-        others = [column for column in others if header[column].lower() == label.lower()]
-    return chosen, others[0] if len(others) == 1 else None
+    """The feature columns, in the model's order, and the label's column if there surely is one."""
+    header, columns = _header(sheet), _data_columns(sheet)
+    named = _label_column(sheet, label, "--label") if insist else None
+    if header and names and len(set(names)) == len(names):
+        chosen = [_named_column(sheet, header, name, "the model's feature") for name in names]
+        if named in chosen:
+            raise InputError(f"{sheet.path}: --label {label} is a feature. Name another column.")
+        others = [column for column in columns if column not in chosen]
+        return chosen, named if insist else _evident_label(header, others, label)
+    if len(columns) == features and not insist and label not in header:
+        return columns, None
+    if len(columns) != features + 1:
+        raise InputError(
+            f"{sheet.path} has {len(columns)} columns, but the model has {features} features. "
+            "Give one column for each feature, with or without one more for the label."
+        )
+    extra = _extra_column(sheet, label) if named is None else named
+    return [column for column in columns if column != extra], extra
 
 
-def _label_column(
-    sheet: Sheet, header: list[str], columns: list[int], label: str | int | None
-) -> int:
+def _evident_label(header: list[str], among: list[int], label: str | int | None) -> int | None:
+    """Only a name shows a label: a column that is merely left over may hold ids."""
+    wanted = (label.lower(),) if isinstance(label, str) else (*_LABEL_NAMES, "y")
+    found = [column for column in among if header[column].lower() in wanted]
+    return found[0] if len(found) == 1 else None
+
+
+def _extra_column(sheet: Sheet, label: str | int | None) -> int:
+    """Where features go by position, a wrong guess at the label would shift them."""
+    if not sheet.header and not isinstance(label, str):
+        return _label_column(sheet, label, "data.label")
+    found = _evident_label(_header(sheet), _data_columns(sheet), label) if sheet.header else None
+    if found is None:
+        raise InputError(
+            f"{sheet.path} has one column more than the model has features, and it is not clear "
+            "which. Name it with --label if it holds the labels, or remove it."
+        )
+    return found
+
+
+def _label_column(sheet: Sheet, label: str | int | None, option: str) -> int:
+    header, columns = _header(sheet), _data_columns(sheet)
     if label is None:
         _refuse_label_elsewhere(sheet, header[columns[0] :])
         return columns[-1]
     if isinstance(label, str):
         if not header:
             raise InputError(
-                f"{sheet.path} has no header, so data.label cannot name the column {label!r}. "
+                f"{sheet.path} has no header, so {option} cannot name the column {label!r}. "
                 "Give the column's number."
             )
-        return _named_column(sheet, header, label, "data.label")
+        return _named_column(sheet, header, label, option)
     column = sheet.width + label if label < 0 else label - 1 - sheet.margin
     if column not in columns:
         raise InputError(
-            f"{sheet.path}: data.label is {label}, but the data are in columns "
+            f"{sheet.path}: {option} is {label}, but the data are in columns "
             f"{sheet.margin + columns[0] + 1} to {sheet.margin + sheet.width}. "
             "Count from 1, or from -1 for the last."
         )
