@@ -135,8 +135,30 @@ def test_no_two_lines_look_alike(families):
         (["--against", "sample"], "Did you mean samples"),
         (["--against", "step", "--against", "rounds"], "one key"),
         (["--panels", "colour"], "--panels: colour"),
+        (["--ylim", "1", "0"], "the lower first"),
+        (["--ylim", "0", "1", "--metric", "stationarity"], "log axis"),
+        (["--ylim", "1", "2", "--metric", "test_auc", "--metric", "objective"], "exactly one"),
     ],
 )
 def test_bad_options_are_refused(study, tmp_path, options, message):
     assert message in refusal("plot", *study.glob("*seed=0.h5"), "-o", tmp_path / "a.png", *options)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("against", ["rounds", "step"])
+@pytest.mark.parametrize(("metric", "edge"), [("test_auc", 0), ("stationarity", 1)])
+def test_crosses_lie_at_the_bad_end_and_are_explained(study, against, metric, edge):
+    figure = drawn(list(study.glob("*dama*seed=0.h5")), [metric], [against])
+    [cross] = [line for line in figure.axes[0].lines if line.get_marker() == "x"]
+    assert list(cross.get_ydata()) == [edge]
+    assert legends(figure)[0][-1] == "a seed blew up"
+
+
+def test_unequal_seeds_a_missed_target_and_a_chosen_range_show(study, tmp_path):
+    paths = [*study.glob("*dsgda,step=0.2,*"), study / "method=dama,step=0.2,seed=0.h5"]
+    options = "--target", "test_auc=2", "--ylim", -70, -30, "-o", tmp_path / "a.svg"
+    notes = invoke("plot", *paths, *options).stderr
+    assert "different numbers of seeds, from 1 for dama to 3" in notes
+    assert "no setting reached test_auc 2." in notes
+    for text in ("dsgda (3 seeds)", "dama (1 seed)", "\N{MINUS SIGN}50"):
+        assert f"<!-- {text} -->" in (tmp_path / "a.svg").read_text()

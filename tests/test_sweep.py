@@ -150,6 +150,15 @@ def test_it_goes_on_past_divergence_and_failure(tmp_path):
     invoke("sweep", spec, "-o", tmp_path / "runs", "--index", 0)
 
 
+def test_each_reason_for_failure_is_given_once(tmp_path):
+    sweep = {"algorithm.batch": [10**6, 10**7], "seed": [0, 1]}
+    spec = write_spec(tmp_path, GAME | {"sweep": sweep})
+    said = invoke("sweep", spec, "-o", tmp_path / "runs", "--jobs", 1, code=2).stderr
+    for batch in sweep["algorithm.batch"]:
+        assert f"seed=0.h5 (and 1 more like it): algorithm.batch is {batch}" in said
+    assert said.count("algorithm.batch is") == 2
+
+
 def test_a_grown_sweep_reuses_its_points_and_a_changed_one_needs_force(tmp_path):
     first = swept(tmp_path, GAME, {"seed": [1]}) / "seed=1.h5"
     written, run_id = first.stat().st_mtime_ns, load(first).attributes["run_id"]

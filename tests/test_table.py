@@ -180,7 +180,12 @@ def test_users_text_stays_text_in_csv_and_markdown():
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 def test_latex_compiles_with_no_package(study, tmp_path):
     invoke("table", study, "--target", "test_auc=0.8", "-o", tmp_path / "study.tex")
-    (tmp_path / "text.tex").write_text(as_latex(Table(["a_b"], [[text] for text in AWKWARD])))
+    texts = [
+        *AWKWARD,
+        "".join(map(chr, [*range(0xA1, 0x180), *range(0x370, 0x400)])),
+        "中≤√\N{EN DASH}",
+    ]
+    (tmp_path / "text.tex").write_text(as_latex(Table(["a_b"], [[text] for text in texts])))
     (tmp_path / "paper.tex").write_text(
         r"\documentclass{article}\begin{document}\input{study}\par\input{text}\end{document}"
     )
@@ -202,6 +207,8 @@ def test_latex_compiles_with_no_package(study, tmp_path):
         (["--best", "step", "--metric", "objective"], "whether more objective"),
         (["--by", "stationarity"], "Add --best"),
         (["--curves", "--format", "latex"], "writes CSV"),
+        (["-o", "absent/x.xlsx"], "does not write .xlsx"),
+        (["--best", "step", "--by", "max:objectiv"], "Did you mean objective"),
     ],
 )
 def test_bad_options_are_refused(study, options, message):
@@ -214,7 +221,7 @@ def test_bad_results_and_outputs_are_refused(study, tmp_path):
     assert "same spec and seed" in refusal("table", one, shutil.copy(one, tmp_path))
     for output in (one, train):
         before = output.read_bytes()
-        assert "Choose another" in refusal("table", one, "-o", output)
+        assert "Choose another" in refusal("table", one, "-o", output, "--format", "csv")
         assert output.read_bytes() == before
     assert "cannot write" in refusal("table", one, "-o", train / "table.md")
 
@@ -239,3 +246,55 @@ def test_a_sweep_under_way_is_read_with_no_mpi_library(tmp_path):
     )
     assert "finished" in done.stdout
     assert "seed=1.h5 is left out" in done.stderr
+
+
+def test_settings_that_read_different_contents_of_a_file_are_noted(study, tmp_path):
+    def change(file):
+        file["data/checksums/train"][()] = "other"
+
+    runs = altered_copy(study, tmp_path / "runs", "method=dama,*", change)
+    assert invoke("table", *runs.glob("*seed=0.h5")).stderr.count("train.svm changed between") == 1
+
+
+def test_seconds_on_different_numbers_of_ranks_are_noted(study, tmp_path):
+    runs = altered_copy(study, tmp_path / "r", "*seed=1.h5", lambda f: f.attrs.modify("ranks", 4))
+    paths = list(runs.glob("method=dama,step=0.2,*"))
+    assert "numbers of ranks (1, 4)" in invoke("table", *paths, "--metric", "seconds").stderr
+    assert not invoke("table", *paths).stderr
+
+
+@pytest.mark.parametrize(
+    ("pattern", "target", "reason"),
+    [
+        ("*dama*", "stationarity=1e-3", "the mean rounds to reach stationarity 0.001."),
+        ("*dama*", "test_auc=2", "the greatest mean final validation_auc, since no candidate"),
+        ("*dama*", "stationarity=1e9", "the least mean final stationarity, after a tie"),
+        ("*dama,step=50*", "test_auc=0.8", "the share of failed seeds"),
+    ],
+)
+def test_the_note_on_the_best_names_what_decided(study, pattern, target, reason):
+    notes = invoke("table", *study.glob(pattern), "--best", "step", "--target", target).stderr
+    assert f"chosen by {reason}" in notes
+
+
+def test_a_better_setting_that_lacks_seeds_is_named(study):
+    paths = set(study.iterdir()) - {study / "method=dama,step=0.2,seed=0.h5"}
+    notes = invoke("table", *paths, "--best", "step", "--by", "stationarity").stderr
+    assert "dsgda, step=0.2 is chosen by the least mean final stationarity." in notes
+    assert "dama, step=0.002 is chosen by the number of finished seeds" in notes
+    assert "dama, step=0.2 does better so far, but is passed over" in notes
+
+
+@pytest.mark.parametrize("pick", [min, max])
+def test_the_best_can_go_by_either_end_of_any_metric(study, pick):
+    paths = list(study.glob("method=dama,step=0.*seed=0.h5"))
+    [row] = csv_rows(*paths, "--best", "step", "--by", f"{pick.__name__}:objective")
+    assert f"={row['step']}," in pick(paths, key=lambda p: stored(p, "metrics/objective")[-1]).name
+
+
+def test_latex_spells_out_letters_and_drops_only_routine_columns():
+    header = ["name", "seeds", "status"]
+    plain = as_latex(Table(header, [["μé中", 5, "finished"]])).splitlines()
+    assert plain[:2] == ["% seeds in every row: 5", "% status in every row: finished"]
+    assert r"$\mu$\'{e}(U+4E2D) \\" in plain
+    assert "{lrl}" in as_latex(Table(header, [["a", 5, "stopped"], ["b", 4, "stopped"]]))

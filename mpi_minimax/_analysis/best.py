@@ -9,6 +9,12 @@ from .metrics import Target, require_metric, rises
 from .settings import METHOD, PARTS, STEP, Setting, find_key
 
 
+class Choice(NamedTuple):
+    best: Setting
+    reason: str  # what decided
+    passed_over: list[Setting]  # better so far, but short of finished seeds
+
+
 class Criterion(NamedTuple):
     """The least cost to reach the target, if there is one, and then the best final value."""
 
@@ -21,6 +27,9 @@ class Criterion(NamedTuple):
     def settle(
         cls, shown: str, by: str | None, target: Target | None, cost: str, metrics: Collection[str]
     ) -> Self:
+        if by and by.startswith(("max:", "min:")):
+            require_metric("--by", by[4:], metrics)
+            return cls(by[4:], by.startswith("max:"), None, cost)
         aim = target.metric if target else shown
         metric = by or _on_validation(aim)
         if not by and metric not in metrics:
@@ -34,27 +43,42 @@ class Criterion(NamedTuple):
             return cls(metric, target.above, target._replace(metric=metric), cost)
         if (direction := rises(metric)) is None:
             raise InputError(
-                f"--best cannot tell whether more {metric} is better. Name another metric with "
-                f"--by, or give a --target such as '{metric}>=1'."
+                f"--best cannot tell whether more {metric} is better. Say so with --by "
+                f"max:{metric} or --by min:{metric}."
             )
         return cls(metric, direction, None, cost)
 
-    def __str__(self) -> str:
-        if self.target:
-            return f"the mean {self.cost} to reach {self.metric} {self.target.value:g}"
-        return f"the mean final {self.metric}"
-
-    def choose(self, rivals: Sequence[Setting]) -> Setting:
+    def choose(self, rivals: Sequence[Setting]) -> Choice:
         """One that failed, or lacks seeds or rounds, wins only against its like."""
         most = max(len(rival.runs) for rival in rivals)
+        faults = {
+            one: (one.failures / len(one.runs), one.count("finished") < most) for one in rivals
+        }
+        merits = {one: self._merit(one) for one in rivals}
+        best = min(rivals, key=lambda one: (faults[one], merits[one]))
+        peers = [merits[one] for one in rivals if one is not best and faults[one] == faults[best]]
+        passed_over = [one for one in rivals if merits[one] < merits[best]]
+        if best.failures:
+            return Choice(best, "the share of failed seeds, since every setting has some", [])
+        reason = self._reason(merits[best][0], [cost for cost, _ in peers])
+        if passed_over:
+            reason = f"the number of finished seeds, and then {reason}"
+        return Choice(best, reason, passed_over)
 
-        def rank(rival: Setting) -> list[float]:
-            cost = rival.cost_to(self.target, self.cost).mean() if self.target else 0
-            final = rival.final(self.metric).mean() * (-1 if self.rises else 1)
-            faults = rival.failures / len(rival.runs), rival.count("finished") < most
-            return [*faults, *(math.inf if math.isnan(mean) else mean for mean in (cost, final))]
+    def _merit(self, setting: Setting) -> list[float]:
+        """The cost and the final value, signed so that less is better."""
+        cost = setting.cost_to(self.target, self.cost).mean() if self.target else 0
+        final = setting.final(self.metric).mean() * (-1 if self.rises else 1)
+        return [math.inf if math.isnan(mean) else mean for mean in (cost, final)]
 
-        return min(rivals, key=rank)
+    def _reason(self, cost: float, other_costs: Sequence[float]) -> str:
+        final = f"the {'greatest' if self.rises else 'least'} mean final {self.metric}"
+        if not self.target:
+            return final
+        if math.isinf(cost):
+            return f"{final}, since no candidate reached {self.target} with all its seeds"
+        by_cost = f"the mean {self.cost} to reach {self.target}"
+        return f"{final}, after a tie in {by_cost}" if cost in other_costs else by_cost
 
 
 def tuned_keys(names: Sequence[str], keys: Sequence[str]) -> list[str]:

@@ -44,6 +44,7 @@ class Chart:
         self._along += [*axes, *comparison.tuned] if self.is_trend else []
         self._tuned = comparison.tuned
         shown = [one for one in comparison.shown if axes[0] in (*COSTS, GAP, *one.values)]
+        self._uneven = len({len(one.runs) for one in shown}) > 1
         self.facets = self._facets(shown)
         self._require_legible()
 
@@ -74,6 +75,7 @@ class Chart:
             remark = settings[0].trouble()
         else:
             remark = "unfinished" if any(one.cut_at is not None for one in settings) else ""
+        remark = "; ".join(filter(None, [_seeds(settings) if self._uneven else "", remark]))
         return f"{label} ({remark})" if remark else label
 
     def _require_legible(self) -> None:
@@ -87,6 +89,12 @@ class Chart:
                 f"a panel would have {lines} lines, and only {MOST_LINES} can be told apart. Use "
                 "--best or --panels, or name fewer results."
             )
+
+
+def _seeds(settings: Sequence[Setting]) -> str:
+    counts = [len(setting.runs) for setting in settings]
+    span = " to ".join(map(str, sorted({min(counts), max(counts)})))
+    return f"{span} seed{'s' * (max(counts) > 1)}"
 
 
 def _axes(against: Sequence[str], keys: Sequence[str]) -> list[str]:

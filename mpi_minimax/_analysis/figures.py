@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from .._errors import InputError
 from .chart import Chart, Facet, View
 from .comparison import Comparison
 from .markup import printable
@@ -49,7 +50,13 @@ class _Legend(NamedTuple):
         )
 
 
-def render(comparison: Comparison, against: Sequence[str], panel: str | None, format: str) -> bytes:
+def render(
+    comparison: Comparison,
+    against: Sequence[str],
+    panel: str | None,
+    format: str,
+    ylim: tuple[float, float] | None,
+) -> bytes:
     chart, content = Chart(comparison, against, panel), io.BytesIO()
     alone = sum(len(setting.runs) for setting in comparison.everything) == 1
     with matplotlib.rc_context(SETTINGS), np.errstate(all="ignore"):
@@ -57,8 +64,19 @@ def render(comparison: Comparison, against: Sequence[str], panel: str | None, fo
             figure = overview(comparison, chart.views[0].against)
         else:
             figure = draw(chart)
+        if ylim:
+            _limit(figure, *ylim)
         figure.savefig(content, format=format, metadata=_METADATA.get(format))
     return content.getvalue()
+
+
+def _limit(figure: Figure, low: float, high: float) -> None:
+    if len({axes.get_ylabel() for axes in figure.axes}) > 1:
+        raise InputError("--ylim is the range of one metric. Name exactly one with --metric.")
+    for axes in figure.axes:
+        if low <= 0 and axes.get_yscale() == "log":
+            raise InputError(f"--ylim: {axes.get_ylabel()} has a log axis. Give a LOW above 0.")
+        axes.set_ylim(low, high)
 
 
 def draw(chart: Chart) -> Figure:
@@ -102,8 +120,9 @@ def _entries(chart: Chart, facet: Facet) -> Entries:
     entries = {line.label: line.pen.line(marked=chart.is_trend) for line in facet.lines}
     settings = [setting for line in facet.lines for setting in line.settings]
     outcomes = (one.outcome(view.metric, chart.target) for one in settings for view in chart.views)
-    if chart.is_trend and not all(np.isfinite(outcome).all() for outcome in outcomes):
-        meaning = "a seed blew up" + " or missed the target" * bool(chart.target)
+    gaps = chart.is_trend and not all(np.isfinite(outcome).all() for outcome in outcomes)
+    if gaps or any(setting.failures for setting in settings):
+        meaning = "a seed blew up" + " or missed the target" * bool(chart.is_trend and chart.target)
         entries[meaning] = {"color": "0.3", "marker": "x", "linestyle": "none"}
     return entries
 

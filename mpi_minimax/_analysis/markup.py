@@ -6,20 +6,10 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 
+from .latex import latex_text
 from .tables import Cell, Spread, Table
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
-_LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    # After a row's closing \\, these would be read as its arguments.
-    "[": "{[}",
-    "*": "{*}",
-}
 
 
 def printable(text: str) -> str:
@@ -38,10 +28,11 @@ def as_markdown(table: Table) -> str:
 
 def as_latex(table: Table) -> str:
     """A bare tabular, which needs no package."""
-    header, *rows = (" & ".join(row) + r" \\" for row in _aligned(table, _latex_text, _latex))
+    table, said_once = _without_routine(table)
+    header, *rows = (" & ".join(row) + r" \\" for row in _aligned(table, latex_text, _latex))
     columns = "".join("l" if isinstance(cell, str) else "r" for cell in table.rows[0])
     lines = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline"]
-    return "\n".join([*lines, r"\end{tabular}", ""])
+    return "\n".join([*said_once, *lines, r"\end{tabular}", ""])
 
 
 def as_csv(table: Table) -> str:
@@ -75,6 +66,20 @@ def rounded(spread: Spread) -> tuple[str, int]:
     return " ± ".join(f"{part:.{max(0, places + power)}f}" for part in parts), power
 
 
+def _without_routine(table: Table) -> tuple[Table, list[str]]:
+    """A page is narrow, so columns that tell nothing apart become comments. Trouble stays."""
+    columns = list(zip(table.header, zip(*table.rows, strict=True), strict=True))
+    routine = {
+        at: f"% {name} in every row: {cells[0]}"
+        for at, (name, cells) in enumerate(columns)
+        if (name == "seeds" and len(set(cells)) == 1 and isinstance(cells[0], int))
+        or (name == "status" and set(cells) == {"finished"})
+    }
+    kept = [at for at in range(len(columns)) if at not in routine]
+    rows = [[row[at] for at in kept] for row in table.rows]
+    return Table([table.header[at] for at in kept], rows), list(routine.values())
+
+
 def _aligned(
     table: Table, escape: Callable[[str], str], number: Callable[[Spread], str]
 ) -> list[list[str]]:
@@ -103,10 +108,6 @@ def _latex(spread: Spread) -> str:
 
 def _bracketed(digits: str) -> str:
     return f"({digits})" if "±" in digits else digits
-
-
-def _latex_text(text: str) -> str:
-    return "".join(_LATEX.get(sign, sign) for sign in text).replace("--", "-{}-")
 
 
 def _markdown_text(text: str) -> str:

@@ -65,5 +65,8 @@ class Target(NamedTuple):
             )
         return cls(metric, value, above)
 
+    def __str__(self) -> str:
+        return f"{self.metric} {self.value:g}"
+
     def is_met(self, values: Floats) -> Array:
         return values >= self.value if self.above else values <= self.value

@@ -10,7 +10,7 @@ from .._results.reader import Result
 from .comparison import Comparison
 from .metrics import headline
 from .panels import Line, draw_curves
-from .settings import METHOD
+from .settings import METHOD, condition
 from .style import COLOURS, PAGE_INCHES, Pen, literal
 
 _LAID_OUT = 150  # more agents than this go on a circle, which costs nothing to find
@@ -28,7 +28,7 @@ def overview(comparison: Comparison, cost: str) -> Figure:
         draw_curves(figure.add_subplot(2, 2, place), [line], metric, cost, comparison.target)
     _draw_graph(figure.add_subplot(2, 2, len(metrics) + 1), run)
     heading = f"{setting.values[METHOD]} on {run.spec['problem']['kind']}"
-    figure.suptitle(literal(f"{heading}: {run.status} at round {run.rounds_done}"))
+    figure.suptitle(literal(f"{heading}: {condition(run)} at round {run.rounds_done}"))
     return figure
 
 

@@ -10,7 +10,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 from .._arrays import Floats
 from .bands import band
 from .labels import Labels
-from .metrics import COSTS, Target, title, vanishes
+from .metrics import COSTS, Target, rises, title, vanishes
 from .settings import FAILED, Setting, column, condition
 from .style import Pen, literal
 
@@ -42,7 +42,7 @@ def draw_curves(
         _fix_scale(axes, [setting for setting, _ in sound], metric)
     for setting, pen in settings:
         if setting.failures:
-            _draw_each_seed(axes, setting, pen, metric, cost)
+            _draw_each_seed(axes, setting, pen, metric, cost, _worst_edge(metric, target))
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=cost != "seconds"))
     if cost != "seconds":
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -71,17 +71,27 @@ def _fix_scale(axes: Axes, settings: Sequence[Setting], metric: str) -> None:
         axes.set_ylim(later.min() - margin, later.max() + margin)
 
 
-def _draw_each_seed(axes: Axes, setting: Setting, pen: Pen, metric: str, cost: str) -> None:
+def _draw_each_seed(
+    axes: Axes, setting: Setting, pen: Pen, metric: str, cost: str, edge: int
+) -> None:
     """A mean would hide which seeds failed."""
     for run in setting.runs:
         x = column(run, cost)
         axes.plot(x, column(run, metric), **pen.line(), linewidth=0.5, alpha=0.6)
         if condition(run) in FAILED:
-            _cross(axes, x[-1], pen)
+            _cross(axes, x[-1], pen, edge)
 
 
-def _cross(axes: Axes, x: float, pen: Pen, height: float = 1) -> None:
-    """On the top edge, where it claims no value."""
+def _worst_edge(metric: str, target: Target | None) -> int:
+    """The bottom, 0, where more is better, and otherwise the top, 1."""
+    more_is_better = rises(metric)
+    if more_is_better is None and target and target.metric == metric:
+        more_is_better = target.above
+    return 0 if more_is_better else 1
+
+
+def _cross(axes: Axes, x: float, pen: Pen, height: float) -> None:
+    """`height` is a fraction of the panel's, so that the cross claims no value."""
     edge = axes.get_xaxis_transform()
     axes.plot(
         x, height, "x", color=pen.line()["color"], transform=edge, clip_on=False, scaley=False
@@ -106,7 +116,7 @@ def draw_trends(
         axes.plot(x, mean, **line.pen.line(marked=True))
         axes.vlines(x, low, high, color=line.pen.line()["color"], linewidth=0.7)
         for missing in x[~np.isfinite(mean)]:
-            _cross(axes, missing, line.pen, 1 - 0.04 * number)
+            _cross(axes, missing, line.pen, abs(_worst_edge(metric, target) - 0.04 * number))
     reach = f" to {title(target.metric)} {target.value:g}" if target and metric in COSTS else ""
     axes.set(xlabel=literal(title(key)), ylabel=literal(title(metric) + reach))
 

@@ -175,9 +175,20 @@ def _repeated(settings: Iterable[Setting]) -> str | None:
     return None
 
 
+def checksums(run: Result) -> dict[str, str]:
+    """Of the files that it read, by the key that names each."""
+    found = {
+        "problem.factory" if name == "factory" else f"data.{name}": checksum
+        for name, checksum in run.data["checksums"].items()
+    }
+    if checksum := run.network["checksum"]:
+        found["network.matrix" if run.spec["network"].get("matrix") else "network.edges"] = checksum
+    return found
+
+
 def _require_same_data(runs: Sequence[Result]) -> None:
     for run in runs:
-        if run.data["checksums"] != runs[0].data["checksums"]:
+        if checksums(run) != checksums(runs[0]):
             raise InputError(
                 f"{runs[0].path} and {run.path} differ in more than their seed: a file that they "
                 "read changed between them. Run one of them again."

@@ -23,8 +23,9 @@ _COMPARISON_OPTIONS = (
     click.option(
         "--by",
         metavar="METRIC",
-        help="What --best goes by.  [default: the target's metric or the first shown, on the "
-        "validation rows in place of the test rows]",
+        help="What --best goes by. max:METRIC or min:METRIC says which final value is best.  "
+        "[default: the target's metric or the first shown, on the validation rows "
+        "in place of the test rows]",
     ),
 )
 

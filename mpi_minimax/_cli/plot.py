@@ -1,3 +1,4 @@
+import math
 from pathlib import Path
 
 import click
@@ -24,12 +25,16 @@ _FORMATS = ("png", "pdf", "svg")
     "spectral_gap for one point a setting.  [default: rounds]",
 )
 @click.option("--panels", metavar="KEY", help="Draw a panel for each value of this key.")
+@click.option(
+    "--ylim", type=(float, float), metavar="LOW HIGH", help="The range of the vertical axis."
+)
 @comparison_options
 def plot(
     results: tuple[Path, ...],
     output: Path,
     against: tuple[str, ...],
     panels: str | None,
+    ylim: tuple[float, float] | None,
     metrics: tuple[str, ...],
     target: str | None,
     best: tuple[str, ...],
@@ -42,9 +47,18 @@ def plot(
     """
     if (format := output.suffix[1:].lower()) not in _FORMATS:
         raise InputError(f"the figure {output} must end in .png, .pdf or .svg.")
+    if ylim and not -math.inf < ylim[0] < ylim[1] < math.inf:
+        raise InputError("--ylim takes two finite numbers, the lower first, as in --ylim 0.8 0.9.")
+    from .._analysis.caveats import missed_target, unequal_seeds
     from .._analysis.comparison import Comparison
     from .._analysis.figures import render
 
     comparison = Comparison.load(results, metrics, target, note)
     comparison.keep_best(best, by, note, against)
-    comparison.write(output, render(comparison, against, panels, format))
+    comparison.write(output, render(comparison, against, panels, format, ylim))
+    for caveat in (
+        *unequal_seeds(comparison.shown),
+        *comparison.timing_caveats(by, *against),
+        *missed_target(comparison.shown, comparison.target),
+    ):
+        note(caveat)

@@ -37,7 +37,7 @@ def table(
     Runs that differ only in their seed become one row, with the mean and the standard deviation of
     their final values and of their cost to reach a target.
     """
-    format = format or _BY_EXTENSION.get(output.suffix.lower() if output else "")
+    format = format or _format_of(output)
     if curves and format not in (None, "csv"):
         raise InputError(f"--curves writes CSV, not {format}. Name a .csv file, or --format csv.")
     from .._analysis import tables
@@ -46,9 +46,22 @@ def table(
 
     comparison = Comparison.load(results, metrics, target, note)
     comparison.keep_best(best, by, note)
+    for caveat in comparison.timing_caveats(by):
+        note(caveat)
     contents = (tables.curves if curves else tables.summary)(comparison)
     text = FORMATS["csv" if curves else format or "text"](contents)
     if output:
         comparison.write(output, text.encode())
     else:
         click.echo(text, nl=False)
+
+
+def _format_of(output: Path | None) -> str | None:
+    if not output or not output.suffix:
+        return None
+    if output.suffix.lower() not in _BY_EXTENSION:
+        raise InputError(
+            f"table does not write {output.suffix} files. End the name in one of "
+            f"{', '.join(_BY_EXTENSION)}, or give --format. A spreadsheet opens .csv."
+        )
+    return _BY_EXTENSION[output.suffix.lower()]

@@ -1,7 +1,7 @@
 """What a sweep says as its points end, and how it ends itself."""
 
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 
 from .._runner.execute import EXIT_CODES
 from .attempt import Report
@@ -29,12 +29,20 @@ class Tally:
         if self._counts()["remaining"]:
             self._say("Stopped by a signal. The same command, without --force, continues.")
             return EXIT_CODES["stopped"]
+        errors = [report.error for report in self._reports if report.error]
+        if errors:
+            raise type(errors[0])("\n".join(self._reasons()))
+        return EXIT_CODES["finished"]
+
+    def _reasons(self) -> Iterator[str]:
+        """Each once, with the first point that failed for it."""
+        alike = defaultdict(list)
         for report in self._reports:
             if report.error:
-                others = self._counts()["failed"] - 1
-                where = report.name + (f" (and {others} more failed)" if others else "")
-                raise type(report.error)(f"{where}: {report.error}")
-        return EXIT_CODES["finished"]
+                alike[str(report.error).replace(report.name, "")].append(report)
+        for first, *others in alike.values():
+            more = f" (and {len(others)} more like it)" if others else ""
+            yield f"{first.name}{more}: {first.error}"
 
     def _counts(self) -> dict[str, int]:
         seen = Counter(report.status for report in self._reports)
