@@ -415,3 +415,10 @@ def test_declared_sizes_are_checked_before_loading(tmp_path):
     for name in ("d.h5", "d.npz"):
         with pytest.raises(InputError, match="GB of memory"):
             read_dataset(tmp_path / name)
+
+
+@pytest.mark.parametrize("header", ["", "age,red,blue,label\n"])
+def test_flags_are_features_of_one_and_zero(tmp_path, header):
+    (tmp_path / "rows.csv").write_text(header + "3,True,FALSE,1\n4,False,TRUE,0\n5,False,TRUE,1\n")
+    rows = read_dataset(tmp_path / "rows.csv").rows
+    assert rows.matrix().toarray().tolist() == [[3, 1, 0], [4, 0, 1], [5, 0, 1]]

@@ -39,7 +39,7 @@ def latex_text(text: str) -> str:
 def _sign(sign: str) -> str:
     if sign in _SIGNS or sign.isascii():
         return _SIGNS.get(sign, sign)
-    letter, *marks = unicodedata.normalize("NFD", sign)
+    letter, *marks = list(unicodedata.normalize("NFD", sign))
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
     return f"(U+{ord(sign):04X})"  # the default fonts lack it

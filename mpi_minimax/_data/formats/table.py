@@ -42,6 +42,7 @@ def read_table(
     _refuse_libsvm(sheet)
     sheet = _with_numbered_header(sheet, label)
     _check_shape(sheet)
+    label_column: int | None
     if features is None:
         columns, label_column = _training_columns(sheet, label)
     else:
@@ -251,6 +252,8 @@ class _NumberReader:
         return [self.number(row.line, column, row.cells[column]) for column in columns]
 
     def number(self, line: int, column: int, cell: str) -> float:
+        if cell.lower() in ("true", "false"):  # as pandas writes one-hot columns
+            return float(cell.lower() == "true")
         if not is_numeral(cell) or "/" in cell or not math.isfinite(value := value_of(cell)):
             raise self.sheet.error(line, column, _complaint(cell) + self._header_hint(line))
         for mark in ".,":
