@@ -4,6 +4,7 @@ import pandas
 import pytest
 from sklearn.metrics import roc_auc_score
 from studies import GAME, altered_copy, invoke, labelled_rows, refusal, swept, write_libsvm
+from support import solve
 
 from mpi_minimax import load
 
@@ -125,7 +126,7 @@ def nameless(tmp_path_factory):
     ("others", "options", "remark"),
     [
         ({"seen": -NEW_LABELS}, [], "give it to --label: 'seen'."),
-        ({"sick": NEW_LABELS, "id": range(50)}, [], "give it to --label: 'sick', 'id'."),
+        ({"ill": NEW_LABELS, "id": range(50)}, [], "give it to --label: 'ill', 'id'."),
         ({"class": NEW_LABELS, "target": 1}, [], "give it to --label: 'class', 'target'."),
         ({"label": ""}, [], "column 'label' holds no labels"),
         ({"id": range(50), "Label": NEW_LABELS}, [], "taken from column 'Label'"),
@@ -143,6 +144,19 @@ def test_a_column_is_the_label_only_if_that_is_clear(named, tmp_path, others, op
     assert remark in note
     judged = f"auc {roc_auc_score(NEW_LABELS, scores):.6f} on 50 rows"
     assert quality == ([judged] if "taken from" in remark else [])
+
+
+def test_the_training_file_s_label_column_is_recognised_by_its_name(tmp_path):
+    random = np.random.default_rng(0)
+    table = pandas.DataFrame(random.normal(size=(80, 2)), columns=["a", "b"])
+    table["sick?"] = (table["a"] + random.normal(size=80) > 0).astype(int)
+    table.to_csv(tmp_path / "train.csv", index=False)
+    table.assign(id=range(80))[["sick?", "b", "id", "a"]].to_csv(tmp_path / "new.csv", index=False)
+    spec = {"rounds": 50, "data": {"train": str(tmp_path / "train.csv")}, "network": {"agents": 2}}
+    result = solve(spec, tmp_path / "run.h5")
+    expected = roc_auc_score(table["sick?"], table[["a", "b"]] @ result.solution.x[:2])
+    said = invoke("predict", result.path, tmp_path / "new.csv", "-o", tmp_path / "scores.csv")
+    assert f"auc {expected:.6f}" in said.output
 
 
 def test_a_label_that_cannot_be_found_is_refused(named, nameless, tmp_path):

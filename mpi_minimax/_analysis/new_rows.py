@@ -31,7 +31,14 @@ def read_new_rows(
         return dataset
     if format in ("csv", "tsv"):
         wanted = spec.get("label") if label is None else _name_or_number(label)
-        table = read_table(path, wanted, columns.width, columns.names, insist=label is not None)
+        table = read_table(
+            path,
+            wanted,
+            columns.width,
+            columns.names,
+            insist=label is not None,
+            label_name=columns.label_name,
+        )
         _note_label(table, note)
         return table
     if label is None:

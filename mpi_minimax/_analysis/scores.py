@@ -28,7 +28,7 @@ def predict(result: Result, source: str, label: str | None, note: Note) -> Predi
     _require_model(result, note)
     stored = result.data
     names = tuple(stored["feature_names"]) if "feature_names" in stored else None
-    columns = Columns(stored["features"], names, stored["index_base"])
+    columns = Columns(stored["features"], names, stored["index_base"], stored.get("label_name"))
     dataset = read_new_rows(source, label, result.spec["data"], columns, note)
     scaling = Scaling(stored["scale"], stored.get("scale_divisors"))
     scores = linear_scores(scaling.apply(columns.impose(source, dataset)), result.solution.x[None])

@@ -73,6 +73,7 @@ def distribute(spec: DataSpec, seed: int, agents: int, world: World, needs_class
         "positives": positives if labels.classifies else None,
         "features": columns.width,
         "feature_names": columns.names,
+        "label_name": columns.label_name,
         "index_base": columns.index_base,
         "positive_label": labels.positive,
         "negative_label": labels.negative,

@@ -56,10 +56,13 @@ class Shape(NamedTuple):
     width: int
     names: tuple[str, ...] | None
     lowest_index: int | None
+    label_name: str | None
 
     @classmethod
     def of(cls, source: str, dataset: Dataset) -> Self:
-        return cls(source, dataset.rows.width, dataset.names, dataset.lowest_index)
+        return cls(
+            source, dataset.rows.width, dataset.names, dataset.lowest_index, dataset.label_name
+        )
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,7 @@ class Columns:
     width: int
     names: tuple[str, ...] | None
     index_base: int
+    label_name: str | None
 
     @classmethod
     def settle(cls, shapes: Sequence[Shape], index_base: int | None) -> Self:
@@ -79,7 +83,7 @@ class Columns:
         )
         if width < 1:
             raise InputError(f"{shapes[0].source} has labels but no features.")
-        return cls(width, shapes[0].names, index_base)
+        return cls(width, shapes[0].names, index_base, shapes[0].label_name)
 
     def impose(self, source: str, dataset: Dataset) -> Rows:
         """LIBSVM columns past the training set's are dropped: the model has no weight for them."""

@@ -1,6 +1,6 @@
 """What every data reader returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..._arrays import Array
 from ..rows import Rows
@@ -18,3 +18,5 @@ class Dataset:
     """The smallest index written in a LIBSVM file, or 1 if it has none."""
     checksum: str
     """SHA-256 of the file's bytes on disk."""
+    label_name: str | None = field(default=None, kw_only=True)
+    """The header of the labels' column."""

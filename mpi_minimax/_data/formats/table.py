@@ -36,12 +36,18 @@ def read_table(
     names: Sequence[str] | None,
     *,
     insist: bool = False,
+    label_name: str | None = None,
 ) -> TableDataset:
-    """For a model, `label` is how its training file was read. With `insist` it is `--label`."""
+    """For a model, `label` is how its training file was read. With `insist` it is `--label`.
+
+    Otherwise a column called `label_name`, as the training labels were, holds the labels.
+    """
     sheet = read_sheet(path)
     _refuse_libsvm(sheet)
     sheet = _with_numbered_header(sheet, label)
     _check_shape(sheet)
+    if not insist and label_name in _header(sheet):
+        label = label_name
     label_column: int | None
     if features is None:
         columns, label_column = _training_columns(sheet, label)
@@ -62,9 +68,9 @@ def read_table(
     taken = None if label_column is None else _title(sheet, label_column)
     spare = sorted(set(_data_columns(sheet)) - {*columns, label_column})
     unused = tuple(_title(sheet, column) for column in spare)
-    return TableDataset(
-        Rows.from_matrix(matrix), labels, found, None, checksum(path), taken, unused
-    )
+    title = sheet.header.cells[label_column] if sheet.header and label_column is not None else None
+    rows = Rows.from_matrix(matrix)
+    return TableDataset(rows, labels, found, None, checksum(path), taken, unused, label_name=title)
 
 
 def _refuse_libsvm(sheet: Sheet) -> None:
