@@ -25,7 +25,7 @@ def wheel(folder):
 
 
 def git_url(folder):
-    return f"git+{ROOT.as_uri()}"
+    return ROOT.as_uri().replace("file://", "git+file://localhost")  # pip 23 insists on a host
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])
