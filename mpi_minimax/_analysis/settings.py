@@ -12,6 +12,7 @@ from .._arrays import Array, Floats
 from .._errors import InputError, nearest
 from .._methods.algorithm import RECIPES
 from .._results.reader import Result
+from .._results.remarks import blew_up
 from .._spec.document import flatten
 from .._spec.model import given_document
 from .metrics import COSTS, Target
@@ -20,7 +21,6 @@ METHOD, STEP = "algorithm.method", "algorithm.step"
 PARTS = ("algorithm.estimator", "algorithm.strategy")
 
 FAILED = ("diverged", "unstable")
-_BLOW_UP = 100  # stationarity this many times its starting value is on its way to diverging
 
 Values = dict[str, Any]  # by dotted key
 
@@ -33,7 +33,7 @@ def condition(run: Result) -> str:
     """Its status, or `unstable` if its rounds ran out while it was blowing up."""
     if run.status == "finished" and "stationarity" in run.descriptions:
         first, last = column(run, "stationarity")[[0, -1]]
-        if 0 < _BLOW_UP * first < last:
+        if blew_up(first, last):
             return "unstable"
     return run.status
 

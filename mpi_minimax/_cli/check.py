@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from .common import set_option, spec_argument
+from .common import note, set_option, spec_argument
 
 
 @click.command()
@@ -15,7 +15,6 @@ def check(spec: Path, assignments: tuple[str, ...]) -> None:
     step bounds, memory and the output's size. For a sweep, checks the keys of every point and
     reports on the first.
     """
-    from .._runner.progress import Progress
     from .._runner.report import checked_plan, report
     from .._spec.model import Spec
     from .._sweep.grid import points, read_with_sweep
@@ -27,4 +26,4 @@ def check(spec: Path, assignments: tuple[str, ...]) -> None:
         grid = points(document)
         count = f"{len(grid):,} point{'s' * (len(grid) > 1)}"
         parsed, heading = grid[0].spec, f"# Sweep: {count}. This is the first, {grid[0].name}\n"
-    click.echo(heading + report(checked_plan(parsed, Progress("none").note)))
+    click.echo(heading + report(checked_plan(parsed, note)))

@@ -44,6 +44,10 @@ class Program(click.Group):
             sys.exit(error.exit_code)
 
 
+def note(text: str) -> None:
+    click.echo(f"Note: {text}", err=True)
+
+
 def join_ranks() -> "World":
     """The job's ranks, for a command that runs on all of them."""
     if launched_tasks()[0] > 1 or "OMPI_COMM_WORLD_SIZE" in os.environ:

@@ -34,7 +34,3 @@ def comparison_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(_COMPARISON_OPTIONS):
         command = option(command)
     return command
-
-
-def note(text: str) -> None:
-    click.echo(f"Note: {text}", err=True)

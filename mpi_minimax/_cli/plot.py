@@ -4,7 +4,8 @@ from pathlib import Path
 import click
 
 from .._errors import InputError
-from .comparing import comparison_options, note
+from .common import note
+from .comparing import comparison_options
 
 _FORMATS = ("png", "pdf", "svg")
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from .comparing import note
+from .common import note
 
 
 @click.command()
@@ -17,7 +17,7 @@ from .comparing import note
 @click.option(
     "--label",
     metavar="COLUMN",
-    help="The labels' column, by name or number.  [default: the one named as in data.label, or "
+    help="The labels' column, by name or number.  [default: the one named as in training, or "
     "else label, class, target or y]",
 )
 def predict(result: Path, data: str, output: Path | None, label: str | None) -> None:

@@ -7,7 +7,7 @@ import click
 
 from .._errors import InputError
 from .._parallel.launch import launched_tasks
-from .common import join_ranks, set_option, spec_argument
+from .common import join_ranks, note, set_option, spec_argument
 
 if TYPE_CHECKING:
     from .._sweep.grid import Point
@@ -79,9 +79,8 @@ def _chosen(
     if index is not None and index >= len(grid):
         raise InputError(f"--index is {index}, but the sweep's points are 0 to {len(grid) - 1}.")
     if strangers := sorted({path.name for path in folder.glob("*.h5")} - {p.name for p in grid}):
-        click.echo(
-            f"Note: {folder} also holds results that are not of this sweep ({len(strangers)}, such "
-            f"as {strangers[0]}). `plot` and `table` on the folder include them.",
-            err=True,
+        note(
+            f"{folder} also holds results that are not of this sweep ({len(strangers)}, such "
+            f"as {strangers[0]}). `plot` and `table` on the folder include them."
         )
     return grid if index is None else [grid[index]]

@@ -3,7 +3,8 @@ from pathlib import Path
 import click
 
 from .._errors import InputError
-from .comparing import comparison_options, note
+from .common import note
+from .comparing import comparison_options
 
 _BY_EXTENSION = {".txt": "text", ".csv": "csv", ".md": "markdown", ".tex": "latex"}
 

@@ -3,8 +3,6 @@
 import shutil
 from pathlib import Path
 
-import numpy as np
-
 from .._errors import InputError
 from .._limits import require_memory, size_text
 from .._methods.estimators import BATCH_KEYS
@@ -60,7 +58,7 @@ def require_disk_for(plan: Plan, path: Path, rounds_done: int, freed: int) -> No
     """The segments and the file that they become exist side by side for a moment."""
     rounds = plan.spec.rounds
     if plan.spec.stop_at:  # `rounds` is only a ceiling then
-        rounds = int(np.minimum(rounds, rounds_done + 100))
+        rounds = min(rounds, rounds_done + 100)
     needed = output_bytes(plan, rounds - rounds_done) + output_bytes(plan, rounds)
     free = shutil.disk_usage(path.parent).free + freed
     if needed > free:
