@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal
 
 import mpi_minimax
 from mpi_minimax._core.errors import InputError
-from mpi_minimax._data.formats import delimited, read_frame, read_raw
+from mpi_minimax._data.formats import read_frame, read_raw
 
 NAMES = ["id", "dose", "ward", "seen", "ill"]
 DAYS = ["2024-01-31", "2024-02-01", None, "2023-12-05"]
@@ -256,53 +256,6 @@ def test_totals_that_the_release_read_get_a_note(read, corner, options):
     table = read(f"{corner},x,y\nAnn,1,0\nBo,2,1\nTotal,3,1\n", **options)
     assert len(table) == 3
     assert "'Total' starts a row of totals" in table.notes[0]
-
-
-class TestLongFiles:
-    """What happens after the first rows, which are all that the shape is found from."""
-
-    values = np.random.default_rng(0).lognormal(0, 30, (6000, 3))
-    lines = ("a,b,c,y", *(f"{a!r},{b!r},{c!r},{'xy'[a > 1]}" for a, b, c in values.tolist()))
-
-    @pytest.fixture(autouse=True)
-    def small_blocks(self, monkeypatch):
-        monkeypatch.setattr(delimited, "_BLOCK_SIZE", 1 << 16)
-
-    def text(self, late):
-        return "\n".join([*self.lines[:5000], *late, *self.lines[5000:]])
-
-    @pytest.mark.parametrize("late", [[], [",,,"], ["# 1,2,3,x"], ['# 5" nails', "  "]])
-    @pytest.mark.parametrize("marks", [",.", ";,", " ."])
-    def test_numbers_are_correctly_rounded(self, read, late, marks):
-        table = read(self.text(late).translate(str.maketrans(",.", marks)))
-        assert_array_equal([column.numbers() for column in table.columns[:3]], self.values.T)
-        assert table.columns[3].text().tolist() == ["xy"[a > 1] for a in self.values[:, 0].tolist()]
-
-    @pytest.mark.parametrize(
-        ("late", "fault"),
-        [
-            ("1,2,3", "line 5001: the row ends at column 3"),
-            ("1,2,3,x,5", "line 5001: the row ends at column 5"),
-            ('1,2,3,"x', "line 5001: .*quote"),
-            ("1,2\0\0.5,3,x", "line 5001: this is not UTF-8"),
-            ("1,1_0,3,x", r"line 5001, column 2 \(b\): '1_0'"),
-            ("1,1e999,3,x", "line 5001, column 2 .*not a finite"),
-            ('1,"2,5",3,x', "line 5001, .*has a ',', but .* on line 2 has a '.'"),
-        ],
-    )
-    def test_a_late_fault_is_named(self, read, late, fault):
-        with pytest.raises(InputError, match=fault):
-            read(self.text([late])).columns[1].numbers()
-
-    @pytest.mark.parametrize("gap", ["", "NA", " n/a ", "#DIV/0!"])
-    def test_a_late_gap(self, read, gap):
-        _, b, _, y = read(self.text([f"1,{gap},3,"])).columns
-        assert_array_equal(b.numbers(), np.insert(self.values[:, 1], 4999, np.nan))
-        assert (b.text()[4999], np.flatnonzero(y.gaps()).tolist()) == (gap.strip(), [4999])
-
-    def test_a_late_mark_is_not_taken_for_decimal(self, read):
-        with pytest.raises(InputError, match=r"line 202, .*thousands separator"):
-            read("a;b;y\n" + "1;2;0\n" * 200 + "1;1.234;0\n").columns[1].numbers()
 
 
 def test_the_largest_sheet_of_a_workbook_is_read(read):

@@ -17,9 +17,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from mpi_minimax._core.errors import InputError
-from mpi_minimax._data.choice import read_dataset
-from mpi_minimax._data.formats import format_of
+from mpi_minimax._data.choice import for_model, for_training
+from mpi_minimax._data.formats import Table, format_of, read_raw
 from mpi_minimax._data.formats._libsvm import BadToken, tokenize
+from mpi_minimax._data.sources import read_sample
+from mpi_minimax._data.spec import DataSpec
 
 X = np.array([[31, 1200.5, -0.25], [45, 0, 0.5], [27, 830.75, 1.125]])
 Y = np.array([1.0, 0.0, 1.0])
@@ -28,6 +30,16 @@ HEADER = "age,income,score,label\n"
 BODY = "31,1200.5,-0.25,1\n45,0,0.5,0\n27,830.75,1.125,1\n"
 CSV = HEADER + BODY
 SVM = "+1 1:0.5 3:2\n-1\n+1 2:-1e-3\n"
+
+
+def read_dataset(path, *, format=None, label=None, features=None, names=None):
+    """Complete numbers. `features` and `names` describe a model, and make the labels optional."""
+    raw = read_raw(path, format=format, label=label, features=features)
+    if not isinstance(raw, Table):
+        return raw
+    if features is None:
+        return for_training(raw, DataSpec(train=str(path), label=label, prepare=False)).dataset()
+    return for_model(raw, label, features, names).dataset()
 
 
 @pytest.fixture
@@ -198,11 +210,12 @@ def test_libsvm_imports_no_heavy_library(tmp_path):
 
 @pytest.mark.parametrize(("suffix", "pack"), [(".gz", gzip.compress), (".bz2", bz2.compress)])
 @pytest.mark.parametrize(("name", "text"), [("d.svm", SVM), ("d.csv", CSV)])
-def test_compressed_text(read, suffix, pack, name, text):
+def test_compressed_text(read, tmp_path, suffix, pack, name, text):
     packed = pack(text.encode())
     data = read(name + suffix, packed)
     assert_array_equal(dense(data), dense(read(name, text)))
-    assert data.checksum == hashlib.sha256(packed).hexdigest()
+    path = str(tmp_path / (name + suffix))
+    assert read_sample(path, DataSpec(train=path)).checksum() == hashlib.sha256(packed).hexdigest()
     with pytest.raises(InputError, match="truncated"):
         read(name + suffix, packed[:-5])
 

@@ -42,8 +42,8 @@ def test_names():
 def test_a_download_is_cached(mirror, tmp_path):
     assert known.locate("tiny") == tmp_path / "cache" / "mpi-minimax" / "tiny.svm"
     (mirror / "tiny.svm").unlink()
-    data = known.read_known("tiny")
-    assert (data.labels.tolist(), data.checksum) == ([1, -1], DIGEST)
+    assert known.read_known("tiny").labels.tolist() == [1, -1]
+    assert known.known_checksum("tiny") == DIGEST
 
 
 def test_a_damaged_cache_is_replaced():

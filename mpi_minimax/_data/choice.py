@@ -2,35 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from .._core.arrays import Array
 from .._core.errors import InputError, nearest
-from .formats import Column, Dataset, Table, read_raw
+from .formats import Column, Table
 from .formats.numerals import is_numeral
 from .sample import Sample, find_column, labelled
 from .spec import DataSpec
 
 _LABEL_NAMES = ("label", "labels", "class", "target")
-
-
-def read_dataset(
-    path: Path,
-    *,
-    format: str | None = None,
-    label: str | int | None = None,
-    features: int | None = None,
-    names: Sequence[str] | None = None,
-) -> Dataset:
-    """Complete numbers. `features` and `names` describe a model, and make the labels optional."""
-    raw = read_raw(path, format=format, label=label, features=features)
-    if not isinstance(raw, Table):
-        return raw
-    if features is None:
-        return for_training(raw, DataSpec(train=str(path), label=label, prepare=False)).dataset()
-    return for_model(raw, label, features, names).dataset()
 
 
 def for_training(
@@ -96,14 +78,7 @@ def _sample(table: Table, features: Sequence[Column], label: Column | None) -> S
     labels = None if label is None else _labels(label)
     usable = np.arange(len(table)) if labels is None else labelled(labels)
     return Sample(
-        table.source,
-        tuple(features),
-        labels,
-        usable,
-        table.checksum,
-        table.named,
-        label,
-        notes=table.notes,
+        table.source, tuple(features), labels, usable, table.named, label, notes=table.notes
     )
 
 

@@ -115,11 +115,12 @@ def _held_out_file(
 ) -> dict[str, Shards]:
     encoder, spec = loader.encoder, loader.spec
     sample = read_sample(source, spec, held_out=True, as_released=loader.opened.as_released)
-    checksums[name], chosen = sample.checksum, sample.usable
+    chosen = sample.usable
     rows = encoder.finish(encoder.raw(sample).take(chosen))
     labels = encoder.targets(encoder.labels.encode(source, sample.labels)[chosen])
     loader.notes += [*sample.notes, *left_out(source, len(sample) - len(chosen))]
     loader.warnings += encoder.columns.doubts([Shape.of(sample)], spec.index_base, held_out=True)
+    checksums[name] = sample.checksum()
     return {name: Shards(rows, labels, np.array([len(chosen)]), chosen).spread(loader.agents)}
 
 

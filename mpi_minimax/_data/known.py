@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._core.arrays import Floats
 from .._core.errors import InputError, nearest
-from .choice import read_dataset
 from .formats import Dataset
+from .formats.libsvm import read_libsvm
 from .formats.source import checksum
 from .rows import Rows
 
@@ -39,7 +40,16 @@ def is_known(name: str) -> bool:
 
 
 def read_known(name: str) -> Dataset:
-    return _digits() if name == "digits" else read_dataset(locate(name), format="libsvm")
+    if KNOWN[name]:
+        return read_libsvm(locate(name), need_labels=True)
+    features, labels = _digits()
+    return Dataset(Rows.from_matrix(features), labels, None, None)
+
+
+def known_checksum(name: str) -> str:
+    if published := KNOWN[name]:
+        return published.sha256  # `locate` has compared it
+    return hashlib.sha256(b"".join(x.astype("<f8").tobytes() for x in _digits())).hexdigest()
 
 
 def locate(name: str) -> Path:
@@ -87,10 +97,8 @@ def _digits_file() -> Path:
     return Path(str(files("sklearn.datasets.data") / "digits.csv.gz"))
 
 
-def _digits() -> Dataset:
+def _digits() -> tuple[Floats, Floats]:
     from sklearn.datasets import load_digits
 
     pixels, digits = load_digits(return_X_y=True)
-    features, labels = pixels / 16, digits.astype(np.float64)
-    digest = hashlib.sha256(features.astype("<f8").tobytes() + labels.astype("<f8").tobytes())
-    return Dataset(Rows.from_matrix(features), labels, None, None, digest.hexdigest())
+    return pixels / 16, digits.astype(np.float64)

@@ -41,7 +41,6 @@ class _Facts(NamedTuple):
     labels: list[Label]  # the first few
     complete: bool
     unlabelled: int
-    checksum: str
     notes: tuple[str, ...]
 
 
@@ -79,10 +78,12 @@ class Loader:
         if prepares:
             self._report(raws)
         pairs = list(zip(self.parts, raws, strict=True))
-        return {
+        sets = {
             name: Shards.join([self._shards(part, raw, name) for part, raw in pairs])
             for name in self.parts[0].sets
         }
+        self._gather_checksums([source.title for source in facts])
+        return sets
 
     def _for_each(self, work: Any) -> list[Any]:
         """For each share, but only once for a sample that several sites are in."""
@@ -98,13 +99,18 @@ class Loader:
         facts = [
             x for rank in self.world.everyones(list({id(x): x for x in own}.values())) for x in rank
         ]
-        sums = [source.checksum for source in facts]
-        whole = hashlib.sha256("".join(sums).encode()).hexdigest()
-        self.checksum = whole if self.opened.files or len(sums) > 1 else sums[0]
         self.notes += [note for source in facts for note in source.notes]
         self.notes += left_out(self.spec.title, sum(source.unlabelled for source in facts))
-        self.warnings += _twins(facts)
         return facts
+
+    def _gather_checksums(self, titles: Sequence[str]) -> None:
+        with self.world.together():
+            samples = {id(share.sample): share.sample for share in self.shares}
+            own = [sample.checksum() for sample in samples.values()]
+        sums = [x for rank in self.world.everyones(own) for x in rank]
+        whole = hashlib.sha256("".join(sums).encode()).hexdigest()
+        self.checksum = whole if self.opened.files or len(sums) > 1 else sums[0]
+        self.warnings += _twins(titles, sums)
 
     def _prepares(self, facts: Sequence[_Facts]) -> bool:
         if self.earlier:
@@ -215,12 +221,12 @@ def left_out(source: str, rows: int) -> Iterator[str]:
 def _facts_of(sample: Sample) -> _Facts:
     assert sample.labels is not None
     labels, unlabelled = distinct(sample.labels[sample.usable]), len(sample) - len(sample.usable)
-    facts = labels, sample.is_complete(), unlabelled, sample.checksum, sample.notes
+    facts = labels, sample.is_complete(), unlabelled, sample.notes
     return _Facts(sample.source, Shape.of(sample), *facts)
 
 
-def _twins(facts: Sequence[_Facts]) -> Iterator[str]:
-    checksum, count = Counter(source.checksum for source in facts).most_common(1)[0]
+def _twins(titles: Sequence[str], checksums: Sequence[str]) -> Iterator[str]:
+    commonest, count = Counter(checksums).most_common(1)[0]
     if count > 1:
-        first, second, *_ = (source.title for source in facts if source.checksum == checksum)
+        first, second, *_ = (titles[n] for n, own in enumerate(checksums) if own == commonest)
         yield f"{first} and {second} have the very same rows. Check data.train."

@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -55,10 +54,20 @@ def read_object(value: Any, source: str) -> tuple[Table | Dataset, Column | None
             "value is infinite. Use NaN for a gap."
         )
     values = None if labels is None else _labels(np.ravel(labels), source)
-    checksum = _digest(
-        rows.starts, rows.columns, rows.values, np.array(0) if values is None else values
-    )
-    return Dataset(rows, values, None, None, checksum), None
+    return Dataset(rows, values, None, None), None
+
+
+def object_checksum(raw: Table | Dataset, labels: Column | None) -> str:
+    """Of what `read_object` gave."""
+    if isinstance(raw, Dataset):
+        return _digest(raw.rows.starts, raw.rows.columns, raw.rows.values, raw.labels)
+    import pandas as pd
+
+    hashes = []
+    for column in (*raw.columns, labels) if labels else raw.columns:
+        values = column.text() if column.values is None else column.values
+        hashes += [np.array(column.name), pd.util.hash_array(values)]
+    return _digest(*hashes)
 
 
 def _is_data(value: object) -> bool:
@@ -77,13 +86,10 @@ def _table(features: Any, labels: Any, source: str) -> tuple[Table, Column | Non
     import pandas as pd
 
     frame = features if isinstance(features, pd.DataFrame) else _frame(features)
-    given = [frame] if labels is None else [frame, pd.DataFrame({"y": np.ravel(labels)})]
-    table, *apart = (read_frame(part, source) for part in given)
-    hashes = []
-    for column in (column for part in (table, *apart) for column in part.columns):
-        values = column.text() if column.values is None else column.values
-        hashes += [np.array(column.name), pd.util.hash_array(values)]
-    return replace(table, checksum=_digest(*hashes)), apart[0].columns[0] if apart else None
+    table = read_frame(frame, source)
+    if labels is None:
+        return table, None
+    return table, read_frame(pd.DataFrame({"y": np.ravel(labels)}), source).columns[0]
 
 
 def _frame(features: Any) -> Any:

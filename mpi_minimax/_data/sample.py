@@ -1,7 +1,7 @@
 """One source's rows, once it is settled which columns are features, label, id and site."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -21,7 +21,6 @@ class Sample:
     """Floats or strings, with NaN or an empty string for a row that has none."""
     usable: Integers
     """The rows to train and test on."""
-    checksum: str
     named: bool = False
     label: Column | None = None
     id: Column | None = None
@@ -29,12 +28,14 @@ class Sample:
     notes: tuple[str, ...] = ()
     dropped: tuple[str | int, ...] = ()
     """The entries of `data.drop` that it has."""
+    checksum: Callable[[], str] = str
+    """Of a run's source. Rows that are only scored have none."""
 
     @classmethod
     def of_matrix(cls, source: str, dataset: Dataset) -> Self:
         labels, named = dataset.labels, dataset.names is not None
         usable = np.arange(len(dataset.rows)) if labels is None else labelled(labels)
-        return cls(source, dataset, labels, usable, dataset.checksum, named, notes=dataset.notes)
+        return cls(source, dataset, labels, usable, named, notes=dataset.notes)
 
     def __len__(self) -> int:
         features = self.features
@@ -70,9 +71,7 @@ class Sample:
             return self.features
         rows = Rows.from_columns([_numbers(column, gaps) for column in self.features])
         title = self.label.name if self.label and self.named else None
-        return Dataset(
-            rows, self.labels, self.names, None, self.checksum, label_name=title, notes=self.notes
-        )
+        return Dataset(rows, self.labels, self.names, None, label_name=title, notes=self.notes)
 
     def in_order(self, names: Sequence[str] | None, of: str, exactly: bool = True) -> Self:
         """With the columns of these names, which `of` has. Unnamed columns go by position."""

@@ -1,8 +1,10 @@
 """Reading one source of a run's data, and making the columns of several agree."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -12,8 +14,9 @@ from .._core.errors import InputError, nearest
 from .._core.objects import held, is_object
 from .choice import for_training
 from .formats import Column, Dataset, Table, read_raw
-from .known import KNOWN, is_known, read_known
-from .objects import read_object
+from .formats.source import checksum
+from .known import KNOWN, is_known, known_checksum, read_known
+from .objects import object_checksum, read_object
 from .rows import Rows
 from .sample import Sample
 from .spec import DataSpec
@@ -34,7 +37,19 @@ def read_sample(
         sample = Sample.of_matrix(source, raw)
     if not len(sample.usable):
         raise InputError(f"{source} has no row with a label. Check data.label.")
-    return sample
+    return replace(sample, checksum=_checksum(source, raw, labels))
+
+
+def _checksum(source: str, raw: Table | Dataset, labels: Column | None) -> Callable[[], str]:
+    if is_object(source):
+        return cache(partial(object_checksum, raw, labels))
+    if is_known(source):
+        return partial(known_checksum, source)
+    # Hashing can take as long as parsing. Encoding the rows, which comes next, leaves a core free.
+    pool = ThreadPoolExecutor(1)
+    hashing = pool.submit(checksum, Path(source))
+    pool.shutdown(wait=False)
+    return hashing.result
 
 
 def _read(source: str, spec: DataSpec) -> tuple[Table | Dataset, Column | None]:

@@ -9,7 +9,7 @@ from ..._core.errors import InputError, nearest
 from .archives import Wanted, read_hdf5, read_mat, read_npz
 from .dataset import Dataset
 from .libsvm import read_libsvm
-from .source import extension, read_blocks
+from .source import extension, first_lines
 from .table import Column, Table
 
 __all__ = ["FORMATS", "Column", "Dataset", "Table", "format_of", "read_frame", "read_raw"]
@@ -33,7 +33,7 @@ def format_of(path: Path) -> str:
     suffix = extension(path)
     if suffix == ".dat":  # KEEL shares it with LIBSVM
         with suppress(InputError):
-            if _ARFF_START.match(next(read_blocks(path, 1 << 16), "")):
+            if _ARFF_START.match(first_lines(path)):
                 return "arff"
     return next((name for name, usual in _EXTENSIONS.items() if suffix in usual), "libsvm")
 

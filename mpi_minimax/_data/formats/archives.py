@@ -13,7 +13,7 @@ from ..._core.arrays import Array
 from ..._core.errors import InputError, nearest
 from ..rows import Rows
 from .dataset import Dataset
-from .source import checksum, opened, reading, require_room
+from .source import opened, reading, require_room
 
 _FEATURE_NAMES = ("x", "features", "data", "inputs", "x_train", "fea")
 _LABEL_NAMES = ("y", "labels", "label", "target", "targets", "y_train", "gnd")
@@ -127,7 +127,7 @@ def _dataset(archive: Archive, wanted: Wanted) -> Dataset:
             "Give the columns that it was trained on."
         )
     labels = None if label_name is None else _labels(archive, label_name, len(rows), gaps)
-    return Dataset(rows, labels, None, None, checksum(archive.path))
+    return Dataset(rows, labels, None, None)
 
 
 def usual(names: list[str], choices: tuple[str, ...]) -> list[str]:

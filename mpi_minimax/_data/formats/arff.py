@@ -13,7 +13,7 @@ from ..._core.errors import InputError, nearest
 from ..rows import Rows
 from .dataset import Dataset
 from .frames import typed_table
-from .source import checksum, read_text
+from .source import read_text
 from .table import Table
 
 _ATTRIBUTE = re.compile(
@@ -42,9 +42,7 @@ def read_arff(path: Path, label: str | int | None, gaps: bool) -> Table | Datase
     names = [name for name, _ in found["attributes"]]
     cells = zip(*found["data"], strict=True) if places else [()] * len(names)
     arrays = [pa.chunked_array([column], pa.string()) for column in cells]
-    table = typed_table(
-        str(path), names, arrays, checksum(path), place=lambda row: f"line {places[row]}"
-    )
+    table = typed_table(str(path), names, arrays, place=lambda row: f"line {places[row]}")
     kinds = [match[2].lower() for match in map(_ATTRIBUTE.match, lines[:start]) if match]
     for column in table.columns:
         kind = kinds[column.position - 1]
@@ -95,6 +93,4 @@ def _sparse(
     label_name = names.pop(target)
     matrix = coo_array((values, (rows, columns - (columns > target))), (len(labels), len(names)))
     targets = np.array(labels, dtype=str if nominal or kinds[target] == "STRING" else float)
-    return Dataset(
-        Rows.from_matrix(matrix), targets, tuple(names), None, checksum(path), label_name=label_name
-    )
+    return Dataset(Rows.from_matrix(matrix), targets, tuple(names), None, label_name=label_name)

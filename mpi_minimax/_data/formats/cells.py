@@ -24,8 +24,8 @@ def find_numbers(column: Column, parts: Sequence[Any], mark: str = ".") -> None:
     """If it has nothing else. Parts are Arrow strings, or numbers that were read with `mark`."""
     marks: dict[str, bool] = {}
     with suppress(pa.ArrowInvalid):
-        numbers = pa.chunked_array([_numbers(cells, mark, marks) for cells in parts])
-        column.values, column.marks = numbers.to_numpy(), marks
+        numbers = [_numbers(cells, mark, marks) for cells in parts]
+        column.values, column.marks = np.concatenate(numbers), marks
 
 
 def _numbers(cells: Any, read_with: str, marks: dict[str, bool]) -> Any:

@@ -16,8 +16,6 @@ class Dataset:
     """The features' names, where a header gives them."""
     lowest_index: int | None
     """The smallest index written in a LIBSVM file, or 1 if it has none."""
-    checksum: str
-    """SHA-256 of the file's bytes on disk."""
     label_name: str | None = field(default=None, kw_only=True)
     """The header of the labels' column."""
     notes: tuple[str, ...] = field(default=(), kw_only=True)

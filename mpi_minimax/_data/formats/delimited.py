@@ -1,7 +1,6 @@
 """CSV and TSV data. Arrow parses the rows, once the sheet's shape and header are known."""
 
 import re
-from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -10,7 +9,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
@@ -19,13 +17,14 @@ from ..._core.errors import InputError
 from .cells import doubt_marks, find_numbers, is_decimal
 from .header import with_header
 from .numerals import GAPS, is_missing, is_numeral
-from .sheet import SPACE, Sheet, is_unnamed, read_sheet, sample_of, squeezed
-from .source import background_checksum, quoted
+from .sheet import Sheet, is_unnamed, read_sheet, sample_of
+from .source import decoded, quoted
 from .table import Column, Table
 
 # Each column of a block costs a few calls, so wide tables get larger blocks.
-_BLOCK_SIZE, _BLOCK_SIZE_PER_COLUMN, _THREADS = 1 << 21, 1 << 12, 2
-_NULLS = [*GAPS, *map(str.upper, GAPS)]
+_BLOCK_SIZE, _SIZE_PER_COLUMN, _THREADS = 1 << 22, 1 << 12, 2
+_CACHED_SIZE = 1 << 19  # Arrow passes over this much once for each column.
+_USUAL_GAPS = {*GAPS, *map(str.upper, GAPS)} - {"-"}  # Looking for it slows each negative number.
 _TOTAL = re.compile(r" *((grand )?totals?|sum):? *", re.IGNORECASE)
 
 
@@ -39,7 +38,6 @@ def read_delimited(
 ) -> Table:
     """`text` stands in for the file, `scored` rows are for a model, and see `Table.as_released`."""
     sheet, notes = with_header(read_sheet(path, text=text), label, released)
-    checksum = background_checksum(path)
     typed = sheet.header.cells if sheet.header else [""] * sheet.width
     names = typed if released else [re.sub(r"^'(.*)'$", r"\1", name) for name in typed]
     columns = _columns(sheet, names, "line" if text is None else "row")
@@ -53,13 +51,13 @@ def read_delimited(
         notes.append(str(error))  # Format 1 took such a row for a sample.
     older = partial(read_delimited, path, label, text, scored=scored, released=True)
     index, data = first if indexed else None, tuple(columns[indexed:])
-    table = Table(str(path), rows, data, index, named, checksum.result(), notes=(*notes,))
+    table = Table(str(path), rows, data, index, named, notes=(*notes,))
     return replace(table, released=older) if rownames or notes or names != typed else table
 
 
 def _columns(sheet: Sheet, names: list[str], unit: str) -> list[Column]:
     """Those that start with numerals are parsed as numbers, and again if their text is wanted."""
-    sample = zip(*(row.cells for row in sample_of(sheet.rows())), strict=True)
+    sample = list(zip(*(row.cells for row in sample_of(sheet.rows())), strict=True))
     filled = ([cell for cell in cells if not is_missing(cell)] for cells in sample)
     plain = {n: cells for n, cells in enumerate(filled) if cells and all(map(is_numeral, cells))}
     numeric = set(plain) - {0, sheet.width - 1}  # The text of ids and labels is wanted.
@@ -67,27 +65,35 @@ def _columns(sheet: Sheet, names: list[str], unit: str) -> list[Column]:
     points = sheet.delimiter != ";"
     shown = (mark for mark in ",." if any(is_decimal(mark, cells) for cells in plain.values()))
     mark = next(shown, "." if points else "\n")  # If in doubt, one that no number has.
-    parts = _parts(sheet, numeric, mark)
+    gaps = _USUAL_GAPS.union(*(filter(is_missing, sample[n]) for n in numeric))
+    convert = partial(csv.ConvertOptions, null_values=gaps, decimal_point=mark)
+    parts = _parts(sheet, convert, numeric)
 
     def cells(n: int) -> Any:
-        return pa.chunked_array(parts.get(n) or _parts(sheet, numeric - {n}, mark)[n])
+        return pa.chunked_array(parts.get(n) or _parts(sheet, convert, numeric - {n})[n])
 
     def place(row: int) -> str:
         return f"{unit} {next(islice(sheet.rows(), row, None)).line}"
 
-    columns = []
-    for n, name in enumerate(names):
-        column = Column(str(sheet.path), name, sheet.margin + n + 1, partial(cells, n), place)
-        find_numbers(column, parts.pop(n) if n in numeric else parts[n], mark)
-        columns.append(column)
+    def column(n: int, name: str) -> Column:
+        made = Column(str(sheet.path), name, sheet.margin + n + 1, partial(cells, n), place)
+        find_numbers(made, parts.pop(n) if n in numeric else parts[n], mark)
+        return made
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        columns = list(pool.map(column, range(sheet.width), names))
     doubt_marks(columns, points=points)
     return columns
 
 
-def _parts(sheet: Sheet, numeric: set[int], mark: str) -> dict[int, Any]:
+def _parts(sheet: Sheet, convert: partial[Any], numeric: set[int]) -> dict[int, Any]:
     """Each column in blocks of strings or, if it is `numeric`, perhaps of numbers."""
-    blocks = sheet.blocks(max(_BLOCK_SIZE, _BLOCK_SIZE_PER_COLUMN * sheet.width))
-    parse = partial(_parse, sheet, len(next(sheet.split()).cells), numeric, mark)
+    places = range(-sheet.margin, len(next(sheet.split()).cells) - sheet.margin)
+    kinds = ({str(n): "f8" if n in own else "string" for n in places} for own in (numeric, ()))
+    tries = [convert(column_types=types) for types in kinds]
+    size = max(_CACHED_SIZE, _SIZE_PER_COLUMN * sheet.width)
+    reading = csv.ReadOptions(column_names=map(str, places), block_size=size, use_threads=False)
+    parse, blocks = partial(_parse, sheet, reading, tries), sheet.blocks(max(_BLOCK_SIZE, size))
     with ThreadPoolExecutor(_THREADS) as pool:
         jobs = [pool.submit(parse, block) for block in islice(blocks, 2 * _THREADS)]
         for earlier, block in enumerate(blocks):
@@ -96,40 +102,31 @@ def _parts(sheet: Sheet, numeric: set[int], mark: str) -> dict[int, Any]:
     return dict(enumerate(zip(*(job.result() for job in jobs), strict=True)))
 
 
-def _parse(sheet: Sheet, length: int, numeric: set[int], mark: str, text: str) -> list[Any]:
-    for tried in (numeric, set()):
+def _parse(sheet: Sheet, reading: Any, tries: list[Any], block: bytes) -> list[Any]:
+    for conversion in tries:
         with suppress(pa.ArrowInvalid):
-            if arrays := _by_arrow(sheet, length, tried, mark, text):
+            if arrays := _by_arrow(sheet, reading, conversion, block):
                 return arrays
     try:
-        rows = [row.cells for row in sheet.rows(text)]
+        rows = [row.cells for row in sheet.rows(block)]
     except InputError:
-        deque(sheet.rows(), 0)  # From the top, so that the message has the right line.
+        all(sheet.rows())  # From the top, so that the message has the right line.
         raise
     return [pa.array([row[n] for row in rows], pa.string()) for n in range(sheet.width)]
 
 
-def _by_arrow(sheet: Sheet, length: int, numeric: set[int], mark: str, text: str) -> list[Any]:
-    """Of rows of `length` cells, margins and all. Empty if `Sheet.rows` might differ."""
-    data = (text if text.endswith("\n") else f"{text}\n").encode()
-    if sheet.delimiter == SPACE:
-        spaces = np.frombuffer(data, np.uint8) <= ord(SPACE)
-        if "\t" in text or spaces[0] or (spaces[1:] & spaces[:-1]).any():
-            data = f"{squeezed(text)}\n".encode()
-    types = {str(n): "f8" if n - sheet.margin in numeric else "string" for n in range(length)}
-    table = csv.read_csv(
-        pa.py_buffer(data),
-        csv.ReadOptions(column_names=list(types), block_size=len(data), use_threads=False),
-        csv.ParseOptions(delimiter=sheet.delimiter, newlines_in_values='"' in text),
-        csv.ConvertOptions(column_types=types, null_values=_NULLS, decimal_point=mark),
-    )
-    arrays = [column.chunk(0) for column in table.combine_chunks().columns if len(column)]
-    start, end = sheet.margin, sheet.margin + sheet.width
+def _by_arrow(sheet: Sheet, reading: Any, conversion: Any, block: bytes) -> list[Any]:
+    """The columns inside the margins, or none if `Sheet.rows` might differ."""
+    data, quote = block if block.endswith(b"\n") else block + b"\n", b'"' in block and '"'
+    parsing = csv.ParseOptions(delimiter=sheet.delimiter, quote_char=quote)
+    table = csv.read_csv(pa.py_buffer(data), reading, parsing, conversion).combine_chunks()
+    arrays = table.to_batches()[0].columns if len(table) else []
+    inside, end = arrays[sheet.margin :][: sheet.width], sheet.margin + sheet.width
     # Arrow keeps empty rows, reads on after an unclosed quote, and misses a quote after a space.
-    odd = [(cells, '\n|^ +"') for cells in arrays if cells.type == pa.string() and '"' in text]
-    odd += [(cells, r"\S") for cells in arrays[:start] + arrays[end:]]
+    odd = [(cells, '[\n\r]|^ +"') for cells in arrays if quote and cells.type == pa.string()]
+    odd += [(cells, r"\S") for cells in arrays[: sheet.margin] + arrays[end:]]
     if not arrays or any(pc.match_substring_regex(*pair).true_count for pair in odd):
         return []
-    gaps = pc.equal(pc.utf8_trim_whitespace(arrays[start]), "").true_count
-    empty_row = gaps and re.search(f'\n[{sheet.delimiter}" \t]+\n', f"\n{text}\n")
-    return [] if empty_row else arrays[start:end]
+    gaps = pc.equal(pc.utf8_trim_whitespace(inside[0]), "").true_count
+    empty_row = gaps and re.search(f'\n[{sheet.delimiter}" \t]+\n', f"\n{decoded(data)}")
+    return [] if empty_row else inside

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from ..._core.errors import InputError
 from .cells import doubt_marks, find_numbers
-from .source import checksum, opened, reading, require_room
+from .source import opened, reading, require_room
 from .table import Column, Table
 
 _INDEX_NAME = re.compile(r"|Unnamed: 0|rownames|__index_level_\d+__")
@@ -28,7 +28,7 @@ def read_parquet(path: Path) -> Table:
         stored = (table.schema.pandas_metadata or {}).get("index_columns", [])
     names = table.column_names
     index = [n for n, name in enumerate(names) if name in stored]
-    return typed_table(str(path), names, table.columns, checksum(path), index=index)
+    return typed_table(str(path), names, table.columns, index=index)
 
 
 def read_frame(frame: Any, source: str) -> Table:
@@ -39,17 +39,16 @@ def read_frame(frame: Any, source: str) -> Table:
     names = ["" if numbered else str(name) for name in frame.columns]
     arrays = [_arrow(series) for _, series in frame.items()]
     if frame.index.name is None and frame.index.equals(pd.RangeIndex(len(frame))):
-        return typed_table(source, names, arrays, "")
+        return typed_table(source, names, arrays)
     names.append(str(frame.index.name or ""))
     arrays.append(_arrow(frame.index.to_flat_index().to_series()))
-    return typed_table(source, names, arrays, "", index=[len(names) - 1])
+    return typed_table(source, names, arrays, index=[len(names) - 1])
 
 
 def typed_table(
     source: str,
     names: Sequence[str],
     arrays: Sequence[Any],
-    checksum: str,
     *,
     index: Sequence[int] = (),
     place: Callable[[int], str] = lambda row: f"row {row + 1}",
@@ -67,9 +66,7 @@ def typed_table(
     if not index and named and _INDEX_NAME.fullmatch(names[0]):
         index = [0]
     kept = tuple(column for n, column in enumerate(columns) if n not in index)
-    return Table(
-        source, len(arrays[0]), kept, columns[index[0]] if index else None, named, checksum
-    )
+    return Table(source, len(arrays[0]), kept, columns[index[0]] if index else None, named)
 
 
 def _fill(column: Column, array: Any) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..._core.errors import InputError
 from .numerals import is_missing, is_numeral
 from .sheet import Row, Sheet, counts_up, is_unnamed, sample_of
-from .source import quoted
+from .source import decoded, quoted
 
 _LIBSVM_LINE = re.compile(r"^[-+\d.]+(?: +\d+:[-+\d.eE]+)+ *$", re.MULTILINE)
 _Noted = tuple[Sheet, list[str]]
@@ -14,7 +14,7 @@ _Noted = tuple[Sheet, list[str]]
 
 def with_header(sheet: Sheet, label: str | int | None, released: bool) -> _Noted:
     """And notes on how the header was found."""
-    if _LIBSVM_LINE.search(next(filter(None, sheet.blocks()), "")):
+    if _LIBSVM_LINE.search(decoded(next(filter(None, sheet.blocks()), b""))):
         raise InputError(f"{sheet.path} holds index:value pairs. Set data.format to libsvm.")
     sample = sample_of(sheet.rows())
     if not sample or (len(sample) == 1 and not sheet.header and not sample[0].has_values()):
@@ -59,7 +59,7 @@ def _with_row_names(sheet: Sheet, header: Row, index: tuple[str, ...]) -> _Noted
 def _with_commented_header(sheet: Sheet) -> _Noted:
     """A name for each column in a comment just above the rows, as NumPy's savetxt writes it."""
     line = sheet.first_line - 1
-    text = "".join(next(sheet.text(1 << 16)).split("\n")[line - 1 : line]).strip()
+    text = "".join(decoded(next(sheet.content(1 << 16))).split("\n")[line - 1 : line]).strip()
     for delimiter in (sheet.delimiter.strip(" ") or None, ","):
         row = Row(line, [name.strip() for name in text.lstrip("# ").split(delimiter)])
         distinct = len({*row.filled()}) == len(row.cells) == sheet.width

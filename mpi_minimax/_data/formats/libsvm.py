@@ -11,7 +11,7 @@ from ..._core.errors import InputError
 from ..rows import Rows
 from ._libsvm import BadToken, tokenize
 from .dataset import Dataset
-from .source import checksum, quoted, read_bytes, read_text
+from .source import quoted, read_bytes, read_text
 
 _FORM = (
     "A LIBSVM line reads like '+1 3:0.5 7:1', and a comment starts with #. "
@@ -45,7 +45,7 @@ def read_libsvm(path: Path, *, need_labels: bool) -> Dataset:
         _refuse_blank_lines(path, content, lines)
     lowest, width = (int(indices.min()), int(indices.max()) + 1) if len(indices) else (1, 0)
     rows = _without_zeros(_ascending(path, Rows(starts, indices, values, width), lines))
-    return Dataset(rows, labels if labelled else None, None, lowest, checksum(path))
+    return Dataset(rows, labels if labelled else None, None, lowest)
 
 
 def _require_labels(path: Path, labels: Floats, lines: Integers) -> None:

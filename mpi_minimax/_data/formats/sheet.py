@@ -1,7 +1,4 @@
-"""The shape of a table in text: its delimiter, titles, header and margins.
-
-Data tables, edge lists and mixing matrices share this. Only the first rows are looked at.
-"""
+"""The delimiter, titles, header and margins of a table, edge list or matrix, by its first rows."""
 
 import csv
 import io
@@ -14,9 +11,11 @@ from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from ..._core.errors import InputError
 from .numerals import is_missing, is_value
-from .source import read_blocks
+from .source import decoded, read_blocks
 
 SPACE = " "
 _SAMPLE_ROWS, _SAMPLE_SIZE = 100, 1 << 16
@@ -42,29 +41,27 @@ class Row(NamedTuple):
 @dataclass(frozen=True)
 class Sheet:
     path: Path
-    text: Callable[[int], Iterator[str]]
-    """The content, in blocks of about the given size."""
+    content: Callable[[int], Iterator[bytes]]  # in blocks of about the given size
     comment: re.Pattern[str]
     delimiter: str = ""
-    margin: int = 0
-    """The number of empty columns left of the table."""
+    margin: int = 0  # the number of empty columns left of the table
     width: int = 0
     header: Row | None = None
     first_line: int = 1
 
-    def blocks(self, size: int = _SAMPLE_SIZE) -> Iterator[str]:
-        """The text under the header, with comments blanked."""
-        above, marks = self.first_line - 1, set("#%{") & set(self.comment.pattern)
-        for block in self.text(size):
-            text = self.comment.sub("", block) if any(mark in block for mark in marks) else block
-            *skipped, rest = text.split("\n", above)
-            above -= len(skipped)
-            yield "" if above else rest
+    def blocks(self, size: int = _SAMPLE_SIZE) -> Iterator[bytes]:
+        """What is under the header, with comments blanked. Most blocks need no decoding."""
+        above, marks = self.first_line - 1, set(b"#%{") & set(self.comment.pattern.encode())
+        for block in self.content(size):
+            if above or any(mark in block for mark in marks):
+                *skipped, rest = self.comment.sub("", decoded(block)).split("\n", above)
+                above -= len(skipped)
+                block = b"" if above else rest.encode()
+            yield _squeezed(block) if self.delimiter == SPACE else block
 
-    def split(self, *blocks: str) -> Iterator[Row]:
+    def split(self, *blocks: bytes) -> Iterator[Row]:
         """The rows of some blocks or of all that are not empty, with cells unquoted and trimmed."""
-        texts = map(squeezed if self.delimiter == SPACE else str, blocks or self.blocks())
-        lines = (line for text in texts for line in io.StringIO(text))
+        lines = (line for part in blocks or self.blocks() for line in io.StringIO(decoded(part)))
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
         line = self.first_line
         try:
@@ -77,7 +74,7 @@ class Sheet:
         except csv.Error as error:
             raise self.error(line, None, f"{error}. Check its quotes and delimiter.") from None
 
-    def rows(self, *blocks: str) -> Iterator[Row]:
+    def rows(self, *blocks: bytes) -> Iterator[Row]:
         """As `split`, each of `width` cells."""
         end = self.margin + self.width
         for row in self.split(*blocks):
@@ -97,15 +94,16 @@ class Sheet:
     def _swallows_rows(self, cells: list[str]) -> bool:
         """Whether the further lines of a quoted cell are rows, as after an unclosed quote."""
         inner = (line.split(self.delimiter) for cell in cells for line in cell.split("\n")[1:])
-        full = (parts for parts in inner if len(parts) >= max(len(cells), 2))
-        return any(self.delimiter != SPACE or is_value(parts[0]) for parts in full)
+        full = (list(map(str.strip, parts)) for parts in inner if len(parts) >= max(len(cells), 2))
+        numeric = [n for n, cell in enumerate(cells) if is_value(cell)]
+        return any(all(is_value(row[n]) or is_missing(row[n]) for n in numeric) for row in full)
 
 
 def read_sheet(path: Path, comment: re.Pattern[str] = _COMMENT, text: str | None = None) -> Sheet:
     """`text` stands in for the content of the file."""
-    blocks = partial(read_blocks, path) if text is None else lambda _: iter([text])
+    blocks = partial(read_blocks, path) if text is None else lambda _: iter([text.encode()])
     sheet = Sheet(path, blocks, comment)
-    lines = (line for block in sheet.blocks() for line in block.split("\n"))
+    lines = (line for block in sheet.blocks() for line in decoded(block).split("\n"))
     first = list(islice((line for line in lines if line.strip(" \t;,")), _SAMPLE_ROWS))
     sheet = replace(sheet, delimiter=_delimiter(first) if text is None else ",")
     if not (sample := sample_of(sheet.split())):
@@ -119,8 +117,11 @@ def sample_of(rows: Iterator[Row]) -> list[Row]:
     return [row for _, row in takewhile(lambda n: n[0] * len(n[1].cells) < _SAMPLE_SIZE, numbered)]
 
 
-def squeezed(text: str) -> str:
-    return "\n".join(" ".join(line.split()) for line in text.split("\n"))
+def _squeezed(block: bytes) -> bytes:
+    blank = np.frombuffer(b"\n" + block.replace(b"\r", b""), np.uint8) <= ord(SPACE)
+    if block.isascii() and b"\t" not in block and not (blank[1:] & blank[:-1]).any():
+        return block
+    return "\n".join(" ".join(line.split()) for line in decoded(block).split("\n")).encode()
 
 
 def counts_up(cells: Sequence[str]) -> bool:

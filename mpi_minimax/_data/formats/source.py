@@ -1,17 +1,19 @@
 """A user's file as bytes or text, with a message for each way that can fail."""
 
 import bz2
+import codecs
 import gzip
 import hashlib
 import io
 import zipfile
 import zlib
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
+
+import numpy as np
 
 from ..._core.errors import InputError
 from ..._core.limits import require_memory
@@ -64,14 +66,6 @@ def checksum(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def background_checksum(path: Path) -> Future[str]:
-    """Taken on a thread, since hashing takes up to half as long as parsing."""
-    pool = ThreadPoolExecutor(1)
-    future = pool.submit(checksum, path)
-    pool.shutdown(wait=False)
-    return future
-
-
 def require_room(path: Path, size: int) -> None:
     require_memory(size, f"reading {path}", "Use a smaller file or a larger node.")
 
@@ -102,34 +96,48 @@ def read_bytes(path: Path) -> bytes:
     return content.getvalue()
 
 
-def read_blocks(path: Path, size: int = _CHUNK) -> Iterator[str]:
-    """The text in pieces of about `size`, each of whole lines and whole quotations."""
+def read_blocks(path: Path, size: int = _CHUNK) -> Iterator[bytes]:
+    """Valid UTF-8 in pieces of about `size`, each of whole lines and whole quotations."""
     with _unpacked(path) as file:
         start = 0
         while block := file.read(size):
-            parts, quotes = [block], block.count(b'"') if b'"' in block else 0
+            parts, quotes = [block], _quotes(block)
             while (quotes % 2 or parts[-1][-1:] != b"\n") and (more := file.readline(_CHUNK)):
                 require_room(path, _MEMORY_PER_BYTE * file.tell())
                 parts.append(more)
-                quotes += more.count(b'"')
-            text = _decoded(path, b"".join(parts), start)
+                quotes += _quotes(more)
+            _require_text(path, block := b"".join(parts), start)
+            yield block if start else block.removeprefix(codecs.BOM_UTF8)
             require_room(path, _MEMORY_PER_BYTE * (start := file.tell()))
-            yield text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def decoded(block: bytes) -> str:
+    """With any line ending as a newline."""
+    return io.TextIOWrapper(io.BytesIO(block), "utf-8").read()
 
 
 def read_text(path: Path) -> str:
-    return "".join(read_blocks(path))
+    return "".join(map(decoded, read_blocks(path)))
 
 
-def _decoded(path: Path, block: bytes, start: int) -> str:
+def first_lines(path: Path) -> str:
+    return decoded(next(read_blocks(path, 1 << 16), b""))
+
+
+def _quotes(block: bytes) -> int:
+    """Several times as fast as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord('"'))) if b'"' in block else 0
+
+
+def _require_text(path: Path, block: bytes, start: int) -> None:
     if not start and block.startswith(b"PK\x03\x04"):
         raise InputError(
             f"{path} is a zip archive or an Excel workbook, not text. "
             "Unpack it, or give it the extension of its format."
         )
     try:
-        if (fault := block.find(0)) < 0:
-            return block.decode("utf-8" if start else "utf-8-sig")
+        if (fault := block.find(0)) < 0 and (block.isascii() or block.decode()):
+            return
     except UnicodeDecodeError as error:
         fault = error.start
     line = read_bytes(path).count(b"\n", 0, start + fault) + 1

@@ -148,8 +148,6 @@ class Table:
     index: Column | None
     """Row names, as pandas and R write them. It is not among the columns."""
     named: bool
-    checksum: str
-    """SHA-256 of the file's bytes on disk."""
     label: str | None = None
     """The column that the file itself declares to be the output."""
     notes: tuple[str, ...] = ()

@@ -12,7 +12,7 @@ import numpy as np
 from ..._core.errors import InputError
 from ..._data.formats.numerals import is_missing, is_numeral, value_of
 from ..._data.formats.sheet import Row, Sheet, is_unnamed, read_sheet, sample_of
-from ..._data.formats.source import quoted
+from ..._data.formats.source import first_lines, quoted, read_text
 from .listing import Listing
 from .matrices import COMMENT, text_matrix, tidy
 
@@ -64,7 +64,7 @@ def _listed(sheet: Sheet, sites: Sequence[str] | None, alone: bool) -> Listing:
     listing = Listing(str(path), nodes, pairs, None)
     listing.sign_of_direction = _sign_of_direction(sheet, header, rows)
     if weight is None:
-        listing.weighted = any(map(_WEIGHT.search, sheet.text(1 << 20)))
+        listing.weighted = _WEIGHT.search(read_text(path)) is not None
     else:
         weights = np.array([_weight(sheet, row, weight) for row in rows])
         listing.pairs, listing.weighted = pairs[weights != 0], bool((weights != 1).any())
@@ -83,7 +83,7 @@ def _sign_of_direction(sheet: Sheet, header: list[str], rows: list[Row]) -> str:
     for column, word in enumerate(header):
         if word.lower() == "type" and any(row.cells[column].lower() == "directed" for row in rows):
             return f"its column {word} says directed"
-    return "a comment says that it is directed" if _DIRECTED.search(next(sheet.text(4096))) else ""
+    return "a comment says that it is directed" if _DIRECTED.search(first_lines(sheet.path)) else ""
 
 
 def _without_counts(sheet: Sheet) -> tuple[Sheet, list[Row]]:

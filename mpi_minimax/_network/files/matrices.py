@@ -17,8 +17,8 @@ from ..._data.formats.numerals import is_missing, is_value, value_of
 from ..._data.formats.sheet import Row, Sheet, counts_up, read_sheet
 from ..._data.formats.source import (
     extension,
+    first_lines,
     quoted,
-    read_blocks,
     read_bytes,
     read_text,
     reading,
@@ -48,7 +48,7 @@ def matrix_of(given: Any, source: str, sites: Sequence[str] | None = None) -> tu
 def is_matrix_file(path: Path) -> bool:
     if extension(path) in (".npy", ".mat"):
         return True
-    return _BANNER.match(next(read_blocks(path, 1 << 10), "")) is not None
+    return _BANNER.match(first_lines(path)) is not None
 
 
 def matrix_in_file(path: Path, *, pattern: bool) -> tuple[Any, Names]:
@@ -60,7 +60,7 @@ def matrix_in_file(path: Path, *, pattern: bool) -> tuple[Any, Names]:
         matrix = _npy_matrix(path)
     elif extension(path) == ".mat" and not _is_text(path):
         matrix = _matlab_matrix(path)
-    elif extension(path) == ".mtx" or _BANNER.match(next(read_blocks(path, 1 << 10), "")):
+    elif extension(path) == ".mtx" or _BANNER.match(first_lines(path)):
         matrix = _market_matrix(path, pattern)
     else:
         matrix, names = text_matrix(read_sheet(path, COMMENT))

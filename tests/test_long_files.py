@@ -1,0 +1,86 @@
+"""What happens after the first rows, which are all that a table's shape is found from."""
+
+import csv
+import io
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from mpi_minimax._core.errors import InputError
+from mpi_minimax._data.formats import delimited, read_raw
+
+VALUES = np.random.default_rng(0).lognormal(0, 30, (6000, 3))
+LINES = ("a,b,c,y", *(f"{a!r},{b!r},{c!r},{'xy'[a > 1]}" for a, b, c in VALUES.tolist()))
+PROSE = "Seen twice.\nPaid $3,300,000 for rooms, beds, lamps, and chairs."
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_SIZE", 1 << 16)
+    monkeypatch.setattr(delimited, "_CACHED_SIZE", 1 << 14)
+
+    def read(text):
+        (path := tmp_path / "long.csv").write_bytes(text.encode())
+        return read_raw(path)
+
+    return read
+
+
+def text_with(late):
+    return "\n".join([*LINES[:5000], *late, *LINES[5000:]])
+
+
+@pytest.mark.parametrize("late", [[], [",,,"], ["# 1,2,3,x"], ['# 5" nails', "  "]])
+@pytest.mark.parametrize("marks", [",.\n", ";,\n", " .\n", (",", ".", "\r\n"), (" ", ".", " \r\n")])
+def test_numbers_are_correctly_rounded(read, late, marks):
+    table = read(text_with(late).translate(dict(zip(b",.\n", marks, strict=True))))
+    assert_array_equal([column.numbers() for column in table.columns[:3]], VALUES.T)
+    assert table.columns[3].text().tolist() == ["xy"[a > 1] for a in VALUES[:, 0].tolist()]
+
+
+@pytest.mark.parametrize(
+    ("late", "fault"),
+    [
+        ("1,2,3", "line 5001: the row ends at column 3"),
+        ("1,2,3,x,5", "line 5001: the row ends at column 5"),
+        ('1,2,3,"x', "line 5001: .*quote"),
+        ('1,2,3,"x\n4,NA,6,y"', "line 5001: .*quote"),
+        ("1,2\0\0.5,3,x", "line 5001: this is not UTF-8"),
+        ("1,1_0,3,x", r"line 5001, column 2 \(b\): '1_0'"),
+        ("1,1e999,3,x", "line 5001, column 2 .*not a finite"),
+        ('1,"2,5",3,x', "line 5001, .*has a ',', but .* on line 2 has a '.'"),
+    ],
+)
+def test_a_late_fault_is_named(read, late, fault):
+    with pytest.raises(InputError, match=fault):
+        read(text_with([late])).columns[1].numbers()
+
+
+@pytest.mark.parametrize("gap", ["", "-", "NA", " n/a ", "#DIV/0!"])
+def test_a_late_gap(read, gap):
+    _, b, _, y = read(text_with([f"1,{gap},3,"])).columns
+    assert_array_equal(b.numbers(), np.insert(VALUES[:, 1], 4999, np.nan))
+    assert (b.text()[4999], np.flatnonzero(y.gaps()).tolist()) == (gap.strip(), [4999])
+
+
+def test_a_late_mark_is_not_taken_for_decimal(read):
+    with pytest.raises(InputError, match=r"line 202, .*thousands separator"):
+        read("a;b;y\n" + "1;2;0\n" * 200 + "1;1.234;0\n").columns[1].numbers()
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("note", ["naïve", '5" nails, boxed', "\n" * 40 + "end", PROSE])
+def test_text_comes_back_as_the_csv_module_wrote_it(read, ending, note):
+    notes = [note if row % 7 == 3 and 1500 < row < 4500 else "none" for row in range(len(VALUES))]
+    rows = [[a, own, b, "y"] for (a, b, _), own in zip(VALUES.tolist(), notes, strict=True)]
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows([list("anby"), *rows])
+    a, found, b, _ = read(text.getvalue().replace("\n", ending)).columns
+    assert found.text().tolist() == [own.strip() for own in notes]
+    assert_array_equal([a.numbers(), b.numbers()], VALUES.T[:2])
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_two_spaces_are_no_gap(read, ending):
+    with pytest.raises(InputError, match="line 5001: the row ends at column 3"):
+        read(text_with(["1,,3,x"]).replace(",", " ").replace("\n", ending))
