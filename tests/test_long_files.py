@@ -84,3 +84,8 @@ def test_text_comes_back_as_the_csv_module_wrote_it(read, ending, note):
 def test_two_spaces_are_no_gap(read, ending):
     with pytest.raises(InputError, match="line 5001: the row ends at column 3"):
         read(text_with(["1,,3,x"]).replace(",", " ").replace("\n", ending))
+
+
+def test_rows_that_get_shorter_outgrow_their_room(read):
+    found = read(text_with(["1,2,3,x"] * 100_000)).columns[1].numbers()
+    assert_array_equal(found, np.insert(VALUES[:, 1], 4999, np.full(100_000, 2.0)))

@@ -25,12 +25,13 @@ def find_numbers(column: Column, parts: Sequence[Any], mark: str = ".") -> None:
     marks: dict[str, bool] = {}
     with suppress(pa.ArrowInvalid):
         numbers = [_numbers(cells, mark, marks) for cells in parts]
-        column.values, column.marks = np.concatenate(numbers), marks
+        column.values = np.concatenate(numbers) if numbers[1:] else np.asarray(numbers[0])
+        column.marks = marks
 
 
 def _numbers(cells: Any, read_with: str, marks: dict[str, bool]) -> Any:
-    if pa.types.is_floating(cells.type):
-        if not marks.get(read_with) and ((values := np.asarray(cells)) > np.floor(values)).any():
+    if isinstance(cells, np.ndarray):
+        if any((values > np.floor(values)).any() for values in (cells[:16], cells)):
             marks[read_with] = True
         return cells
     try:

@@ -1,7 +1,6 @@
 """CSV and TSV data. Arrow parses the rows, once the sheet's shape and header are known."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,6 +14,7 @@ from pyarrow import csv
 
 from ..._core.errors import InputError
 from .cells import doubt_marks, find_numbers, is_decimal
+from .gathering import by_column, in_threads
 from .header import with_header
 from .numerals import GAPS, is_missing, is_numeral
 from .sheet import Sheet, is_unnamed, read_sheet, sample_of
@@ -22,7 +22,7 @@ from .source import decoded, quoted
 from .table import Column, Table
 
 # Each column of a block costs a few calls, so wide tables get larger blocks.
-_BLOCK_SIZE, _SIZE_PER_COLUMN, _THREADS = 1 << 22, 1 << 12, 2
+_BLOCK_SIZE, _SIZE_PER_COLUMN = 1 << 22, 1 << 12
 _CACHED_SIZE = 1 << 19  # Arrow passes over this much once for each column.
 _USUAL_GAPS = {*GAPS, *map(str.upper, GAPS)} - {"-"}  # Looking for it slows each negative number.
 _TOTAL = re.compile(r" *((grand )?totals?|sum):? *", re.IGNORECASE)
@@ -75,13 +75,11 @@ def _columns(sheet: Sheet, names: list[str], unit: str) -> list[Column]:
     def place(row: int) -> str:
         return f"{unit} {next(islice(sheet.rows(), row, None)).line}"
 
-    def column(n: int, name: str) -> Column:
-        made = Column(str(sheet.path), name, sheet.margin + n + 1, partial(cells, n), place)
-        find_numbers(made, parts.pop(n) if n in numeric else parts[n], mark)
-        return made
-
-    with ThreadPoolExecutor(_THREADS) as pool:
-        columns = list(pool.map(column, range(sheet.width), names))
+    columns = []
+    for n, name in enumerate(names):
+        column = Column(str(sheet.path), name, sheet.margin + n + 1, partial(cells, n), place)
+        find_numbers(column, parts.pop(n) if n in numeric else parts[n], mark)
+        columns.append(column)
     doubt_marks(columns, points=points)
     return columns
 
@@ -93,13 +91,9 @@ def _parts(sheet: Sheet, convert: partial[Any], numeric: set[int]) -> dict[int, 
     tries = [convert(column_types=types) for types in kinds]
     size = max(_CACHED_SIZE, _SIZE_PER_COLUMN * sheet.width)
     reading = csv.ReadOptions(column_names=map(str, places), block_size=size, use_threads=False)
-    parse, blocks = partial(_parse, sheet, reading, tries), sheet.blocks(max(_BLOCK_SIZE, size))
-    with ThreadPoolExecutor(_THREADS) as pool:
-        jobs = [pool.submit(parse, block) for block in islice(blocks, 2 * _THREADS)]
-        for earlier, block in enumerate(blocks):
-            jobs[earlier].result()  # so that only a few blocks of text wait
-            jobs.append(pool.submit(parse, block))
-    return dict(enumerate(zip(*(job.result() for job in jobs), strict=True)))
+    blocks = sheet.blocks(size := max(_BLOCK_SIZE, size))
+    parsed = in_threads(partial(_parse, sheet, reading, tries), blocks)
+    return by_column(parsed, 2 + int(1.05 * sheet.path.stat().st_size / size))
 
 
 def _parse(sheet: Sheet, reading: Any, tries: list[Any], block: bytes) -> list[Any]:
@@ -112,21 +106,20 @@ def _parse(sheet: Sheet, reading: Any, tries: list[Any], block: bytes) -> list[A
     except InputError:
         all(sheet.rows())  # From the top, so that the message has the right line.
         raise
-    return [pa.array([row[n] for row in rows], pa.string()) for n in range(sheet.width)]
+    return [pa.chunked_array([[row[n] for row in rows]], "string") for n in range(sheet.width)]
 
 
 def _by_arrow(sheet: Sheet, reading: Any, conversion: Any, block: bytes) -> list[Any]:
     """The columns inside the margins, or none if `Sheet.rows` might differ."""
     data, quote = block if block.endswith(b"\n") else block + b"\n", b'"' in block and '"'
     parsing = csv.ParseOptions(delimiter=sheet.delimiter, quote_char=quote)
-    table = csv.read_csv(pa.py_buffer(data), reading, parsing, conversion).combine_chunks()
-    arrays = table.to_batches()[0].columns if len(table) else []
+    arrays = csv.read_csv(pa.py_buffer(data), reading, parsing, conversion).columns
     inside, end = arrays[sheet.margin :][: sheet.width], sheet.margin + sheet.width
     # Arrow keeps empty rows, reads on after an unclosed quote, and misses a quote after a space.
     odd = [(cells, '[\n\r]|^ +"') for cells in arrays if quote and cells.type == pa.string()]
     odd += [(cells, r"\S") for cells in arrays[: sheet.margin] + arrays[end:]]
-    if not arrays or any(pc.match_substring_regex(*pair).true_count for pair in odd):
+    if not arrays[0] or any(pc.any(pc.match_substring_regex(*pair)).as_py() for pair in odd):
         return []
-    gaps = pc.equal(pc.utf8_trim_whitespace(inside[0]), "").true_count
+    gaps = pc.index(pc.utf8_trim_whitespace(inside[0]), "").as_py() >= 0
     empty_row = gaps and re.search(f'\n[{sheet.delimiter}" \t]+\n', f"\n{decoded(data)}")
     return [] if empty_row else inside

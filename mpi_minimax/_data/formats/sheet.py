@@ -53,8 +53,9 @@ class Sheet:
         """What is under the header, with comments blanked. Most blocks need no decoding."""
         above, marks = self.first_line - 1, set(b"#%{") & set(self.comment.pattern.encode())
         for block in self.content(size):
-            if above or any(mark in block for mark in marks):
-                *skipped, rest = self.comment.sub("", decoded(block)).split("\n", above)
+            if (commented := any(mark in block for mark in marks)) or above:
+                text = self.comment.sub("", decoded(block)) if commented else decoded(block)
+                *skipped, rest = text.split("\n", above)
                 above -= len(skipped)
                 block = b"" if above else rest.encode()
             yield _squeezed(block) if self.delimiter == SPACE else block
@@ -118,8 +119,8 @@ def sample_of(rows: Iterator[Row]) -> list[Row]:
 
 
 def _squeezed(block: bytes) -> bytes:
-    blank = np.frombuffer(b"\n" + block.replace(b"\r", b""), np.uint8) <= ord(SPACE)
-    if block.isascii() and b"\t" not in block and not (blank[1:] & blank[:-1]).any():
+    blank = np.frombuffer(block.replace(b"\r", b""), np.uint8) <= ord(SPACE)
+    if block.isascii() and not (b"\t" in block or any(blank[:1]) or (blank[1:] & blank[:-1]).any()):
         return block
     return "\n".join(" ".join(line.split()) for line in decoded(block).split("\n")).encode()
 

@@ -5,6 +5,7 @@ import codecs
 import gzip
 import hashlib
 import io
+import os
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -100,7 +101,7 @@ def read_blocks(path: Path, size: int = _CHUNK) -> Iterator[bytes]:
     """Valid UTF-8 in pieces of about `size`, each of whole lines and whole quotations."""
     with _unpacked(path) as file:
         start = 0
-        while block := file.read(size):
+        while block := file.read(size + _rest_of_line(file, start + size)):
             parts, quotes = [block], _quotes(block)
             while (quotes % 2 or parts[-1][-1:] != b"\n") and (more := file.readline(_CHUNK)):
                 require_room(path, _MEMORY_PER_BYTE * file.tell())
@@ -122,6 +123,11 @@ def read_text(path: Path) -> str:
 
 def first_lines(path: Path) -> str:
     return decoded(next(read_blocks(path, 1 << 16), b""))
+
+
+def _rest_of_line(file: Any, offset: int) -> int:
+    """Reading that much more saves copying a block. For a packed file it is idle, but harmless."""
+    return os.pread(file.fileno(), 1 << 14, offset).find(b"\n") + 1
 
 
 def _quotes(block: bytes) -> int:
