@@ -66,7 +66,7 @@ def _columns(sheet: Sheet, names: list[str], unit: str) -> list[Column]:
     shown = (mark for mark in ",." if any(is_decimal(mark, cells) for cells in plain.values()))
     mark = next(shown, "." if points else "\n")  # If in doubt, one that no number has.
     gaps = _USUAL_GAPS.union(*(filter(is_missing, sample[n]) for n in numeric))
-    convert = partial(csv.ConvertOptions, null_values=gaps, decimal_point=mark)
+    convert = partial(csv.ConvertOptions, null_values=gaps, decimal_point=mark, check_utf8=False)
     parts = _parts(sheet, convert, numeric)
 
     def cells(n: int) -> Any:

@@ -36,7 +36,7 @@ def by_column(blocks: Iterable[list[Any]], count: int) -> dict[int, list[Any]]:
         for n, cells in enumerate(block):
             if not pa.types.is_floating(cells.type):
                 rooms.pop(n, None)
-                parts[n] += cells.chunks
+                parts[n].append(cells.combine_chunks())
                 continue
             if n not in rooms or len(parts[n][-1]) + len(cells) > len(rooms[n]):
                 rooms[n] = np.empty(count * len(cells))

@@ -21,6 +21,7 @@ SPACE = " "
 _SAMPLE_ROWS, _SAMPLE_SIZE = 100, 1 << 16
 # In a data table a label or a name may start with #, so only '# ' opens a comment there.
 _COMMENT = re.compile(r"^ *#+(?: .*)?$", re.MULTILINE)
+_OPENER = re.compile(rb"#(?!\S)")  # far quicker to look for
 
 
 class Row(NamedTuple):
@@ -51,9 +52,10 @@ class Sheet:
 
     def blocks(self, size: int = _SAMPLE_SIZE) -> Iterator[bytes]:
         """What is under the header, with comments blanked. Most blocks need no decoding."""
-        above, marks = self.first_line - 1, set(b"#%{") & set(self.comment.pattern.encode())
+        above = self.first_line - 1
         for block in self.content(size):
-            if (commented := any(mark in block for mark in marks)) or above:
+            commented = self.comment is not _COMMENT or (b"#" in block and _OPENER.search(block))
+            if commented or above:
                 text = self.comment.sub("", decoded(block)) if commented else decoded(block)
                 *skipped, rest = text.split("\n", above)
                 above -= len(skipped)
