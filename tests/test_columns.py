@@ -1,5 +1,6 @@
 """Tables as typed columns, from every format that holds one."""
 
+import csv
 import datetime
 import gzip
 import io
@@ -229,6 +230,29 @@ def test_text_and_gaps_do_not_hide_the_shape(read, text, header, first):
 def test_a_second_header_is_named(read, second):
     with pytest.raises(InputError, match="line 2: this is a second header"):
         read(f"X1,X2,Y\n{second}\n1.5,2,0\n3,4,1\n")
+
+
+@pytest.mark.parametrize("rows", ["1,2.5,a\n2,3.5,b\n", "1 2.5 a\n2 3.5 b\n"])
+@pytest.mark.parametrize("title", ["", '"A title of\ntwo lines"\n'])
+@pytest.mark.parametrize("name", ["blood\npressure", "pulse\n"])
+def test_a_name_may_have_several_lines(read, rows, title, name):
+    table = read(title + rows[1].join(["n", f'"{name}"', "y\n"]) + rows)
+    assert names(table) == ["n", name.strip(), "y"]
+    assert table.columns[1].numbers().tolist() == [2.5, 3.5]
+
+
+def test_a_comment_that_may_be_a_row_is_noted(read):
+    table = read("# a,b,c\nnote,x,y\n# of falls: 2,1,0\nnone,2,1\n# the end\nfew,3,0\n")
+    assert len(table) == 2
+    assert "lines like '# of falls: 2,1,0' are skipped as comments" in table.notes[0]
+    assert not read("# a,b,c\nnote,x,y\nnone,2,1\n# the end\nfew,3,0\n").notes
+
+
+def test_a_quoted_cell_holds_no_comment(read):
+    notes = ['seen "twice"\n# of falls: 2', "a\n#\nb", "# of beds"]
+    frame = pd.DataFrame({"note": notes, "x": [1, 2, 3], "y": [0, 1, 0]})
+    table = read('# 5" nails\n' + frame.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC))
+    assert (table.columns[0].text().tolist(), table.notes) == (notes, ())
 
 
 def test_a_released_result_takes_no_comment_for_a_header(tmp_path):

@@ -24,9 +24,8 @@ def find_numbers(column: Column, parts: Sequence[Any], mark: str = ".") -> None:
     """If it has nothing else. Parts are Arrow strings, or numbers that were read with `mark`."""
     marks: dict[str, bool] = {}
     with suppress(pa.ArrowInvalid):
-        numbers = [_numbers(cells, mark, marks) for cells in parts]
-        column.values = np.concatenate(numbers) if numbers[1:] else np.asarray(numbers[0])
-        column.marks = marks
+        first, *rest = (np.asarray(_numbers(cells, mark, marks)) for cells in parts)
+        column.values, column.marks = np.concatenate([first, *rest]) if rest else first, marks
 
 
 def _numbers(cells: Any, read_with: str, marks: dict[str, bool]) -> Any:

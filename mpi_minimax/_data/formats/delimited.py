@@ -41,6 +41,9 @@ def read_delimited(
     typed = sheet.header.cells if sheet.header else [""] * sheet.width
     names = typed if released else [re.sub(r"^'(.*)'$", r"\1", name) for name in typed]
     columns = _columns(sheet, names, "line" if text is None else "row")
+    if full := [x for x in sheet.skipped if x.count(sheet.delimiter) + 1 >= sheet.width]:
+        doubt = f"lines like {quoted(min(full))} are skipped as comments, but may be rows"
+        notes.append(f"{path}: {doubt}. If they are, put their first cell in quotes.")
     named, rownames = sheet.header is not None, names[0] == "rownames" != label
     indexed = named and (is_unnamed(names[0]) or (rownames and not released))
     first, rows = columns[0], len(cells := columns[0].cells())

@@ -34,7 +34,7 @@ def with_header(sheet: Sheet, label: str | int | None, released: bool) -> _Noted
         indexed = is_unnamed(first.cells[0]) and (len(numerals) > 2 or counts_up(columns[0][1:]))
         evident = (over_numbers or indexed) if numbered else over_numbers > len(numerals)
         if evident or label in dict(words):
-            return replace(sheet, header=first, first_line=first.line + 1), []
+            return replace(sheet, header=first, first_line=first.next_line), []
         if numbered:
             doubt = f"{quoted(','.join(first.cells))} may be column numbers or a row of data"
             remedy = "Delete the line if it is a header, or else put a header of names above it."

@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
@@ -20,13 +20,14 @@ from .source import decoded, read_blocks
 SPACE = " "
 _SAMPLE_ROWS, _SAMPLE_SIZE = 100, 1 << 16
 # In a data table a label or a name may start with #, so only '# ' opens a comment there.
-_COMMENT = re.compile(r"^ *#+(?: .*)?$", re.MULTILINE)
+_COMMENT = re.compile(r'^ *#+(?: .*)?$|(?<![^\n,;|\t ])((?:"[^"]*")+)', re.MULTILINE)
 _OPENER = re.compile(rb"#(?!\S)")  # far quicker to look for
 
 
 class Row(NamedTuple):
     line: int
     cells: list[str]
+    next_line: int = 0
 
     def filled(self) -> list[str]:
         return [cell for cell in self.cells if cell]
@@ -43,23 +44,25 @@ class Row(NamedTuple):
 class Sheet:
     path: Path
     content: Callable[[int], Iterator[bytes]]  # in blocks of about the given size
-    comment: re.Pattern[str]
+    comment: re.Pattern[str]  # Its group is a quoted cell, and is kept.
     delimiter: str = ""
     margin: int = 0  # the number of empty columns left of the table
     width: int = 0
     header: Row | None = None
     first_line: int = 1
+    skipped: set[str] = field(default_factory=set)  # the comments that `blocks` has met
 
     def blocks(self, size: int = _SAMPLE_SIZE) -> Iterator[bytes]:
         """What is under the header, with comments blanked. Most blocks need no decoding."""
         above = self.first_line - 1
         for block in self.content(size):
-            commented = self.comment is not _COMMENT or (b"#" in block and _OPENER.search(block))
-            if commented or above:
-                text = self.comment.sub("", decoded(block)) if commented else decoded(block)
-                *skipped, rest = text.split("\n", above)
-                above -= len(skipped)
-                block = b"" if above else rest.encode()
+            if above:
+                *lines, rest = decoded(block).split("\n", above)
+                block = b"" if (above := above - len(lines)) else rest.encode()
+            if self.comment is not _COMMENT or (b"#" in block and _OPENER.search(block)):
+                matches = self.comment.finditer(text := decoded(block))
+                self.skipped.update(match[0] for match in matches if not match.lastindex)
+                block = "".join(filter(None, self.comment.split(text))).encode()
             yield _squeezed(block) if self.delimiter == SPACE else block
 
     def split(self, *blocks: bytes) -> Iterator[Row]:
@@ -69,11 +72,12 @@ class Sheet:
         line = self.first_line
         try:
             for cells in reader:
-                if self.first_line + reader.line_num > line + 1 and self._swallows_rows(cells):
+                after = self.first_line + reader.line_num
+                if after > line + 1 and self._swallows_rows(cells):
                     raise csv.Error("a quoted cell runs past the end of the line")
                 if any(cells := list(map(str.strip, cells))):
-                    yield Row(line, cells)
-                line = self.first_line + reader.line_num
+                    yield Row(line, cells, after)
+                line = after
         except csv.Error as error:
             raise self.error(line, None, f"{error}. Check its quotes and delimiter.") from None
 
@@ -88,7 +92,7 @@ class Sheet:
                 misfit = f"the row ends at column {row.extent()}, but the table at column {end}"
                 remedy = "Give every row the same columns, and remove notes and totals."
                 raise self.error(row.line, None, f"{misfit}. {remedy}")
-            yield Row(row.line, row.cells[self.margin : end])
+            yield Row(row.line, row.cells[self.margin : end], row.next_line)
 
     def error(self, line: int, column: int | None, complaint: str) -> InputError:
         where = "" if column is None else f", column {self.margin + column + 1}"
@@ -98,7 +102,7 @@ class Sheet:
         """Whether the further lines of a quoted cell are rows, as after an unclosed quote."""
         inner = (line.split(self.delimiter) for cell in cells for line in cell.split("\n")[1:])
         full = (list(map(str.strip, parts)) for parts in inner if len(parts) >= max(len(cells), 2))
-        numeric = [n for n, cell in enumerate(cells) if is_value(cell)]
+        numeric = [n for n, x in enumerate(cells) if is_value(x)] or [0] * (self.delimiter == SPACE)
         return any(all(is_value(row[n]) or is_missing(row[n]) for n in numeric) for row in full)
 
 
@@ -106,12 +110,11 @@ def read_sheet(path: Path, comment: re.Pattern[str] = _COMMENT, text: str | None
     """`text` stands in for the content of the file."""
     blocks = partial(read_blocks, path) if text is None else lambda _: iter([text.encode()])
     sheet = Sheet(path, blocks, comment)
-    lines = (line for block in sheet.blocks() for line in decoded(block).split("\n"))
-    first = list(islice((line for line in lines if line.strip(" \t;,")), _SAMPLE_ROWS))
-    sheet = replace(sheet, delimiter=_delimiter(first) if text is None else ",")
+    lines = (x for block in sheet.blocks() for x in decoded(block).split("\n") if x.strip(" \t;,"))
+    sheet = replace(sheet, delimiter=_delimiter(lines) if text is None else ",")
     if not (sample := sample_of(sheet.split())):
         raise InputError(f"{path} is empty: it holds no rows. Check that it was written in full.")
-    return _laid_out(sheet, sample)
+    return _laid_out(replace(sheet, skipped=set()), sample)
 
 
 def sample_of(rows: Iterator[Row]) -> list[Row]:
@@ -137,9 +140,9 @@ def is_unnamed(name: str) -> bool:
     return name in ("", "Unnamed: 0")
 
 
-def _delimiter(lines: list[str]) -> str:
+def _delimiter(text: Iterator[str]) -> str:
     """The first one that splits most lines. Commas come late, as they may be decimal marks."""
-    lines = [re.sub(r'"[^"]*"', "0", line).strip() for line in lines]
+    lines = [re.sub(r'"[^"]*"', "0", line).strip() for line in islice(text, _SAMPLE_ROWS)]
     body = [line for line in lines if any(map(str.isdigit, line))] or lines
     if any(SPACE in row and "\t" not in row and all(map(is_value, row.split())) for row in body):
         return SPACE
@@ -165,10 +168,10 @@ def _laid_out(sheet: Sheet, sample: list[Row]) -> Sheet:
         # A named column belongs to the table even if it is empty.
         margin = min(margin, header.cells.index(header.filled()[0]))
         end = max(end, header.extent())
-        header = Row(header.line, header.cells[margin:end])
+        header = header._replace(cells=header.cells[margin:end])
     elif len({len(row.cells) for row in body}) == 1:  # Rows that end sooner just have gaps.
         end = max([end, *(row.extent() for row in body if all(row.cells[:-1]))])
-    first_line = header.line + 1 if header else body[0].line
+    first_line = header.next_line if header else body[0].line
     return replace(sheet, margin=margin, width=end - margin, header=header, first_line=first_line)
 
 
