@@ -9,6 +9,7 @@ from support import PAIRINGS, parse
 from mpi_minimax import InputError
 from mpi_minimax._core.text import dump_yaml, parse_yaml
 from mpi_minimax._network.topologies import TOPOLOGIES
+from mpi_minimax._run.check import checked_plan
 from mpi_minimax._spec.document import parse_assignments
 from mpi_minimax._spec.model import Spec
 
@@ -146,6 +147,14 @@ def test_a_recipe_with_a_part_replaced_loses_its_name_unless_it_is_dama():
         "dama (page + extra)"
     )
     assert parse(BASE, **replaced, **{"algorithm.method": "dsgda"}).algorithm.method is None
+
+
+@pytest.mark.parametrize(("method", "noted"), [("dm-hsgd", True), ("dsgda", False), (None, False)])
+def test_a_method_of_which_no_part_is_left_is_noted(method, noted):
+    parts = {"method": method, "estimator": "zerosarah", "strategy": "damped-gt"}
+    spec = {"problem": {"kind": "quadratic"}, "network": {"agents": 3}, "algorithm": parts}
+    checked_plan(parse(spec), (notes := []).append)
+    assert any("dm-hsgd has no effect" in note for note in notes) == noted == bool(notes)
 
 
 def test_numpy_values_from_python_are_taken():

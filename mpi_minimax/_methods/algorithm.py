@@ -56,10 +56,11 @@ class Algorithm(msgspec.Struct, frozen=True):
     mixing: Mixing
     schedule: Schedule | None
     label: str | None
+    overruled: str | None  # a method that was named, but of which no part is left
 
     @classmethod
     def parse(cls, section: Section) -> Self:
-        method, recipe = _recipe(section)
+        method, recipe, overruled = _recipe(section)
         if "mixing" in section and "mixes" not in section and recipe.mixes == 1:
             raise InputError(
                 "algorithm.mixing combines several exchanges. Set algorithm.mixes too."
@@ -79,6 +80,7 @@ class Algorithm(msgspec.Struct, frozen=True):
             mixing=section.take("mixing", Mixing, recipe.mixing),
             schedule=_schedule(section),
             label=section.take("label", Label),
+            overruled=overruled,
         )
         for role, plugin in algorithm.plugins.items():
             for key in (key for key in plugin.options if key in section):
@@ -186,7 +188,7 @@ class Algorithm(msgspec.Struct, frozen=True):
             )
 
 
-def _recipe(section: Section) -> tuple[str | None, Recipe]:
+def _recipe(section: Section) -> tuple[str | None, Recipe, str | None]:
     method = section.choose("method", RECIPES)
     given = {
         role: name
@@ -200,11 +202,13 @@ def _recipe(section: Section) -> tuple[str | None, Recipe]:
             f"algorithm.{other}."
         )
     if method is None and given:
-        return None, Recipe(**given)
+        return None, Recipe(**given), None
     method = method or "dsgda"
     recipe = RECIPES[method]._replace(**given)
     is_member = recipe.is_family and not any(":" in name for name in given.values())
-    return method if is_member or recipe == RECIPES[method] else None, recipe
+    if is_member or recipe == RECIPES[method]:
+        return method, recipe, None
+    return None, recipe, method if len(given) == 2 and recipe.mixes == 1 else None
 
 
 def _part(section: Section, role: str, name: str, registry: Registry[Any]) -> Any:

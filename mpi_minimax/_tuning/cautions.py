@@ -17,6 +17,11 @@ CIRCLING = (
 def cautions(
     algorithm: Algorithm, rounds: int, spectrum: Spectrum, bilinear: bool
 ) -> Iterator[str]:
+    if algorithm.overruled:
+        yield (
+            f"algorithm.method: {algorithm.overruled} has no effect, since algorithm.estimator and "
+            f".strategy name both parts: this runs {algorithm.title}. Set those two to null."
+        )
     if not is_stable(algorithm, spectrum):
         yield instability(algorithm, spectrum)
     if bilinear and circles(algorithm):
