@@ -20,10 +20,10 @@ def main(rounds: int = 100_000) -> None:
     world = join_world()
     spec = Spec.parse({"problem": {"kind": "quadratic"}, "network": {"agents": max(2, world.size)}})
     solver = Solver(make_plan(spec, world, lambda spec: new_matrix(spec, print), print))
+    polling = getattr(world, "wait", None)
 
     def advance(watched: bool) -> None:
-        if world.size > 1:
-            world.long_wait = world.wait if watched else lambda request: request.Wait()
+        world.wait = polling if watched else lambda request: request.Wait()
         with Watch(world, 60).running() if watched else nullcontext() as watch:
             if watch:
                 watch.follow(lambda: solver.round, spec.network.agents)

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,11 @@ set_option = click.option(
     metavar="KEY=VALUE",
     help="Override a dotted key with a YAML value; null unsets it. Repeatable.",
 )
+
+
+def folder_option(contents: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    kind, text = click.Path(file_okay=False, path_type=Path), f"The folder for {contents}."
+    return click.option("-o", "--output", "folder", required=True, type=kind, help=text)
 
 
 class Program(click.Group):

@@ -1,11 +1,10 @@
 import sys
-from pathlib import Path
 from typing import Any
 
 import click
 
 from .._parallel.launch import under_launcher
-from .common import join_ranks, set_option, spec_argument
+from .common import folder_option, join_ranks, set_option, spec_argument
 
 _SEEDS = click.IntRange(1, 1000)
 
@@ -28,14 +27,7 @@ _SEEDS = click.IntRange(1, 1000)
     metavar="COST=N",
     help="For each run, in samples, bytes, exchanges, link_seconds or rounds.",
 )
-@click.option(
-    "-o",
-    "--output",
-    "folder",
-    required=True,
-    type=click.Path(file_okay=False, path_type=Path),
-    help="The folder for the figure, the tables, the winners' specs and all runs.",
-)
+@folder_option("the figure, the tables, the winners' specs and all runs")
 @click.option("--seeds", type=_SEEDS, default=5, show_default=True, help="For the ranking.")
 @click.option("--tuning-seeds", type=_SEEDS, default=2, show_default=True, help="For each step.")
 @click.option(

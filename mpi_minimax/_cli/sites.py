@@ -4,19 +4,12 @@ import click
 
 from .._core.errors import InputError
 from .._parallel.launch import launched_tasks
-from .common import note, set_option, spec_argument
+from .common import folder_option, note, set_option, spec_argument
 
 
 @click.command()
 @spec_argument
-@click.option(
-    "-o",
-    "--output",
-    "folder",
-    required=True,
-    type=click.Path(file_okay=False, path_type=Path),
-    help="The folder for sites.csv, sites.pdf, sites.png and together.h5.",
-)
+@folder_option("sites.csv, sites.pdf, sites.png and together.h5")
 @set_option
 @click.option("--force", is_flag=True, help="Replace a together.h5 that another spec wrote.")
 def sites(spec: Path, folder: Path, assignments: tuple[str, ...], force: bool) -> None:

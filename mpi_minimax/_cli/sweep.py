@@ -6,7 +6,7 @@ import click
 
 from .._core.errors import InputError
 from .._parallel.launch import under_launcher
-from .common import join_ranks, note, set_option, spec_argument
+from .common import folder_option, join_ranks, note, set_option, spec_argument
 
 if TYPE_CHECKING:
     from .._sweep.grid import Point
@@ -14,14 +14,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @spec_argument
-@click.option(
-    "-o",
-    "--output",
-    "folder",
-    required=True,
-    type=click.Path(file_okay=False, path_type=Path),
-    help="The folder for the results, one file a point.",
-)
+@folder_option("the results, one file a point")
 @set_option
 @click.option(
     "--jobs", type=click.IntRange(min=1), help="Points to run at once.  [default: one a core]"

@@ -12,7 +12,7 @@ from .._kernels.state import all_fit, columns_of, row_norms
 from .._network.links import Links, Route
 from .._problems import Problem
 from .draws import AgentDraws, Keyed
-from .fused import Estimate, messages_of, signed
+from .fused import Estimate, messages_of
 from .schedules import Schedule
 from .state import checked, keeping
 from .strategy import Strategy
@@ -118,7 +118,7 @@ class Direct:
         self.run = DirectRun(rule, problem, estimate, links)
         self.gradients, self._links = self.run._gradients, links
         self._rule, self._schedule, self._bound = rule.round, schedule, problem.bound
-        self._step = signed(problem)
+        self._step = problem.signed_steps()
         self._step.flags.writeable = False
         agents = len(problem.setting.agents)
         start = problem.project(np.tile(problem.start, (agents, 1)), self._step)

@@ -13,7 +13,7 @@ from .._network.links import Links, Message
 from .._problems import Problem
 from .gradients import Gradients
 from .strategy import Strategy
-from .symbolic import Factor, Stage, Trace, Vector
+from .symbolic import Stage, Trace, Vector
 
 _WINDOW = 8192  # coordinates, over all of a rank's agents
 
@@ -21,12 +21,6 @@ _WINDOW = 8192  # coordinates, over all of a rank's agents
 Connect = Callable[[Floats, Sequence[int], Sequence[int]], Mixer]
 # From the array that holds the point, and the one for the estimate.
 Estimate = Callable[[Floats, Floats], Gradients]
-
-
-def signed(problem: Problem, steps: Factor | None = None) -> Floats:
-    """A step for each column, from one for x and one for y."""
-    steps = np.multiply(problem.steps, (-1, 1)) if steps is None else np.full(2, steps, float)
-    return np.repeat(steps, [problem.dim_x, problem.dim - problem.dim_x])
 
 
 def messages_of(rule: Strategy, widths: Mapping[str, int]) -> list[Message]:
@@ -56,7 +50,7 @@ class Fused:
         self._names = list(dict.fromkeys(names))
         self._stack = np.zeros((len(self._names), agents, dim))
         self.state = {name: self._vector(name) for name in trace.updates}
-        self.state["z"][:] = problem.project(problem.start[None], signed(problem))
+        self.state["z"][:] = problem.project(problem.start[None], problem.signed_steps())
         self.gradients = estimate(self._vector(self._point), self._vector(self._g))
 
         self._work: list[Callable[[], object]] = []
@@ -117,7 +111,7 @@ class Fused:
         self._prepare(stage)
         (result,) = stage.inputs
         source, target = self._vector(self._sources[result]), self._vector(result)
-        project, step = self._problem.project, signed(self._problem, stage.step)
+        project, step = self._problem.project, self._problem.signed_steps(stage.step)
 
         def projection() -> None:
             target[...] = project(source, step)

@@ -51,8 +51,6 @@ class MpiWorld(World):
         self._handles: list[MPI.Prequest | MPI.Comm] = []
         self._agreed: BaseException | None = None
         self._roll_call = RollCall(self._comm)
-        # For an exchange that is not done at once. Whatever replaces it should call `wait`.
-        self.long_wait: Callable[[MPI.Request], object] = self.wait
         self.while_waiting: list[Meanwhile] = []  # called now and then in every long wait
 
     @contextmanager
@@ -175,7 +173,7 @@ class MpiWorld(World):
         for _ in range(8):
             if request.Test():
                 return
-        self.long_wait(request)
+        self.wait(request)
 
     def _reduce(self, values: Sequence[float] | Floats, operation: MPI.Op) -> Floats:
         result = np.array(values, dtype=np.float64)

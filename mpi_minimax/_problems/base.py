@@ -182,13 +182,15 @@ class Problem:
         residuals = gradients
         if self.constrained:
             # On a bounded set the residual vanishes as the step grows, wherever z is.
-            step = self._signed(*np.minimum(self.steps, 1))
+            step = np.clip(self.signed_steps(), -1, 1)
             residuals = (self.project(points + step * gradients, step) - points) / step
         pairs = zip(self._projected, self._blocks, strict=True)
         return [(residuals if projected else gradients)[:, block] for projected, block in pairs]
 
-    def _signed(self, step_x: float, step_y: float) -> Floats:
-        return np.repeat([-step_x, step_y], [self.dim_x, self.dim - self.dim_x])
+    def signed_steps(self, steps: float | Floats | None = None) -> Floats:
+        """A step for each column, from one for x and one for y: by default, the run's own."""
+        steps = np.multiply(self.steps, (-1, 1)) if steps is None else np.full(2, steps, float)
+        return np.repeat(steps, [self.dim_x, self.dim - self.dim_x])
 
     def _penalties(self, points: Floats, sides: int) -> Floats | float:
         """x pays its own and, with two sides, is paid y's."""

@@ -35,7 +35,7 @@ class QuadraticSaddle(Problem):
 
     def _solve(self) -> Floats | None:
         """The saddle point under the constraints, by extragradient. None if that is too slow."""
-        step = self._signed(0.7, 0.7) / np.linalg.norm(self.hessian, 2)
+        step = self.signed_steps(np.array([-0.7, 0.7])) / np.linalg.norm(self.hessian, 2)
         z = free = self.saddle[None]
         for _ in range(_ITERATIONS):
             ahead = self.project(z + step * ((z - free) @ self.hessian), step)
