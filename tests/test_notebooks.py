@@ -15,7 +15,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from studies import invoke, labelled_rows, refusal
 from support import ROOT, solve
 
-from mpi_minimax import AUCClassifier, InputError, LocalProblem
+from mpi_minimax import AUCClassifier, InputError, LocalProblem, load_runs
 
 ROWS, LABELS = labelled_rows(200)
 
@@ -142,6 +142,14 @@ def test_a_custom_problem_predicts_when_its_code_is_named(tmp_path):
 
     with pytest.raises(InputError, match=r"depends on agent\.features"):
         result.predict(new, factory=leaky)
+
+
+def test_load_runs_takes_lists_too(tmp_path):
+    path = trained(tmp_path, clinic(), sections={"rounds": 1}).path
+    for given in ([path], (str(path),), tmp_path.glob("*.h5")):
+        assert load_runs(given).file.tolist() == [str(path)]
+    with pytest.raises(InputError, match="empty list"):
+        load_runs([])
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -2,9 +2,11 @@
 
 import os
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .._core.errors import InputError
 from .described import METHOD, STEP
 from .files import load_all
 from .labels import Labels, short_name
@@ -14,18 +16,26 @@ from .settings import Setting, all_keys, group_by_setting
 if TYPE_CHECKING:
     import pandas
 
+Place = str | os.PathLike[str]
+
 
 def load_runs(
-    folder: str | os.PathLike[str], *more: str | os.PathLike[str], curves: bool = False
+    folder: Place | Iterable[Place], *more: Place | Iterable[Place], curves: bool = False
 ) -> "pandas.DataFrame":
     """All results in the folders or files: a row for each run, or for each of its measured rounds.
+
+    Any argument may be a list of them.
 
     The columns are `method`, each key in which the specs differ, `seed`, the steps as `auto`
     resolved them, `status`, `round`, the metrics and the costs, and `file`.
     """
     import pandas
 
-    results = load_all(map(Path, (folder, *more)), lambda text: warnings.warn(text, stacklevel=5))
+    lists = ([x] if isinstance(x, str | os.PathLike) else x for x in (folder, *more))
+    paths = [Path(place) for places in lists for place in places]
+    if not paths:
+        raise InputError("load_runs was given an empty list. Name a folder or a result.")
+    results = load_all(paths, lambda text: warnings.warn(text, stacklevel=5))
     settings = group_by_setting([Run(result) for result in results])
     telling = {METHOD, *Labels(settings).keys}
     keys = [key for key in all_keys(settings) if key in telling or _varies(key, settings)]
