@@ -8,6 +8,7 @@ from sklearn.datasets import dump_svmlight_file
 from support import assert_same_run, first_only, plan_of, solve, write_rows
 
 from mpi_minimax import InputError
+from mpi_minimax._data.labels import LabelRule
 from mpi_minimax._data.rows import Rows
 from mpi_minimax._data.spec import DataSpec
 from mpi_minimax._data.split import partition, split
@@ -181,3 +182,20 @@ def test_rows_are_taken_and_built_alike_across_blocks():
     rows = Rows.from_columns(list(dense.T))
     np.testing.assert_array_equal(rows.take(chosen).matrix().toarray(), dense[chosen])
     assert len(rows.take(chosen[:0])) == 0
+
+
+@pytest.mark.parametrize(
+    ("labels", "positive", "signs"),
+    [
+        (["d\xe9c\xe8s", "de\u0301ce\u0300s", "Vivant"], None, [1, 1, -1]),
+        (["d\xe9c\xe8s", "de\u0301ce\u0300s", "vivant"], "d\xe9c\xe8s", [1, 1, -1]),
+        (["\uff39\uff45\uff53", "yes", "no"], None, [1, 1, -1]),
+        # Full-width letters sort last, and these needed no folding of their form.
+        (["\uff41", "b"], None, [1, -1]),
+        (["\uff41", "b", "B"], None, [1, -1, -1]),
+    ],
+)
+def test_labels_in_two_unicode_forms_are_one_class(labels, positive, signs):
+    for prepared in (False, True):
+        rule = LabelRule.settle("t", {"t": labels}, positive, True, prepared)
+        assert rule.encode("t", np.array(labels)).tolist() == signs

@@ -1,5 +1,6 @@
 """From the labels in files to ±1, or to real targets."""
 
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -42,17 +43,16 @@ class LabelRule:
         if positive is not None:
             several = [positive] if isinstance(positive, int | float | str) else positive
             return cls(tuple(map(_canonical, several)), None, prepared)
-        if len(values) > 2 and len(folded := _sorted(list(map(_folded, values)))) == 2:
-            values = folded
+        for fold in _FOLDS:
+            if len(values) > 2 and len(folded := _sorted(list(map(fold, values)))) == 2:
+                values = folded
         if len(values) == 2:
             return cls((values[1],), values[0])
         if needs_classes or any(isinstance(value, str) for value in values):
             if len(values) == 1:
                 raise InputError(f"{source} has one class only ({_shown(values)}). Two are needed.")
             raise InputError(
-                f"{source} has more than two classes ({_shown(values)}).{_odd_site(seen)} Name "
-                "the positive ones in data.positive, or the label column in data.label. For real "
-                "targets, use problem.kind: robust-regression."
+                f"{source} has more than two classes ({_shown(values)}). {_remedy(seen)}"
             )
         return cls((), None)
 
@@ -69,6 +69,11 @@ class LabelRule:
 
     def doubts(self, seen: Mapping[str, Sequence[Label]]) -> Iterator[str]:
         """Where all other labels count as negative, a slip in spelling would go unnoticed."""
+        if self.negative is not None and _normal(self.negative) == _normal(self.positive[0]):
+            yield (
+                f"the two classes are both {_shown(self.positive)}, in two Unicode forms. Check "
+                "data.label."
+            )
         if self.negative is not None or any(len(labels) >= _MANY for labels in seen.values()):
             return
         known = {site: set(map(self._key, labels)) for site, labels in seen.items()}
@@ -81,6 +86,15 @@ class LabelRule:
         for site, keys in known.items():
             if usual and not keys & positive and keys - usual:
                 yield f"{site} has no positive row: its labels are {_shown(seen[site])}."
+        model, odd = _odd_sites(seen)
+        if all(len(keys) <= 2 for keys in known.values()) and known.get(model, set()) & positive:
+            for site in (x for x in odd if len(known[x] & positive & known[model]) == 1):
+                if len(known[site] - positive) == 1:
+                    yield (
+                        f"{site} has the labels {_shown(seen[site])}, but {model} has "
+                        f"{_shown(seen[model])}. If data.positive means another class there, "
+                        "recode that site's labels."
+                    )
 
     def encode(self, source: str, labels: Array | None) -> Floats:
         """NaN for a row that has no label."""
@@ -104,7 +118,7 @@ class LabelRule:
         return cls(tuple(map(_canonical, several)), record.get("negative_label"), prepared)
 
     def _key(self, label: Label) -> Label:
-        return _folded(label) if self.lenient else label
+        return _folded(label) if self.lenient else _normal(label)
 
     def _sign(self, source: str, value: Label) -> float:
         if value == "" or value != value:
@@ -113,7 +127,9 @@ class LabelRule:
         if self.negative is None:
             return 1.0 if self._key(label) in map(self._key, self.positive) else -1.0
         signs = {self.positive[0]: 1.0, self.negative: -1.0}
-        sign = signs.get(label) or {_folded(x): y for x, y in signs.items()}.get(_folded(label))
+        sign = signs.get(label)
+        for fold in _FOLDS:
+            sign = sign or {fold(x): y for x, y in signs.items()}.get(fold(label))
         if sign is None:
             raise InputError(
                 f"{source} has the label {_shown([label])}, but the training labels are "
@@ -128,13 +144,37 @@ def listed(names: Sequence[str], most: int = 6, count: int | None = None) -> str
     return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def _odd_site(seen: Mapping[str, Sequence[Label]]) -> str:
-    """Names a site whose labels differ from the two that most have."""
-    sets = [set(map(_folded, labels)) for labels in seen.values()]
-    pairs = [labels for labels in sets if len(labels) == 2]
+def plain_spelling(text: str, cased: bool) -> str:
+    """The same for texts that differ in Unicode form, spaces, a final point and perhaps case."""
+    text = unicodedata.normalize("NFKC", text).removesuffix(".") or text
+    return " ".join((text if cased else text.casefold()).split())
+
+
+def _odd_sites(seen: Mapping[str, Sequence[Label]]) -> tuple[str, list[str]]:
+    """A site with the two labels that most have, and the sites that have another."""
+    sets = {site: set(map(_folded, labels)) for site, labels in seen.items()}
+    pairs = [labels for labels in sets.values() if len(labels) == 2]
     usual = max(pairs[:50], key=pairs.count, default=None)
-    odd = (site for site, labels in zip(seen, sets, strict=True) if usual and labels - usual)
-    return next((f" Unlike another, {site} has {_shown(seen[site])}." for site in odd), "")
+    model = next((site for site, labels in sets.items() if labels == usual), "")
+    return model, [site for site, labels in sets.items() if usual and labels - usual]
+
+
+def _remedy(seen: Mapping[str, Sequence[Label]]) -> str:
+    """For more than two classes."""
+    model, odd = _odd_sites(seen)
+    general = (
+        "the positive ones in data.positive, or the label column in data.label. For real "
+        "targets, use problem.kind: robust-regression."
+    )
+    if not odd:
+        return f"Name {general}"
+    recode = (
+        f"While {model} has {_shown(seen[model])}, {odd[0]} has {_shown(seen[odd[0]])}. Recode "
+        f"the labels of {listed(odd)} to match."
+    )
+    # Where a site has two labels of its own, one of them may be another site's other class.
+    only_pairs = all(len(set(map(_folded, seen[site]))) <= 2 for site in odd)
+    return recode if only_pairs else f"{recode} If there are more classes, name {general}"
 
 
 def _sorted(labels: Sequence[Label]) -> list[Label]:
@@ -151,8 +191,20 @@ def _canonical(label: Label | bool) -> Label:
     return str(label)
 
 
-def _folded(label: Label) -> Label:
+def _caseless(label: Label) -> Label:
     return _ANSWERS.get(label.casefold(), label.casefold()) if isinstance(label, str) else label
+
+
+def _normal(label: Label) -> Label:
+    return _canonical(unicodedata.normalize("NFKC", label)) if isinstance(label, str) else label
+
+
+def _folded(label: Label) -> Label:
+    return _caseless(_canonical(plain_spelling(label, True))) if isinstance(label, str) else label
+
+
+# The first that leaves two labels decides, since a further fold can change their order.
+_FOLDS = (_caseless, _normal, _folded)
 
 
 def _shown(values: Sequence[Label | None]) -> str:
