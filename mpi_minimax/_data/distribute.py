@@ -1,6 +1,6 @@
 """Leaves each rank with its agents' rows."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,10 +10,12 @@ import numpy as np
 from .._core.arrays import Integers
 from .._core.errors import InputError
 from .._parallel.world import World
+from .labels import listed
 from .loading import Loader, Needs, left_out, one_class
 from .opened import Opened
 from .scaling import Scaling
 from .shards import Shards
+from .sites import naturally
 from .sources import Shape, read_sample
 from .spec import DataSpec
 from .spoilers import spoilers
@@ -41,7 +43,22 @@ def open_data(
 ) -> Opened:
     """`earlier` is the record of a run that is being resumed, on rank 0."""
     as_released = world.on_root(lambda: earlier is not None and "reading" not in earlier)
-    return Opened(spec, agents, world, as_released)
+    opened = Opened(spec, agents, world, as_released)
+    with world.together():
+        if earlier and "sites" in earlier:
+            _require_as_many_sites(list(earlier["sites"]), opened.sites or (), spec)
+    return opened
+
+
+def _require_as_many_sites(before: Sequence[str], now: Sequence[str], spec: DataSpec) -> None:
+    """The stored network has an agent for each, so this cannot wait for the checksums."""
+    if len(before) != len(now):
+        changes = {"gone": set(before) - set(now), "new": set(now) - set(before)}
+        named = "; ".join(f"{key}: {listed(naturally(x))}" for key, x in changes.items() if x)
+        raise InputError(
+            f"cannot resume: the run had {len(before):,} sites, and {spec.title} now has "
+            f"{len(now):,} ({named}). Undo that, or start afresh with --force."
+        )
 
 
 def distribute(

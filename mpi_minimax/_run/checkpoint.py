@@ -12,6 +12,7 @@ from .._core.arrays import Floats, offsets
 from .._core.documents import CODE_KEYS, PATH_KEYS, flatten
 from .._core.errors import InputError
 from .._core.text import parse_yaml
+from .._data.labels import listed
 from .._spec.model import Spec
 from .footprint import require_disk_for
 from .grids import grids_of
@@ -217,11 +218,36 @@ def _require_same_data(earlier: "Result", plan: Plan) -> None:
         for name, checksum in new["checksums"].items()
         if checksum != old["checksums"].get(name)
     ]
-    same = (np.array_equal(new.get(key, ()), old.get(key, ())) for key in ("rows", "train_rows"))
+    keys = ["rows", "train_rows", *({"positives"} & old.keys())]
+    same = (np.array_equal(new.get(key, ()), old.get(key, ())) for key in keys)
     if changed or not all(same):
         what = " and ".join(changed) or "the rows that the agents get"
         reason = "differs from the stored one, so the data or code has changed"
+        if not changed or new["checksums"].get("train") != old["checksums"].get("train"):
+            reason += _changed_sites(old, new)
         raise _refusal(earlier, f"the checksum of {what} {reason}")
+
+
+def _changed_sites(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
+    """As far as names and counts show it, since one checksum covers all sites."""
+    before, now = list(old.get("sites", ())), list(new.get("sites", ()))
+    if not before or len(before) != len(now):
+        return ""
+    signs, moved = [], [(x, y) for x, y in zip(before, now, strict=True) if x != y]
+    if moved:
+        was, are = (listed(names) for names in zip(*moved, strict=True))
+        what = "order" if set(before) == set(now) else "names"
+        signs.append(f"the sites' {what} changed, from {was} to {are}")
+    counts = {"rows": "training rows", "positives": "positive training rows"}
+    places = {site: at for at, site in enumerate(before)}
+    for at, site in enumerate(now):
+        # A site that moved draws another split, which may hold other positives.
+        keys = [] if site not in places else list(counts) if places[site] == at else ["rows"]
+        for key in (key for key in keys if key in old and key in new):
+            if (count := new[key][at]) != (stored := old[key][places[site]]):
+                signs.append(f"site {site} has {count:,} {counts[key]} and had {stored:,}")
+                break
+    return f" ({'; '.join(signs[:6]) or 'the counts of rows do not show at which site'})"
 
 
 def _closing_rows(earlier: "Result") -> Iterator[str]:
