@@ -294,3 +294,35 @@ def test_a_result_of_the_first_release_resumes_and_predicts_with_its_row_names(
     assert_same_run(resumed, whole)
     expected = np.column_stack([np.arange(200), NORMAL]) @ resumed.solution.x[:3]
     np.testing.assert_allclose(resumed.predict(path), expected)
+
+
+CLINIC = clinic()
+
+
+@pytest.mark.parametrize(
+    ("extra", "note"),
+    [
+        (CLINIC.ill.rank(method="first") * 7, "'extra' alone separates the classes"),
+        (CLINIC.ill * 2 + np.arange(300) % 2, "list it in data.drop"),
+        (np.array(list("acbd"))[CLINIC.ill * 2 + np.arange(300) % 2], "'extra' alone separates"),
+        (CLINIC.seen.where(CLINIC.ill == 1), "'extra' (by where it is empty) alone"),
+        (CLINIC.dose.fillna(-999), "a code for a gap: -999 in 'extra'."),
+        (np.resize([*range(20, 70), -999, 999], 300), "-999, 999 in 'extra'"),
+        (np.resize([*range(20, 70), -1], 300), "-1 in 'extra'"),
+        (np.resize([0, 1, 0, 1, 9], 300), " 9 in 'extra'"),
+        ([999, 999, *np.arange(298) % 30], "a value like 999 in 'extra'"),
+        (np.resize([0, 0, 0, 5, 6], 300), None),
+        (np.resize([-1, 0, 1, 2], 300), None),
+        (np.arange(300) % 100, None),
+        ([f"c{at % 60}" for at in range(300)], None),
+    ],
+)
+def test_a_leak_or_a_code_for_gaps_is_noted(extra, note):
+    warnings = loaded(CLINIC.assign(extra=extra), label="ill")[0].record.get("warnings", [])
+    assert [note in text for text in warnings] == [True] * bool(note)
+
+
+def test_numbers_that_are_used_as_written_get_those_notes_too():
+    table = pd.DataFrame({"dose": CLINIC.dose.fillna(-9), "copy": CLINIC.ill, "ill": CLINIC.ill})
+    data, notes = loaded(table)
+    assert not data.prepared and "-9 in 'dose'" in notes and "'copy' alone separates" in notes

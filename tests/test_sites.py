@@ -53,6 +53,7 @@ def test_how_a_site_saves_its_file_does_not_matter(tmp_path):
         (lambda x: x.assign(weight=1), "s2 has the column 'weight', but site s1 has not"),
         (lambda x: x.assign(ward=np.arange(120) % 3), "'ward' holds numbers at site s2, but text"),
         (lambda x: x.assign(ill=x.ill.map({0: "well", 1: "ill"})), "site s2 has 'ill', 'well'"),
+        (lambda x: x.assign(ill=x.ill + 1), r"1, 2\. Recode the labels of site s2 to match\.$"),
         (lambda x: x.drop(columns="ill"), "site s2: .*'ill' is not a column"),
     ],
 )
@@ -69,6 +70,12 @@ def test_a_mismatch_names_the_site_and_the_column(change, message):
             "elsewhere. Check that all sites use the same unit",
         ),
         (lambda x: x.assign(ward=x.ward.str[0]), "site s2 shares no category of the column 'ward'"),
+        (lambda x: x.assign(dose=x.dose * 10), "times as large at site s2"),
+        (lambda x: x.assign(dose=x.dose / 10), "times as large at site s2"),
+        (lambda x: x.assign(smoker=1 + (x.smoker == "No")), "'smoker' holds 1, 2 at site s2, but"),
+        (lambda x: x.assign(dose=x.dose.fillna(-9)), "-9 in 'dose' (at site s2)"),
+        (lambda x: x.assign(dose=x.ill / 1000), "'dose' (at site s2) alone separates"),
+        (lambda x: x.assign(ill=x.ill + 1), "site s2 has the labels 1, 2, but site s1 has 0, 1"),
         (lambda x: x.assign(dose=None), "'dose' is empty at site s2"),
         (lambda x: TABLES["s1"], "site s1 and site s2 have the very same rows"),
         (lambda x: x.assign(ill=x.ill * 2), "site s2 has no positive row: its labels are 0, 2"),
@@ -91,6 +98,34 @@ def test_files_may_move_between_the_parts_of_a_run_but_not_change(tmp_path):
     saved(clinic(120, 4), tmp_path / "new/s2.csv")
     with pytest.raises(InputError, match="checksum"):
         solve(spec, tmp_path / "run.h5", resume=True)
+
+
+def test_sites_that_are_not_prepared_are_compared_too():
+    sites = {name: table[["dose", "ill"]].dropna() for name, table in TABLES.items()}
+    sites["s2"] = sites["s2"].assign(dose=sites["s2"].dose * 10)
+    data, notes = loaded(sites, None)
+    assert not data.prepared and "times as large at site s2" in notes
+
+
+def test_a_refusal_to_resume_names_the_sites_that_changed(tmp_path):
+    def resumed(**tables):
+        for path in tmp_path.glob("*.csv"):
+            path.unlink()
+        for name, table in tables.items():
+            saved(table[["pressure", "ill"]], tmp_path / f"{name}.csv")
+        spec = spec_of(str(tmp_path / "*.csv"), None, {"rounds": 1})
+        solve(spec, tmp_path / "run.h5", resume=True)
+
+    a, b, c = TABLES.values()
+    resumed(a=a, b=b, c=c)
+    for tables, words in [
+        ({"a": a, "b": b[:100], "c": c}, r"\(site b has 80 training rows and had 96\)"),
+        ({"a": a, "b": b.assign(ill=1 - b.ill), "c": c}, r"\(site b has \d+ positive"),
+        ({"a": a, "c": c, "d": b}, r"\(the sites' names changed, from b, c to c, d\)"),
+        ({"a": a, "c": c}, r"had 3 sites, .* now has 2 \(gone: b\)"),
+    ]:
+        with pytest.raises(InputError, match=words):
+            resumed(**tables)
 
 
 def test_too_many_agents_are_refused_before_the_network_is_built(monkeypatch):

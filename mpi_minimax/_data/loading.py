@@ -21,6 +21,7 @@ from .opened import Opened
 from .parts import Part, make_parts
 from .rows import Rows
 from .sample import Sample
+from .screening.columns import screen
 from .shards import Shards
 from .sources import Columns, Shape
 from .spec import DataSpec
@@ -77,6 +78,8 @@ class Loader:
                 raws = self._for_each(self.encoder.raw)
         if prepares:
             self._report(raws)
+        if not self.earlier:
+            self.warnings += screen(self.parts, raws, self.encoder, self._all_tables, self.world)
         pairs = list(zip(self.parts, raws, strict=True))
         sets = {
             name: Shards.join([self._shards(part, raw, name) for part, raw in pairs])

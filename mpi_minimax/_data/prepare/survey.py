@@ -12,10 +12,10 @@ from ..formats import Column
 from ..formats.dates import orders_shown
 from ..formats.numerals import is_numeral
 from ..labels import listed
+from ..screening.gap_codes import RARE
 from ..serial import MANY, is_named_like_id, is_serial
 from .encoding import GAP, Field, Kind, is_flag, numbers_in, spelling
 
-RARE = 3  # a category with fewer of a site's training rows is not named to the other ranks
 _RECURS = 10
 _WORDS = {"number": "numbers", "date": "dates", "category": "text"}
 
@@ -27,8 +27,6 @@ class Summary(NamedTuple):
     filled: int
     levels: dict[str, int]  # the categories that are not rare, and how many rows have each
     identifies: bool = False
-    mean: float = np.nan
-    deviation: float = np.nan
     day_first: frozenset[bool] = frozenset()
 
 
@@ -46,9 +44,7 @@ def summarize(column: Column, rows: Integers, categorical: bool, chosen: bool) -
         numbers = numbers_in(column)
         own = numbers[rows][~np.isnan(numbers[rows])]
         identifies = not chosen and is_serial(column.name, own, len(numbers))
-        if filled < MANY or identifies:
-            return Summary("number", filled, {}, identifies)
-        return Summary("number", filled, {}, mean=own.mean(), deviation=own.std())
+        return Summary("number", filled, {}, identifies)
     levels, codes = column.categories()
     counts = np.bincount(codes[rows] + 1, minlength=len(levels) + 1)
     distinct = np.count_nonzero(counts[1:])
@@ -105,18 +101,6 @@ def mismatches(field: Field, sites: Sequence[str], summaries: Sequence[Summary])
                 f"{site} shares no category of the column {field.name!r} with another site: it "
                 f"has {listed([repr(x) for x in own.levels if x])}. Spell them alike everywhere."
             )
-    elif len(known := [pair for pair in pairs if pair[1].deviation > 0]) > 1:
-        # The lower median is one site's own, so that two sites are compared with each other.
-        moments = [(own.mean, own.deviation) for _, own in known]
-        mean, deviation = np.quantile(moments, 0.5, axis=0, method="lower")
-        for site, own in known:
-            ratio = max(own.deviation / deviation, deviation / own.deviation)
-            away = abs(own.mean - mean) / min(deviation, own.deviation)
-            if away > 6 and (ratio > 1.5 or away > 20):
-                yield (
-                    f"the column {field.name!r} averages {own.mean:.4g} at {site}, but {mean:.4g} "
-                    "elsewhere. Check that all sites use the same unit."
-                )
 
 
 def _is_coded_id(column: Column) -> bool:
