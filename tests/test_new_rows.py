@@ -36,6 +36,10 @@ def model(tmp_path_factory):
         (NEW.assign(pressure=133)[:1], "'pressure' averages 133 against"),
         (NEW.assign(ward=None, dose=np.nan), "lack 'ward', 'dose': blank"),
         (NEW.assign(ward="W")[:1], "'ward' ('W', where it knows 'east', 'north', 'west')"),
+        (NEW.assign(ward=np.resize(["east"] * 3 + ["W"], 100)), "25 of the 100 rows in 'ward'"),
+        (NEW.assign(pressure=NEW.pressure.mask(NEW.index < 7, -999)), "of 7 of the 100 rows"),
+        (NEW.assign(pressure=NEW.pressure.mask(NEW.index < 1, 0)), "'pressure' has 0 where"),
+        (NEW.assign(smoker=np.resize([0, 1] * 20 + [9], 100)), "'smoker' has 9 where"),
     ],
 )
 def test_rows_unlike_the_training_rows_are_noted(model, capsys, new, words):
@@ -46,10 +50,23 @@ def test_rows_unlike_the_training_rows_are_noted(model, capsys, new, words):
 
 def test_ordinary_rows_get_no_note(model, capsys):
     few = [NEW[at : at + size] for at, size in enumerate([1, 1, 1, 2, 3, 5, 8, 20, 100])]
-    odd = NEW.assign(dose=np.nan, ward=None)[:3], NEW.replace({"ward": {"east": "annex"}})
+    odd = NEW.assign(dose=np.nan, ward=None)[:3], NEW.assign(ward=["annex", *NEW.ward[1:]])
     for rows in (*few, *odd, NEW.nlargest(1, "label_size"), NEW[NEW.smoker == "Yes"]):
         model.predict(rows)
     assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    ("new", "words"),
+    [
+        (NEW.replace({"smoker": {"Yes": "current"}}), "'current' is not a number, nor yes or no"),
+        (NEW.assign(pressure=["no", *map(str, NEW.pressure[1:])]), "'no' is not a number"),
+    ],
+)
+def test_a_fault_in_new_rows_names_the_cell_and_no_key_of_the_spec(model, new, words):
+    with pytest.raises(InputError, match=words) as caught:
+        model.predict(new)
+    assert "data." not in str(caught.value)
 
 
 def test_the_classifier_warns_of_another_unit():

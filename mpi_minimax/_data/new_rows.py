@@ -1,7 +1,9 @@
 """Reading the rows that a model scores, and saying what was made of their columns."""
 
 import os
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,20 @@ from .sources import Columns
 Note = Callable[[str], None]
 Key = str | int
 _ROLES = ("id", "site", "drop")
+_FOR_TRAINING = re.compile(
+    r" If (the column is no feature|it holds categories), [^.]*data\.\w+( or data\.\w+)?\."
+    r"|, or list it in data\.drop"
+)
+
+
+@contextmanager
+def without_advice_on_training() -> Iterator[None]:
+    """A model's columns are settled, so a fault in a new cell cannot be cured in the spec."""
+    try:
+        yield
+    except InputError as error:
+        error.args = (_FOR_TRAINING.sub("", str(error)),)
+        raise
 
 
 def read_new_rows(

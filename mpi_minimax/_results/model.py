@@ -12,7 +12,7 @@ from .._core.errors import InputError, python_terms
 from .._core.objects import hold, holding
 from .._core.plugins import load
 from .._data.encoder import Encoder
-from .._data.new_rows import Key, Note, read_new_rows
+from .._data.new_rows import Key, Note, read_new_rows, without_advice_on_training
 from .._data.rows import Rows
 from .._data.sample import Sample
 from .._data.scaling import Scaling
@@ -97,7 +97,8 @@ class Model:
         keys: dict[str, Any] = {"label": label, "id": id, "usual_id": result.data.get("id_name")}
         keys["as_released"] = "reading" not in result.data
         sample = read_new_rows(rows, self._encoder, result.spec["data"], self._note, **keys)
-        raw = self._encoder.raw(sample)
+        with without_advice_on_training():
+            raw = self._encoder.raw(sample)
         for text in self._encoder.doubts(sample, raw):
             self._note(text)
         scores, calibration = self._scores(raw, factory), result.model.get("calibration")

@@ -9,14 +9,18 @@ from ..._core.arrays import Array, Floats
 from ..formats import Column
 from ..labels import listed
 from ..rows import Rows
+from ..screening.gap_codes import is_usual_code, shown
 from .encoding import GAP, Field
 from .recipe import Recipe
 
 # In standard deviations from the mean. A column's median is within 1, and 99.75% of it within 20.
 _SHIFTED, _WILD = 2.5, 20
+# For a single cell: sound long tails pass 20 now and then, but seldom with a value like 999.
+_STRAY, _STRAY_CODE = 50, 10
 _ENOUGH_ROWS = 20
 _CHANCE = 5e-5
 _USUAL_GAPS = 0.1  # even where training had none, so that it takes five blank rows
+_USUAL_UNSEEN = 0.01  # likewise
 
 
 def drift(
@@ -46,18 +50,47 @@ def drift(
     far |= ~dates & (_is_shifted(raw, filled, means, factors) | _is_tiny(raw, means, factors))
     averages = _counts(raw, np.nan_to_num(raw.values)) / filled
     moved = [
-        f"{names[x]!r} averages {_shown(averages[x], dates[x])} against "
-        f"{_shown(means[x], dates[x])} in training"
+        f"{names[x]!r} averages {shown(averages[x], dates[x])} against "
+        f"{shown(means[x], dates[x])} in training"
         for x in np.flatnonzero(far & numbers & (gaps < rows)).tolist()
     ]
     if moved:
         yield f"the scores may be far off: {listed(moved)}. Check the units."
+    yield from _strays(raw, names, means, factors * (numbers & ~far), dates)
     if blank:
         yield f"the scores lack {listed(blank)}: blank in all or most rows, unlike in training."
     if unseen:
         yield (
-            f"most rows have a category that the model does not know in {listed(unseen)}. These "
-            "all score alike, so spell them as in training."
+            f"the model does not know the category of {listed(unseen)}. These all score alike, "
+            "so spell them as in training."
+        )
+
+
+def _strays(
+    raw: Rows, names: Sequence[str], means: Floats, factors: Floats, dates: Array
+) -> Iterator[str]:
+    """Rows with a cell that decides their score, however few they are."""
+    away = np.abs(raw.values - means[raw.columns]) * factors[raw.columns]
+    cells = np.flatnonzero(away > _STRAY_CODE)
+    cells = cells[(away[cells] > _STRAY) | is_usual_code(raw.values[cells])]
+    zeros = np.flatnonzero(np.abs(means) * factors > _STRAY)  # which are not stored
+    rows, values = [np.searchsorted(raw.starts, cells, "right") - 1], dict[int, float]()
+    for cell in cells[np.unique(raw.columns[cells], return_index=True)[1]]:
+        values[int(raw.columns[cell])] = raw.values[cell]
+    if len(zeros):
+        stored = raw.matrix()[:, zeros].toarray() != 0
+        rows.append(np.flatnonzero(~stored.all(axis=1)))
+        values = dict.fromkeys(zeros[~stored.all(axis=0)].tolist(), 0.0) | values
+    if values:
+        examples = [
+            f"{names[at]!r} has {shown(value, dates[at], 6)} where training averages "
+            f"{shown(means[at], dates[at])}"
+            for at, value in sorted(values.items())
+        ]
+        yield (
+            f"the scores of {len(np.unique(np.concatenate(rows))):,} of the {len(raw):,} rows "
+            f"rest on a value far outside the training rows': {listed(examples)}. Correct such "
+            "cells, or leave them empty if they stand for gaps."
         )
 
 
@@ -75,19 +108,28 @@ def _gap_shares(recipe: Recipe) -> Floats:
 
 def _is_most(count: Array, rows: int, usual: Floats | float) -> Array:
     """Nearer to all rows than to the `usual` share of them, and not by chance."""
-    chance = bdtrc(np.maximum(count, 1).astype(np.int64) - 1, max(rows, 1), usual)
-    return np.asarray((count > rows * (1 + usual) / 2) & (chance < _CHANCE))
+    return np.asarray((count > rows * (1 + usual) / 2) & (_chance(count, rows, usual) < _CHANCE))
+
+
+def _chance(count: Array, rows: int, usual: Floats | float) -> Array:
+    """Of so many rows or more, and of one or more where there is none."""
+    return np.asarray(bdtrc(np.maximum(count, 1).astype(np.int64) - 1, max(rows, 1), usual))
 
 
 def _unseen(field: Field, column: Column, usual: float) -> Iterator[str]:
     """`usual` is the share of the training rows whose category was too rare to be kept."""
     given = ~column.gaps()
     strange = given & (field.places(column) < 0)
-    if _is_most(strange.sum(), int(given.sum()), min(max(usual, 0.0), 1.0)):
+    count, rows, usual = strange.sum(), int(given.sum()), min(max(usual, 0.0), 1.0)
+    allowed = min(max(2 * usual, _USUAL_UNSEEN), 1.0)
+    if _is_most(count, rows, usual) or _chance(count, rows, allowed) < _CHANCE:
         levels, codes = column.categories()
         commonest = levels[np.bincount(codes[strange]).argmax()]
         known = listed([repr(level) for level in field.levels if level != GAP], 3)
-        yield f"{field.name!r} ({commonest[:40]!r}, where it knows {known})"
+        yield (
+            f"{count:,} of the {len(given):,} rows in {field.name!r} ({commonest[:40]!r}, where "
+            f"it knows {known})"
+        )
 
 
 def _beyond(raw: Rows, means: Floats, factors: Floats, limits: Floats) -> Floats:
@@ -113,7 +155,3 @@ def _is_tiny(raw: Rows, means: Floats, factors: Floats) -> Array:
     small = _counts(raw, sizes < usual[raw.columns] / 5)
     only_small = _counts(raw, ~np.isnan(sizes)) == small
     return np.asarray(only_small & (small >= _ENOUGH_ROWS) & (usual * factors > 0.5))
-
-
-def _shown(value: float, is_date: bool) -> str:
-    return str(np.datetime64(int(value), "D")) if is_date else f"{value:.4g}"

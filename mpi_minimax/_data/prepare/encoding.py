@@ -1,6 +1,5 @@
 """From a table's columns to numbers: dates as days, and a 0/1 column for each category."""
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -12,10 +11,13 @@ from ..._core.arrays import Floats, Integers
 from ..._core.errors import InputError
 from ..formats import Column
 from ..formats.numerals import is_numeral, value_of
+from ..formats.source import quoted
+from ..labels import plain_spelling
 from ..rows import Rows
 
 Kind = Literal["number", "date", "category", "identifier", "empty"]
 GAP = ""  # the level of an empty cell
+_AS_CATEGORIES = " If it holds categories, list it in data.categories."
 _FLAGS = {"no": 0.0, "n": 0.0, "false": 0.0, "0": 0.0, "yes": 1.0, "y": 1.0, "true": 1.0, "1": 1.0}
 
 
@@ -68,8 +70,7 @@ def spelling(level: str, cased: bool) -> str:
         return f"{value_of(level):.15g}"
     if level in ("0.0", "0,0"):
         return "0"
-    level = unicodedata.normalize("NFKC", level).removesuffix(".") or level
-    return " ".join((level if cased else level.casefold()).split())
+    return plain_spelling(level, cased)
 
 
 def is_flag(column: Column) -> bool:
@@ -81,12 +82,28 @@ def numbers_in(column: Column) -> Floats:
     if is_flag(column):
         levels, codes = column.categories()
         return np.array([*(_FLAGS[level.lower()] for level in levels), np.nan])[codes]
+    _refuse_other_answers(column)
     try:
         return column.numbers()
     except InputError as error:
         if "data.drop" not in str(error):
             raise
-        raise InputError(f"{error} If it holds categories, list it in data.categories.") from None
+        raise InputError(f"{error}{_AS_CATEGORIES}") from None
+
+
+def _refuse_other_answers(column: Column) -> None:
+    """Among yes and no, the fault is the word that is neither."""
+    if column.values is not None:
+        return
+    levels, codes = column.categories()
+    others = [at for at, level in enumerate(levels) if level.lower() not in _FLAGS]
+    if len(others) < len(levels) and not any(is_numeral(levels[at]) for at in others):
+        row = int(np.isin(codes, others).argmax())
+        raise column.error(
+            row,
+            f"{quoted(levels[codes[row]])} is not a number, nor yes or no. Write it as the "
+            f"training rows do, and leave a gap empty.{_AS_CATEGORIES}",
+        )
 
 
 def days(column: Column) -> Floats:
