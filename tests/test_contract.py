@@ -49,7 +49,8 @@ def test_on_minibatches_of_differing_agents(estimator, strategy, request):
     assert plan_of(document).spec.algorithm.estimator.batch <= 10
     first, floor = stationarity(document, 8000, last=30)
     if "gossip" in strategy:
-        assert 1e-6 < floor < first / 10
+        # Its bias goes with the step, and adaptive steps shrink.
+        assert (1e-6 if strategy == "gossip" else 1e-8) < floor < first / 10
     elif estimator in EXACT:
         assert floor < 1e-16
     else:
