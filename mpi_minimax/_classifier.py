@@ -18,7 +18,7 @@ from ._core.arrays import Array, Floats
 from ._core.errors import InputError
 from ._core.objects import holding
 from ._data.encoder import Encoder
-from ._data.new_rows import read_new_rows
+from ._data.new_rows import read_new_rows, without_advice_on_training
 from ._data.sites import naturally
 from ._kernels.scoring import linear_scores
 from ._results.remarks import blew_up, has_stalled
@@ -78,7 +78,7 @@ class AUCClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """The calibrated log odds of the second of `classes_`."""
         check_is_fitted(self)
         X, encoder = self._checked(X, reset=False), self._encoder
-        with _as_value_errors():
+        with _as_value_errors(), without_advice_on_training():
             sample = read_new_rows(X, encoder, self._roles, lambda _: None)
             raw = encoder.raw(sample)
         for text in encoder.doubts(sample, raw):
