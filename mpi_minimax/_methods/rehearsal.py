@@ -186,6 +186,7 @@ class _Toy:
     """Stands in for both the problem and the links, and notes what passes through it."""
 
     constrained, bound, seconds = True, np.inf, 0.0
+    signed_steps = Problem.signed_steps
 
     def __init__(
         self,
