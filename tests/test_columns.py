@@ -180,6 +180,8 @@ def test_dates_as_people_write_them(column, cells):
     [
         (["01/01/2024", "01/02/2024"], "line 3, .*the day or the month first"),
         (["13/01/2024", "01/13/2024"], "line 3, .*the day or the month first"),
+        (["25/04/98", "25/04/68"], "line 3, .*which century"),
+        (["25 Apr 69", "25 Apr 2001"], "line 2, .*which century"),
         (["2024-01-01", "2024-02-30"], "line 3, .*'2024-02-30' is not a date"),
         (["2024-01-01", "2024-01-02", "soon"], "line 4, .*'soon' is not a date"),
     ],
@@ -187,6 +189,12 @@ def test_dates_as_people_write_them(column, cells):
 def test_dates_are_not_guessed(column, cells, fault):
     with pytest.raises(InputError, match=fault):
         column(cells).dates()
+
+
+def test_years_of_two_digits_do_not_follow_the_clock(column):
+    found = column(["25/04/70", "25-Apr-75 10:30", "25/04/00", "25APR24"]).dates()
+    expected = ["1970-04-25", "1975-04-25T10:30", "2000-04-25", "2024-04-25"]
+    assert_array_equal(found, np.array(expected, "M8[s]"))
 
 
 @pytest.mark.parametrize(

@@ -87,6 +87,30 @@ def test_a_site_that_means_something_else_is_noted(change, note):
     assert note in " ".join(record["warnings"]) if note else "warnings" not in record
 
 
+@pytest.mark.parametrize(("rows", "noted"), [(8, True), (200, False)])
+def test_sites_too_small_to_count_alike_are_noted(rows, noted):
+    sites = {"big": clinic(400, 1), "small": clinic(rows, 2)}
+    warnings = " ".join(loaded(sites, None, label="ill")[0].record.get("warnings", ()))
+    assert ("with site small (6 rows) the model is as noisy as one from 24" in warnings) == noted
+    assert bool(warnings) == noted
+
+
+@pytest.mark.parametrize(
+    ("change", "note"),
+    [
+        (lambda y: y.mask(y.index < 10, -999), "-999 in 'stay' (at site s2)"),
+        (lambda y: y / 1000, "the column 'stay' averages 0.00"),
+        (lambda y: y, ""),
+    ],
+)
+def test_real_targets_are_screened_like_a_column(tmp_path, change, note):
+    sites = {name: x.assign(stay=5 + np.sin(np.arange(len(x)))) for name, x in TABLES.items()}
+    sites["s2"] = sites["s2"].assign(stay=change(sites["s2"].stay))
+    spec = spec_of(sites, None, label="stay") | {"problem": {"kind": "robust-regression"}}
+    warnings = " ".join(solve(spec, tmp_path / "run.h5", {"rounds": 1}).data.get("warnings", ()))
+    assert note in warnings and bool(warnings) == bool(note)
+
+
 def test_files_may_move_between_the_parts_of_a_run_but_not_change(tmp_path):
     (tmp_path / "old").mkdir()
     paths = {name: saved(table, tmp_path / f"old/{name}.csv") for name, table in TABLES.items()}

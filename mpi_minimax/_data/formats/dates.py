@@ -1,6 +1,7 @@
 """Which cells are dates, and whether they give the day first. pandas reads them."""
 
 import re
+import time
 import warnings
 
 import numpy as np
@@ -8,10 +9,12 @@ import numpy as np
 from ..._core.arrays import Array
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_LAST_CENTURY = 70  # and later years of two digits
 _DATE = re.compile(
     r"(?:\d{4}(?P<iso>[-/.])\d\d?(?P=iso)\d\d?"
-    r"|(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark)(?:\d{4}|(?<!\.\d\.)\d\d)"
-    rf"|\d\d?[- ]?{_MONTH}[- ]?(?:\d\d){{1,2}}|{_MONTH} \d\d?,? \d{{4}})"
+    r"|(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark)"
+    r"(?:\d{4}|(?<!\.\d\.)(?P<year>\d\d))"
+    rf"|\d\d?[- ]?{_MONTH}[- ]?(?:\d{{4}}|(?P<year_by_name>\d\d))|{_MONTH} \d\d?,? \d{{4}})"
     r"(?:[T ]+\d\d?:\d\d[\d:.]* ?(?:[ap]m|z|utc|[-+][\d:]+)?)?",
     re.IGNORECASE | re.ASCII,
 )
@@ -29,6 +32,13 @@ def order_in_doubt(cells: list[str]) -> int | None:
     return next((place for place, (a, b, _) in pairs.items() if a != b), None)
 
 
+def century_in_doubt(cells: list[str]) -> int | None:
+    """A cell like 25/04/60, which may be a birthday or a due date."""
+    years = (_short_year(_DATE.fullmatch(cell)) for cell in cells)
+    now = time.gmtime().tm_year - 2000
+    return next((n for n, (_, year) in enumerate(years) if now < year < _LAST_CENTURY), None)
+
+
 def orders_shown(cells: list[str]) -> set[bool]:
     """True if a cell must have its day first, False if its month. Points always have the day."""
     pairs = _days_and_months(cells).values()
@@ -41,7 +51,7 @@ def parse_dates(cells: list[str]) -> Array:
 
     pairs = _days_and_months(cells)
     day_first = any(map(_is_day_first, pairs.values()))
-    text = pd.Series([cell if is_date(cell) else None for cell in cells], dtype=object)
+    text = pd.Series(list(map(_with_century, cells)), dtype=object)
     dates = np.full(len(cells), "NaT", "datetime64[s]")
     # One format for all is fast. Only the cells that it leaves are taken one by one.
     for format in (None, "mixed"):
@@ -53,6 +63,20 @@ def parse_dates(cells: list[str]) -> Array:
                 )
             dates[left] = found.dt.tz_localize(None).to_numpy("datetime64[s]")
     return dates
+
+
+def _short_year(date: re.Match[str] | None) -> tuple[int, int]:
+    """Where a year of two digits starts, and its value, or -1 for both."""
+    start = max(date.start("year"), date.start("year_by_name")) if date else -1
+    return (start, int(date.string[start : start + 2])) if date and start >= 0 else (-1, -1)
+
+
+def _with_century(cell: str) -> str | None:
+    """None for what is no date. pandas would choose a century by the clock."""
+    start, year = _short_year(date := _DATE.fullmatch(cell))
+    if start < 0:
+        return cell if date else None
+    return cell[:start] + ("19" if year >= _LAST_CENTURY else "20") + cell[start:]
 
 
 def _days_and_months(cells: list[str]) -> dict[int, tuple[int, int, str]]:

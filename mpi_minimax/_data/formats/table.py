@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..._core.arrays import Array, Floats
 from ..._core.errors import InputError
-from .dates import is_date, order_in_doubt, parse_dates
+from .dates import century_in_doubt, is_date, order_in_doubt, parse_dates
 from .numerals import FLAGS, is_missing, is_numeral, value_of
 from .source import quoted
 
@@ -93,12 +93,16 @@ class Column:
             return self.values
         levels, codes = self.categories()
         levels = [*levels, like] if like else levels
-        if (level := order_in_doubt(levels)) is not None:
-            raise self.error(
-                int(np.argmax(codes == level)),
-                "it is not clear whether the column gives the day or the month first, as in "
-                f"{quoted(levels[level])}. Write dates like 2024-01-31, or list it in data.drop.",
-            )
+        for level, doubt in (
+            (order_in_doubt(levels), "whether the column gives the day or the month first"),
+            (century_in_doubt(levels), "which century a year of two digits is in"),
+        ):
+            if level is not None:
+                raise self.error(
+                    int(np.argmax(codes == level)),
+                    f"it is not clear {doubt}, as in {quoted(levels[level])}. Write dates like "
+                    "2024-01-31, or list it in data.drop.",
+                )
         dates = np.append(parse_dates(levels), np.datetime64("NaT", "s"))[codes]
         for row in np.flatnonzero(np.isnat(dates) & (codes >= 0))[:1]:
             raise self.error(

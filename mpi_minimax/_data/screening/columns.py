@@ -1,6 +1,6 @@
 """Looking at a sample of each site's training rows, and putting the findings together."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from ..._core.arrays import Array, Floats, Integers
 from ..._parallel.world import World
 from ..encoder import Encoder
+from ..labels import listed
 from ..parts import Part
 from ..rows import Rows
 from .gap_codes import coded_gaps, gap_codes
@@ -18,6 +19,7 @@ from .units import Profile, profiles, unlike
 _CELLS, _MOST_ROWS, _LEAST_ROWS = 2**19, 10_000, 100
 _MOST_OF_A_CLASS = 500
 _WIDEST_MATRIX = 1000
+_ROWS_A_FEATURE = 50  # past which more rows gain little
 
 
 class _Layout(NamedTuple):
@@ -32,6 +34,8 @@ class _Findings(NamedTuple):
     """All that one site tells rank 0."""
 
     site: str
+    rows: int
+    noise: float  # the sum of its rows' squared weights in J
     codes: dict[int, list[float]]
     profiles: dict[int, Profile]
     contests: Floats | None
@@ -44,6 +48,12 @@ def screen(
     if not tables and not (encoder.recipe and encoder.columns.width <= _WIDEST_MATRIX):
         return []
     layout, several = _layout(encoder), world.total([len(parts)])[0] > 1
+    if not encoder.labels.classifies:
+        names, kinds = (
+            [*layout.names, repr(encoder.columns.label_name or "target")],
+            np.append(layout.kinds, "number"),
+        )
+        layout = layout._replace(names=names, kinds=kinds)
     with world.together():
         own = [
             _findings(part, raw, layout, several, encoder.labels.classifies)
@@ -53,7 +63,8 @@ def screen(
     if not world.is_root:
         return []
     sites, names = [x.site for x in told], layout.names
-    notes = list(coded_gaps(names, layout.kinds == "date", sites, [x.codes for x in told]))
+    notes = list(_tiny_sites(told, len(layout.owners)))
+    notes += coded_gaps(names, layout.kinds == "date", sites, [x.codes for x in told])
     for at in told[0].profiles:
         if not any(at in x.codes for x in told):  # a code would pass for another unit
             notes += unlike(names[at], [(x.site, x.profiles[at]) for x in told])
@@ -61,6 +72,18 @@ def screen(
         remedy = "list it in data.drop" if tables else "leave it out"
         notes += leaks(names, sites, np.array([x.contests for x in told]), remedy)
     return notes
+
+
+def _tiny_sites(told: Sequence[_Findings], features: int) -> Iterator[str]:
+    """J weighs sites alike, so the noise of the smallest decides."""
+    worth, most = 1 / sum(site.noise for site in told), max(site.rows for site in told)
+    if len(told) > 1 and worth < min(most / 3, _ROWS_A_FEATURE * features):
+        small = [f"{site.site} ({site.rows:,} rows)" for site in told if site.rows < worth]
+        yield (
+            f"each site counts alike, so with {listed(small, 3)} the model is as noisy as one from "
+            f"{worth:,.0f} rows, though one site alone has {most:,}. Put the smallest "
+            "sites' rows in one file, or leave them out."
+        )
 
 
 def _layout(encoder: Encoder) -> _Layout:
@@ -75,7 +98,9 @@ def _layout(encoder: Encoder) -> _Layout:
 def _findings(part: Part, raw: Rows, layout: _Layout, several: bool, classifies: bool) -> _Findings:
     train, categorical = np.sort(part.sets["train"]), layout.kinds == "category"
     most = min(max(_CELLS // len(layout.names), _LEAST_ROWS), _MOST_ROWS)
-    cells = _cells(raw.take(_evenly(train, most)), layout)
+    cells = _cells(raw.take(chosen := _evenly(train, most)), layout)
+    if not classifies:
+        cells[:, -1] = part.labels[chosen]
     compared = np.flatnonzero((layout.kinds == "number") & several).tolist()
     told = dict(zip(compared, profiles(cells[:, compared]), strict=True))
     codes, contest = gap_codes(cells, ~categorical), None
@@ -83,7 +108,7 @@ def _findings(part: Part, raw: Rows, layout: _Layout, several: bool, classifies:
         classes = (train[part.labels[train] == sign] for sign in (-1, 1))
         rows = np.concatenate([_evenly(x, min(most // 2, _MOST_OF_A_CLASS)) for x in classes])
         contest = contests(_cells(raw.take(rows), layout), part.labels[rows] > 0, categorical)
-    return _Findings(part.title, codes, told, contest)
+    return _Findings(part.title, len(train), float(part.shares @ part.shares), codes, told, contest)
 
 
 def _evenly(rows: Integers, most: int) -> Integers:
