@@ -82,6 +82,15 @@ def test_the_label_and_the_positive_class_are_named(model, tmp_path):
     assert line in invoke("predict", model.path, saved(NEW, tmp_path / "new.csv")).stderr
 
 
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_model_no_better_than_guessing_is_noted(tmp_path, shuffled):
+    rows = clinic(600, 1)
+    if shuffled:
+        rows["ill"] = np.random.default_rng(0).permutation(rows.ill)
+    said = invoke("inspect", trained(tmp_path, rows).path).stdout
+    assert ("on 120 rows, a test AUC of" in said) == ("is within chance" in said) == shuffled
+
+
 def test_only_a_site_with_reversed_labels_is_noted(tmp_path):
     odd = clinic(150, 3)
     sites = {"a": clinic(200, 1), "b": clinic(200, 2), "c": odd.assign(ill=1 - odd.ill)}

@@ -60,6 +60,7 @@ def remarks(result: Result) -> Iterator[str]:
     if result.status == "finished":
         yield from _on_target(result)
         yield from _on_progress(result)
+        yield from _on_chance(result)
     yield from _on_sites(result)
     yield from (f"Note: {warning}" for warning in result.data.get("warnings", ()))
 
@@ -90,6 +91,19 @@ def _on_progress(result: Result) -> Iterator[str]:
             f"The agents do not agree: they lie {spread**0.5:.3g} from their centroid, whose own "
             f"length is {size**0.5:.3g}, and the metrics are the centroid's. A shorter step or a "
             "tracking strategy brings them together, provided that the rule mixes z."
+        )
+
+
+def _on_chance(result: Result) -> Iterator[str]:
+    data, area = result.data, result.final.get("test_auc")
+    if area is None or "recipe" not in data:
+        return
+    rows, share = len(data["test_rows"]), data["positives"].sum() / data["rows"].sum()
+    error = np.sqrt((rows + 1) / (12 * rows**2 * share * (1 - share)))  # of random scores
+    if area < 0.5 + NormalDist().inv_cdf(1 - _FALSE_ALARMS) * error:
+        yield (
+            f"Note: on {rows:,} rows, a test AUC of {area:.3f} is within chance. "
+            "Check data.label, and whether there are enough rows and telling columns."
         )
 
 

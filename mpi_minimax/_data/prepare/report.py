@@ -24,7 +24,7 @@ def report(recipe: Recipe, names: Sequence[str], gaps: Floats) -> str:
     head += f", and filled {_count(int(gaps.sum()), 'empty cell')}" if gaps.any() else ""
     columns: dict[str, list[str]] = {}
     for name, text in _columns(recipe, names, gaps):
-        columns.setdefault(text, []).append(name)
+        columns.setdefault(text, []).append(" ".join(name.split()))
     lines = [f"  {listed(named, 30)}: {text}" for text, named in columns.items()]
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = ["  The rest is in /data/recipe of the result."]
@@ -40,7 +40,7 @@ def _columns(recipe: Recipe, names: Sequence[str], gaps: Floats) -> Iterator[tup
         if not field.outputs:
             reason = "as it is empty" if field.kind == "empty" else "as an identifier or free text"
             yield field.name, f"left out, {reason}"
-        elif field.kind == "category":
+        elif field.kind == "category" and recipe.affine.factors[at:][: len(field.outputs)].any():
             levels = [level for level in field.levels if level != GAP]
             blank = ", and one for gaps" * (GAP in field.levels)
             yield field.name, f"a feature for each of {listed(levels)}{blank}"
