@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from .._core.arrays import Floats
+from .._core.chance import auc_error_by_chance
 from .._data.shards import Shards
 from .._kernels.scoring import auc_of_nearly_sorted, auc_of_sorted, linear_scores
 from .._parallel.trees import by_point, rejoin
@@ -40,10 +41,10 @@ def auc(scores: Floats, labels: Floats) -> Floats:
 
 
 def _auc_and_error(scores: Floats, labels: Floats) -> tuple[float, float]:
-    """Of one row of scores. The standard error is that of random scores (Mann and Whitney's)."""
+    """Of one row of scores. The standard error is that of random scores."""
     if not (pairs := int((labels > 0).sum()) * int((labels < 0).sum())):
         return np.nan, np.nan
-    return auc(scores, labels)[0], np.sqrt((len(labels) + 1) / (12 * pairs))
+    return auc(scores, labels)[0], auc_error_by_chance(len(labels), pairs)
 
 
 def mean_squared_error(scores: Floats, labels: Floats) -> Floats:

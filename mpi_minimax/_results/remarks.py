@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._core.chance import auc_error_by_chance
 from .._data.labels import LabelRule, listed
 from .lock import is_held
 from .reader import Result
@@ -99,7 +100,7 @@ def _on_chance(result: Result) -> Iterator[str]:
     if area is None or "recipe" not in data:
         return
     rows, share = len(data["test_rows"]), data["positives"].sum() / data["rows"].sum()
-    error = np.sqrt((rows + 1) / (12 * rows**2 * share * (1 - share)))  # of random scores
+    error = auc_error_by_chance(rows, rows**2 * share * (1 - share))
     if area < 0.5 + NormalDist().inv_cdf(1 - _FALSE_ALARMS) * error:
         yield (
             f"Note: on {rows:,} rows, a test AUC of {area:.3f} is within chance. "

@@ -48,12 +48,6 @@ def screen(
     if not tables and not (encoder.recipe and encoder.columns.width <= _WIDEST_MATRIX):
         return []
     layout, several = _layout(encoder), world.total([len(parts)])[0] > 1
-    if not encoder.labels.classifies:
-        names, kinds = (
-            [*layout.names, repr(encoder.columns.label_name or "target")],
-            np.append(layout.kinds, "number"),
-        )
-        layout = layout._replace(names=names, kinds=kinds)
     with world.together():
         own = [
             _findings(part, raw, layout, several, encoder.labels.classifies)
@@ -87,12 +81,17 @@ def _tiny_sites(told: Sequence[_Findings], features: int) -> Iterator[str]:
 
 
 def _layout(encoder: Encoder) -> _Layout:
+    """Real targets come last, as one more column."""
     if encoder.recipe and (used := encoder.recipe.used):
+        names, kinds = [repr(x.name) for x in used], [x.kind for x in used]
         owners = np.repeat(np.arange(len(used)), [len(field.outputs) for field in used])
-        return _Layout([repr(x.name) for x in used], np.array([x.kind for x in used]), owners)
-    width = encoder.columns.width
-    names = [encoder.columns.title(at) for at in range(width)]
-    return _Layout(names, np.full(width, "number"), np.arange(width))
+    else:
+        names = [encoder.columns.title(at) for at in range(encoder.columns.width)]
+        kinds, owners = ["number"] * len(names), np.arange(len(names))
+    if not encoder.labels.classifies:
+        names.append(repr(encoder.columns.label_name or "target"))
+        kinds.append("number")
+    return _Layout(names, np.array(kinds), owners)
 
 
 def _findings(part: Part, raw: Rows, layout: _Layout, several: bool, classifies: bool) -> _Findings:
