@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ._results.reader import Result, load
     from ._run.api import run
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AUCClassifier",
     "Agent",
