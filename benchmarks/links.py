@@ -9,7 +9,7 @@ from typing import Any
 
 import mpi_minimax
 from mpi_minimax._run.check import checked_plan, report
-from mpi_minimax._spec.model import Spec
+from mpi_minimax._run.spec import Spec
 
 from .common import NO_RECORDING, a9a_spec, best_seconds, launch, round_seconds, show
 

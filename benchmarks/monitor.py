@@ -70,11 +70,11 @@ class Tally(Counter[str]):
 def count(folder: Path) -> None:
     """On every rank, with one agent each. Rank 0 prints its tallies."""
     from mpi_minimax._parallel.launch import join_world
-    from mpi_minimax._run import loop
-    from mpi_minimax._run.execute import execute
+    from mpi_minimax._run import session as loop
     from mpi_minimax._run.output import Output
     from mpi_minimax._run.progress import Progress
-    from mpi_minimax._spec.model import Spec
+    from mpi_minimax._run.session import execute
+    from mpi_minimax._run.spec import Spec
 
     loop._BLOCK_SECONDS = 1e6  # the same blocks, however busy the machine is
     world, tally, tallies = join_world(), Tally(), {}

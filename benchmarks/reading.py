@@ -66,7 +66,7 @@ def peak_bytes() -> int:
 def measure(reader: str, path: Path, options: dict[str, str]) -> None:
     import pandas as pd
 
-    from mpi_minimax._data.formats import delimited, source
+    from mpi_minimax._io import delimited, source
 
     before, began, began_cpu = peak_bytes(), time.perf_counter(), time.process_time()
     if reader == "pandas":

@@ -9,9 +9,9 @@ from contextlib import nullcontext
 
 from mpi_minimax._parallel.launch import join_world
 from mpi_minimax._parallel.watch import Watch
-from mpi_minimax._run.setup import make_plan, new_matrix
+from mpi_minimax._run.resolve import make_plan, new_matrix
 from mpi_minimax._run.solver import Solver
-from mpi_minimax._spec.model import Spec
+from mpi_minimax._run.spec import Spec
 
 from .common import best_seconds, show
 

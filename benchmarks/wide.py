@@ -10,9 +10,9 @@ from mpi4py import MPI
 
 from mpi_minimax._network.exchange import Mixer
 from mpi_minimax._parallel.launch import join_world
-from mpi_minimax._run.setup import make_plan, new_matrix
+from mpi_minimax._run.resolve import make_plan, new_matrix
 from mpi_minimax._run.solver import Solver
-from mpi_minimax._spec.model import Spec
+from mpi_minimax._run.spec import Spec
 
 from .common import best_seconds, show
 

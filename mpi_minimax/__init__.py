@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 from ._core.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from ._analysis.runs import load_runs
     from ._classifier import AUCClassifier
     from ._methods.estimator import Estimator
     from ._methods.strategy import Strategy
     from ._problems.custom.interface import Agent, LocalProblem
     from ._results.reader import Result, load
     from ._run.api import run
+    from ._studies.runs import load_runs
 
 __version__ = "0.2.0"
 __all__ = [

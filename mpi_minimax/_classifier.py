@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._core.arrays import Array, Floats
 from ._core.errors import InputError
-from ._core.objects import holding
+from ._core.plugins import holding
 from ._data.encoder import Encoder
 from ._data.new_rows import read_new_rows, without_advice_on_training
 from ._data.sites import naturally
@@ -24,8 +24,7 @@ from ._kernels.scoring import linear_scores
 from ._results.remarks import blew_up, has_stalled
 from ._run.check import checked_plan
 from ._run.solver import Solver
-from ._spec.document import read_document
-from ._spec.model import Spec
+from ._run.spec import Spec, read_document
 
 
 class AUCClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

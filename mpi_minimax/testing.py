@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ._core.errors import InputError, RunError
-from ._core.objects import holding
+from ._core.plugins import holding
 from ._methods.algorithm import RECIPES
 from ._methods.estimator import Estimator
 from ._methods.estimators import ESTIMATORS
@@ -17,10 +17,9 @@ from ._methods.rehearsal import IgnoresConstraints
 from ._methods.strategy import Strategy
 from ._parallel.world import World
 from ._results.reader import Result, load
-from ._run.execute import execute
 from ._run.progress import Progress
-from ._spec.document import read_document
-from ._spec.model import Spec
+from ._run.session import execute
+from ._run.spec import Spec, read_document
 
 __all__ = ["check_method"]
 

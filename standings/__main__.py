@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from mpi_minimax._sweep.workers import usable_cores
+from mpi_minimax._studies.executor import usable_cores
 
 from .contests import NETWORKS, PROBLEMS, Contest
 from .figures import draw

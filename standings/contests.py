@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from mpi_minimax._analysis.metrics import Budget
 from mpi_minimax._core.documents import Document
 from mpi_minimax._methods.algorithm import RECIPES
+from mpi_minimax._studies.metrics import Budget
 
 METHODS: dict[str, Document] = {
     **{recipe: {"method": recipe} for recipe in RECIPES},

@@ -5,8 +5,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-from mpi_minimax._analysis.panels import Line, draw_curves
-from mpi_minimax._analysis.style import COLUMN_INCHES, SETTINGS, Pen
+from mpi_minimax._studies.panels import COLUMN_INCHES, SETTINGS, Line, Pen, draw_curves
 
 from .page import Outcome
 

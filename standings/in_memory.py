@@ -15,17 +15,15 @@ import numpy as np
 from msgspec.structs import replace
 
 from mpi_minimax import InputError
-from mpi_minimax._analysis.measured import Run
-from mpi_minimax._analysis.metrics import Budget, Measure, rises
-from mpi_minimax._compare.contest import MOST_SEEDS
-from mpi_minimax._compare.entrants import Entrant, Variant
-from mpi_minimax._compare.search import Winner, tuned
-from mpi_minimax._compare.trials import Steps
-from mpi_minimax._compare.work import Work
 from mpi_minimax._run.check import checked_plan
-from mpi_minimax._run.setup import Plan
+from mpi_minimax._run.resolve import Plan
 from mpi_minimax._run.solver import Solver
-from mpi_minimax._spec.model import Spec
+from mpi_minimax._run.spec import Spec
+from mpi_minimax._studies.compare import MOST_SEEDS
+from mpi_minimax._studies.entrants import Entrant, Variant
+from mpi_minimax._studies.executor import Work
+from mpi_minimax._studies.metrics import Budget, Measure, Run, rises
+from mpi_minimax._studies.search import Steps, Winner, tuned
 
 from .contests import METHODS, SEEDS, TUNING_SEEDS, Contest
 

@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 from statistics import mean
 from typing import NamedTuple
 
-from mpi_minimax._analysis.cells import Cell, Spread, Table
-from mpi_minimax._analysis.markup import as_markdown
-from mpi_minimax._analysis.metrics import title
-from mpi_minimax._compare.ranking import Ranking
-from mpi_minimax._compare.search import Winner
+from mpi_minimax._studies.markup import Cell, Spread, Table, as_markdown
+from mpi_minimax._studies.metrics import title
+from mpi_minimax._studies.ranking import Ranking
+from mpi_minimax._studies.search import Winner
 
 from .contests import AGENTS, LOSS, METHODS, SEEDS, TUNING_SEEDS, WAN, Contest
 from .in_memory import measure

@@ -4,10 +4,10 @@ import numpy as np
 from support import ROOT
 
 from mpi_minimax._core.keys import Section
-from mpi_minimax._network.acceleration import Polynomial
 from mpi_minimax._network.links import Conditions, Links, Message
 from mpi_minimax._network.matrix import build_matrix
 from mpi_minimax._network.spec import NetworkSpec
+from mpi_minimax._network.spectrum import Polynomial
 from mpi_minimax._parallel.world import World
 
 CONDITIONS = {

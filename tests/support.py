@@ -14,10 +14,9 @@ from mpi_minimax._methods.estimators import ESTIMATORS
 from mpi_minimax._methods.strategies import STRATEGIES
 from mpi_minimax._parallel.world import World
 from mpi_minimax._run.check import checked_plan
-from mpi_minimax._run.execute import execute
 from mpi_minimax._run.progress import Progress
-from mpi_minimax._spec.document import read_document
-from mpi_minimax._spec.model import Spec
+from mpi_minimax._run.session import execute
+from mpi_minimax._run.spec import Spec, read_document
 
 ROOT = Path(__file__).parents[1]
 # Every estimator and every strategy at least once. The rest of the matrix needs --full.

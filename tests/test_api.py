@@ -11,9 +11,9 @@ from faults.troubled_game import game as factory
 
 import mpi_minimax
 from mpi_minimax import InputError
+from mpi_minimax._core.documents import dump_yaml, parse_yaml
 from mpi_minimax._core.errors import python_terms
-from mpi_minimax._core.objects import held
-from mpi_minimax._core.text import dump_yaml, parse_yaml
+from mpi_minimax._core.plugins import held
 
 SHORT = QUADRATIC | {"rounds": 3}
 

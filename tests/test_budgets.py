@@ -7,7 +7,7 @@ import pytest
 from studies import GAME, altered_copy, csv_rows, invoke, stored, swept, tuning_study
 
 from mpi_minimax import load_runs
-from mpi_minimax._analysis import measured
+from mpi_minimax._studies import metrics as measured
 
 
 @pytest.fixture(scope="module")

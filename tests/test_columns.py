@@ -17,7 +17,7 @@ from numpy.testing import assert_array_equal
 
 import mpi_minimax
 from mpi_minimax._core.errors import InputError
-from mpi_minimax._data.formats import read_frame, read_raw
+from mpi_minimax._io import read_frame, read_raw
 
 NAMES = ["id", "dose", "ward", "seen", "ill"]
 DAYS = ["2024-01-31", "2024-02-01", None, "2023-12-05"]

@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose
 from support import QUIET, ROOT, assert_same_run, iterates, parse, plan_of, solve, write_rows
 
 from mpi_minimax import InputError, Strategy
-from mpi_minimax._core.text import parse_yaml
+from mpi_minimax._core.documents import parse_yaml
+from mpi_minimax._methods.estimator import Gradients
 from mpi_minimax._methods.estimators import Sgd
-from mpi_minimax._methods.gradients import Gradients
 from mpi_minimax._run.check import checked_plan, report
 from mpi_minimax._run.solver import Solver
 

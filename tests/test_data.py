@@ -9,9 +9,9 @@ from support import assert_same_run, first_only, plan_of, solve, write_rows
 
 from mpi_minimax import InputError
 from mpi_minimax._data.labels import LabelRule
-from mpi_minimax._data.rows import Rows
 from mpi_minimax._data.spec import DataSpec
 from mpi_minimax._data.split import partition, split
+from mpi_minimax._io.rows import Rows
 
 
 def spec_for(train, agents=3, **data):

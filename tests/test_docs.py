@@ -18,7 +18,7 @@ from mpi_minimax._methods.schedules import SCHEDULES
 from mpi_minimax._methods.strategies import STRATEGIES
 from mpi_minimax._network.topologies import TOPOLOGIES
 from mpi_minimax._problems import PROBLEMS
-from mpi_minimax._spec.model import Output
+from mpi_minimax._run.spec import Output
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 

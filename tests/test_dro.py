@@ -10,7 +10,7 @@ from test_constraints import onto_simplex
 from test_problems import EVERY_ESTIMATOR
 
 from mpi_minimax import InputError
-from mpi_minimax._data.rows import Rows
+from mpi_minimax._io.rows import Rows
 from mpi_minimax._kernels.dro import LogisticRows
 
 

@@ -11,8 +11,8 @@ import pytest
 from studies import GAME, invoke, labelled_rows, swept, write_libsvm
 
 from mpi_minimax import load
-from mpi_minimax._spec.document import read_document
-from mpi_minimax._sweep.grid import points
+from mpi_minimax._run.spec import read_document
+from mpi_minimax._studies.sweep import points
 
 ROOT = Path(__file__).parent.parent
 

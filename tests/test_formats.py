@@ -18,10 +18,10 @@ from numpy.testing import assert_array_equal
 
 from mpi_minimax._core.errors import InputError
 from mpi_minimax._data.choice import for_model, for_training
-from mpi_minimax._data.formats import Table, format_of, read_raw
-from mpi_minimax._data.formats._libsvm import BadToken, tokenize
 from mpi_minimax._data.sources import read_sample
 from mpi_minimax._data.spec import DataSpec
+from mpi_minimax._io import Table, format_of, read_raw
+from mpi_minimax._io._libsvm import BadToken, tokenize
 
 X = np.array([[31, 1200.5, -0.25], [45, 0, 0.5], [27, 830.75, 1.125]])
 Y = np.array([1.0, 0.0, 1.0])
@@ -201,8 +201,8 @@ def test_real_libsvm_files_match_scikit_learn(real_data, name):
 def test_libsvm_imports_no_heavy_library(tmp_path):
     (tmp_path / "d").write_text(SVM)
     script = (
-        "import pathlib, sys; from mpi_minimax._data import formats, known;"
-        "formats.read_raw(pathlib.Path(sys.argv[1]));"
+        "import pathlib, sys; from mpi_minimax import _io; from mpi_minimax._data import known;"
+        "_io.read_raw(pathlib.Path(sys.argv[1]));"
         "print({'pandas', 'scipy', 'h5py', 'pyarrow', 'sklearn', 'pooch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "d"]) == b"set()\n"

@@ -10,7 +10,8 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 from mpi_minimax._core.errors import InputError
-from mpi_minimax._network.files import matrix_of, read_graphs, read_matrix
+from mpi_minimax._io.graphs import read_graphs
+from mpi_minimax._io.matrices import matrix_of, read_matrix
 
 RING = "0 1\n1 2\n2 3\n3 0\n"
 EDGES = [[0, 1], [0, 3], [1, 2], [2, 3]]

@@ -78,7 +78,7 @@ def test_ten_million_features_under_4_gb_are_refused(tmp_path):
 
 
 def test_memory_that_runs_out_unforeseen_is_one_message(tmp_path, monkeypatch):
-    monkeypatch.setattr("mpi_minimax._run.execute.Solver", lambda plan: bytearray(2**62))
+    monkeypatch.setattr("mpi_minimax._run.session.Solver", lambda plan: bytearray(2**62))
     spec = write_spec(tmp_path / "spec.yaml", game())
     report = CliRunner().invoke(cli, ["run", str(spec), "-o", str(tmp_path / "out.h5")])
     assert (report.exit_code, report.stderr[:22]) == (1, "Error: memory ran out:")

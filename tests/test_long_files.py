@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from mpi_minimax._core.errors import InputError
-from mpi_minimax._data.formats import delimited, read_raw
+from mpi_minimax._io import delimited, read_raw
 
 VALUES = np.random.default_rng(0).lognormal(0, 30, (6000, 3))
 LINES = ("a,b,c,y", *(f"{a!r},{b!r},{c!r},{'xy'[a > 1]}" for a, b, c in VALUES.tolist()))

@@ -7,7 +7,7 @@ from support import mixing_matrix, parse, solve, write_rows
 
 from mpi_minimax import InputError
 from mpi_minimax._network.topologies import TOPOLOGIES
-from mpi_minimax._run.setup import new_matrix
+from mpi_minimax._run.resolve import new_matrix
 
 
 def build(method="dsgda", seed=0, note=lambda text: None, **network):

@@ -2,12 +2,9 @@ import numpy as np
 import pytest
 from studies import GAME, invoke, refusal, stored, swept, tuning_study
 
-from mpi_minimax._analysis.bands import band
-from mpi_minimax._analysis.chart import Chart
-from mpi_minimax._analysis.comparison import Comparison
-from mpi_minimax._analysis.figures import draw
-from mpi_minimax._analysis.overview import overview
-from mpi_minimax._analysis.style import MOST_LINES, pens
+from mpi_minimax._studies.comparison import Comparison
+from mpi_minimax._studies.figures import Chart, draw, overview
+from mpi_minimax._studies.panels import MOST_LINES, band, pens
 
 
 @pytest.fixture(scope="module")

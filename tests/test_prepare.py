@@ -286,7 +286,7 @@ def test_a_result_of_the_first_release_resumes_and_predicts_with_its_row_names(
     path = saved(table.rename_axis("rownames").reset_index(), tmp_path / "t.csv")
     assert loaded(path)[0].record["features"] == 2
     with monkeypatch.context() as patch:
-        patch.setattr("mpi_minimax._run.setup.open_data", lambda *x: Opened(*x[:3], True))
+        patch.setattr("mpi_minimax._run.resolve.open_data", lambda *x: Opened(*x[:3], True))
         whole = solve(spec_of(path), tmp_path / "whole.h5")
         solve(spec_of(path), tmp_path / "old.h5", {"rounds": 50})
     solve(spec_of(path), tmp_path / "old.h5", {"rounds": 100}, resume=True)

@@ -13,8 +13,8 @@ from support import iterates, plan_of, solve, write_rows
 
 from mpi_minimax._kernels.sampling import Batch, coin
 from mpi_minimax._methods.estimators import ESTIMATORS
-from mpi_minimax._problems.held_out import auc
-from mpi_minimax._problems.pl_game import PL_CONSTANT, SMOOTHNESS
+from mpi_minimax._problems.games import PL_CONSTANT, SMOOTHNESS
+from mpi_minimax._problems.scoring import auc
 
 UNCONSTRAINED = ["auc", "robust-regression", "quadratic", "pl-game", "policy-evaluation"]
 # The other estimators ask nothing more of a problem than these two do.

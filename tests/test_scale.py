@@ -8,7 +8,7 @@ import pytest
 from support import QUIET, assert_same_run, command, solve, write_rows
 
 import mpi_minimax
-from mpi_minimax._core.text import dump_yaml
+from mpi_minimax._core.documents import dump_yaml
 from mpi_minimax._run import output
 
 TORUS = {"rounds": 5, "network": {"agents": 1024, "topology": "torus"}}

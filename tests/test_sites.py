@@ -13,7 +13,7 @@ from studies import invoke, refusal, write_spec
 from support import ROOT, assert_same_run, solve
 
 from mpi_minimax import InputError, load
-from mpi_minimax._sites.intervals import auc_interval, gain_interval
+from mpi_minimax._studies.sites import auc_interval, gain_interval
 
 TABLES = {"s1": clinic(200, 1), "s2": clinic(120, 2), "s10": clinic(90, 3)}
 

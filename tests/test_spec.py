@@ -7,11 +7,10 @@ from hypothesis import strategies as st
 from support import PAIRINGS, parse
 
 from mpi_minimax import InputError
-from mpi_minimax._core.text import dump_yaml, parse_yaml
+from mpi_minimax._core.documents import dump_yaml, parse_yaml
 from mpi_minimax._network.topologies import TOPOLOGIES
 from mpi_minimax._run.check import checked_plan
-from mpi_minimax._spec.document import parse_assignments
-from mpi_minimax._spec.model import Spec
+from mpi_minimax._run.spec import Spec, parse_assignments
 
 BASE = {"data": {"train": "a9a"}, "network": {"agents": 4}}
 CLEAN = """rounds: 10000

@@ -5,8 +5,8 @@ import csv
 import pytest
 from studies import GAME, invoke, write_spec
 
-from mpi_minimax._analysis.metrics import Budget
 from mpi_minimax._methods.algorithm import RECIPES
+from mpi_minimax._studies.metrics import Budget
 
 
 @pytest.fixture

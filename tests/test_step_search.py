@@ -6,10 +6,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from mpi_minimax._analysis.metrics import Measure
-from mpi_minimax._compare.entrants import Entrant
-from mpi_minimax._compare.search import tuned
-from mpi_minimax._compare.trials import Steps
+from mpi_minimax._studies.entrants import Entrant
+from mpi_minimax._studies.metrics import Measure
+from mpi_minimax._studies.search import Steps, tuned
 
 
 class Landscape:

@@ -18,7 +18,8 @@ import mpi_minimax
 from mpi_minimax import InputError
 from mpi_minimax._cli import cli
 from mpi_minimax._parallel.signals import stop_requested
-from mpi_minimax._results import lock, store
+from mpi_minimax._results import layout as lock
+from mpi_minimax._results import store
 from mpi_minimax._run.solver import Solver
 
 GAME = {

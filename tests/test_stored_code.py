@@ -10,7 +10,7 @@ from support import ROOT, assert_same_run, solve
 import mpi_minimax
 from mpi_minimax import InputError
 from mpi_minimax._cli import cli
-from mpi_minimax._core.text import dump_yaml
+from mpi_minimax._core.documents import dump_yaml
 
 RULES = """
 from pathlib import Path

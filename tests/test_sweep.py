@@ -13,7 +13,7 @@ from studies import GAME, invoke, labelled_rows, refusal, stored, swept, write_l
 
 from mpi_minimax import load
 from mpi_minimax._core.errors import InputError
-from mpi_minimax._sweep.grid import points
+from mpi_minimax._studies.sweep import points
 
 PROGRAM = [sys.executable, "-m", "mpi_minimax"]
 ENDLESS = GAME | {

@@ -20,9 +20,16 @@ from studies import (
     write_spec,
 )
 
-from mpi_minimax._analysis.cells import Interval, Spread, Table
-from mpi_minimax._analysis.markup import as_csv, as_latex, as_markdown, as_text
-from mpi_minimax._spec.document import read_document
+from mpi_minimax._run.spec import read_document
+from mpi_minimax._studies.markup import (
+    Interval,
+    Spread,
+    Table,
+    as_csv,
+    as_latex,
+    as_markdown,
+    as_text,
+)
 
 AWKWARD = ["=1+1", "@x", "-a", "a|b", "*a* _b_ <i>", "[x] 5% & $y$ #{~^}\\", "a\nb", "-0.5"]
 

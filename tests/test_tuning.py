@@ -8,8 +8,8 @@ from mpi_minimax import InputError
 from mpi_minimax._methods.strategies import STRATEGIES
 from mpi_minimax._network.spectrum import Spectrum
 from mpi_minimax._problems.base import Curvature
-from mpi_minimax._tuning.bounds import proven_bounds, spectral_constants
 from mpi_minimax._tuning.stability import stable_reach
+from mpi_minimax._tuning.theory import proven_bounds, spectral_constants
 
 # A lazy ring of four has the eigenvalues 1, 2/3, 2/3 and 1/3. The game has L = 28 and ν = 1.25.
 GAME = {"problem": {"kind": "pl-game", "samples": 400}, "network": {"agents": 4, "lazy": True}}

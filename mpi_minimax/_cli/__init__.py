@@ -3,18 +3,10 @@
 import click
 
 from .. import __version__
-from .check import check
 from .common import Program
-from .compare import compare
-from .fetch import fetch
-from .inspect import inspect
-from .plot import plot
-from .predict import predict
-from .run import run
-from .sites import sites
+from .runs import check, fetch, inspect, predict, run
 from .slurm import rounds_done, slurm
-from .sweep import sweep
-from .table import table
+from .studies import compare, plot, sites, sweep, table
 
 
 @click.group(

@@ -39,8 +39,7 @@ def slurm(
         mpi-minimax slurm spec.yaml > job.sbatch
         sbatch --time=8:00:00 job.sbatch
     """
-    from .._slurm.job import plan_job
-    from .._slurm.script import batch_script
+    from .batch import batch_script, plan_job
 
     click.echo(batch_script(plan_job(spec, output, assignments, ranks, jobs)), nl=False)
 
@@ -56,6 +55,6 @@ _ANY_ARGUMENTS = {"ignore_unknown_options": True, "allow_extra_args": True}
 @click.option("--index", type=click.IntRange(min=0))
 def rounds_done(spec: Path, output: Path, assignments: tuple[str, ...], index: int | None) -> None:
     """Print the rounds committed so far, by which a batch script tells whether it advances."""
-    from .._slurm.job import committed_rounds
+    from .batch import committed_rounds
 
     click.echo(committed_rounds(spec, output, assignments, index))

@@ -1,18 +1,50 @@
-"""Loading what a user wrote: `file.py:name`, `package.module:name` or an object from Python."""
+"""What a user supplies: `file.py:name`, `package.module:name` or an object from Python."""
 
 import contextlib
 import hashlib
 import importlib
 import importlib.util
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from traceback import TracebackException
-from types import CodeType, ModuleType
+from types import CodeType, MappingProxyType, ModuleType
 from typing import Any, NamedTuple
 
 from .errors import InputError, RunError, nearest
-from .objects import held, is_object
+
+_PREFIX = "python:"
+# Each thread has its own, as a parameter search may fit several models at once.
+_held: ContextVar[Mapping[str, Any]] = ContextVar("held", default=MappingProxyType({}))
+
+
+def hold(name: str, value: Any) -> str:
+    """The text that stands for the object in a spec."""
+    _held.set({**_held.get(), _PREFIX + name: value})
+    return _PREFIX + name
+
+
+def is_object(reference: object) -> bool:
+    return isinstance(reference, str) and reference.startswith(_PREFIX)
+
+
+def held(reference: str) -> Any:
+    if reference not in _held.get():
+        raise InputError(f"{reference} stands for an object given from Python. Pass it again.")
+    return _held.get()[reference]
+
+
+@contextmanager
+def holding() -> Iterator[None]:
+    """Lets go of what was held inside it, which may be large."""
+    before = _held.set(_held.get())
+    try:
+        yield
+    finally:
+        _held.reset(before)
+
 
 # Compiled kernels name their source relative to the package's folder.
 _OURS = f"{Path(__file__).parents[1]}/", "mpi_minimax/", "<frozen", contextlib.__file__

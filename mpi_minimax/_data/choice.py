@@ -7,8 +7,8 @@ import numpy as np
 
 from .._core.arrays import Array
 from .._core.errors import InputError, nearest
-from .formats import Column, Table
-from .formats.numerals import is_numeral
+from .._io import Column, Table
+from .._io.cells import is_numeral
 from .sample import Sample, find_column, labelled
 from .spec import DataSpec
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from .._core.arrays import Floats
 from .._core.errors import InputError
-from .formats import Column, Dataset, Table, read_frame
-from .formats.dates import order_in_doubt
+from .._io import Column, Dataset, Table, read_frame
+from .._io.cells import order_in_doubt
+from .._io.rows import Rows
 from .labels import LabelRule
-from .rows import Rows
 from .sample import Sample
 from .sources import Columns
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from .._core.arrays import Floats
 from .._core.errors import InputError, nearest
-from .formats import Dataset
-from .formats.libsvm import read_libsvm
-from .formats.source import checksum
-from .rows import Rows
+from .._io import Dataset
+from .._io.libsvm import read_libsvm
+from .._io.rows import Rows
+from .._io.source import checksum
 
 _PUBLISHER = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/binary/"
 _TIMEOUT_SECONDS = 20.0

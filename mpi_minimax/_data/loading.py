@@ -14,12 +14,12 @@ import numpy as np
 from .._core.arrays import Floats
 from .._core.errors import InputError
 from .._core.limits import require_memory
+from .._io.rows import Rows
 from .._parallel.world import World
 from .encoder import Encoder, encoded
 from .labels import Label, LabelRule, distinct
 from .opened import Opened
 from .parts import Part, make_parts
-from .rows import Rows
 from .sample import Sample
 from .screening.columns import screen
 from .shards import Shards

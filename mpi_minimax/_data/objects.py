@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from .._core.errors import InputError
-from .._core.objects import hold
-from .formats import Column, Dataset, Table, read_frame
-from .rows import Rows
+from .._core.plugins import hold
+from .._io import Column, Dataset, Table, read_frame
+from .._io.rows import Rows
 
 
 def hold_data(key: str, value: Any) -> Any:

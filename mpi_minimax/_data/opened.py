@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._core.errors import InputError
-from .._core.objects import held, is_object
+from .._core.plugins import held, is_object
 from .._parallel.world import World
 from .parts import Share
 from .sample import Sample

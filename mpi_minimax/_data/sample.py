@@ -9,8 +9,8 @@ import numpy as np
 
 from .._core.arrays import Array, Floats, Integers
 from .._core.errors import InputError, nearest
-from .formats import Column, Dataset
-from .rows import Rows
+from .._io import Column, Dataset
+from .._io.rows import Rows
 
 
 @dataclass(frozen=True)

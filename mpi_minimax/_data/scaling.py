@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from .._core.arrays import Floats
+from .._io.rows import Rows
 from .._parallel.world import World
-from .rows import Rows
 from .spec import Scale
 
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from .._core.arrays import Array, Floats, Integers, offsets
-from .rows import Rows
+from .._io.rows import Rows
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
 from .._core.errors import InputError
-from .._core.objects import is_object
+from .._core.plugins import is_object
 from .._parallel.world import World
 from .spec import AGENT_MARK, DataSpec
 

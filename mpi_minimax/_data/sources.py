@@ -11,13 +11,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .._core.errors import InputError, nearest
-from .._core.objects import held, is_object
+from .._core.plugins import held, is_object
+from .._io import Column, Dataset, Table, read_raw
+from .._io.rows import Rows
+from .._io.source import checksum
 from .choice import for_training
-from .formats import Column, Dataset, Table, read_raw
-from .formats.source import checksum
 from .known import KNOWN, is_known, known_checksum, read_known
 from .objects import object_checksum, read_object
-from .rows import Rows
 from .sample import Sample
 from .spec import DataSpec
 

@@ -1,5 +1,5 @@
 from .._core.arrays import Floats, Integers
-from .._data.rows import Rows
+from .._io.rows import Rows
 from .loss import Loss
 
 class LogisticRows:

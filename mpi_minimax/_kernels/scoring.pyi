@@ -1,5 +1,5 @@
 from .._core.arrays import Floats, Integers
-from .._data.rows import Rows
+from .._io.rows import Rows
 
 def linear_scores(rows: Rows, points: Floats) -> Floats: ...
 def auc_of_sorted(positives: Floats, negatives: Floats) -> float: ...

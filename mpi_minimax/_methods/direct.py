@@ -11,10 +11,9 @@ from .._core.random import Stream
 from .._kernels.state import all_fit, columns_of, row_norms
 from .._network.links import Links, Route
 from .._problems import Problem
-from .draws import AgentDraws, Keyed
 from .fused import Estimate, messages_of
 from .schedules import Schedule
-from .state import checked, keeping
+from .state import AgentDraws, Keyed, checked, keeping
 from .strategy import Strategy
 
 Log = Callable[[int], None]  # takes the round

@@ -11,7 +11,7 @@ from .._kernels.linear import Combination
 from .._network.exchange import Mixer
 from .._network.links import Links, Message
 from .._problems import Problem
-from .gradients import Gradients
+from .estimator import Gradients
 from .strategy import Strategy
 from .symbolic import Stage, Trace, Vector
 

@@ -9,8 +9,7 @@ import msgspec
 
 from .._core.errors import InputError, RunError, nearest
 from .._core.keys import Section
-from .._core.objects import is_object
-from .._core.plugins import load, users_code
+from .._core.plugins import is_object, load, users_code
 from .estimator import Estimator
 from .state import Stateful
 from .strategy import Strategy

@@ -21,9 +21,8 @@ from .._network.links import Links, Message, Route
 from .._problems import Problem
 from .algorithm import Algorithm
 from .direct import Direct
-from .estimator import Estimator, Supply
+from .estimator import Estimator, Gradients, Supply
 from .estimators import Sgd
-from .gradients import Gradients
 from .local import Local
 from .plugins import users_rule
 from .strategies import Gossip

@@ -5,8 +5,7 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from .._core.arrays import Floats
-from .draws import AgentDraws
-from .state import State, Stateful
+from .state import AgentDraws, State, Stateful
 
 NONE: tuple[str, ...] = ()
 

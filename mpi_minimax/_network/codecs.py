@@ -9,7 +9,7 @@ from .._core.errors import InputError
 from .._core.plugins import load, users_code
 from .._core.random import Stream
 from .._kernels.codecs import Called, Codec, Copies, Joined, Largest, Quantizer, Sampled
-from .compression import Compression, Quantize, RandK, TopK, UsersScheme
+from .spec import Compression, Quantize, RandK, TopK, UsersScheme
 
 _KEY = "network.compression.kind"
 _PROBED_NUMBERS = 4096

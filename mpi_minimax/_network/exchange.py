@@ -8,8 +8,7 @@ import numpy as np
 
 from .._core.arrays import Array, Floats, Integers, offsets
 from .._kernels.linear import WeightedSum
-from .._parallel.peers import RowCounts
-from .._parallel.world import World
+from .._parallel.world import RowCounts, World
 
 
 class Side(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core.arrays import Integers
 from .._core.errors import InputError
-from .._core.objects import held, is_object
+from .._core.plugins import held, is_object
 from .._core.random import Stream
 from .spec import MAX_AGENTS, NetworkSpec
 from .topologies import MAX_EDGES, Topology, hops
@@ -35,7 +35,7 @@ def graphs_of(
 
 
 def _given_graphs(spec: NetworkSpec, note: Callable[[str], None]) -> tuple[int, list[Integers]]:
-    from .files import read_graphs
+    from .._io.graphs import read_graphs
 
     given = [held(file) if is_object(file) else Path(file) for file in spec.files]
     graphs = read_graphs(given, spec.agents, directed=spec.directed, sites=spec.sites)

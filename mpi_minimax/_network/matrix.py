@@ -12,7 +12,7 @@ import numpy as np
 from .._core.arrays import Floats, Integers, offsets
 from .._core.errors import InputError
 from .._core.limits import require_memory
-from .._core.objects import held, is_object
+from .._core.plugins import held, is_object
 from . import weights as weigh
 from .exchange import Neighbourhood, Side
 from .graphs import graphs_of, require_connected, require_size
@@ -157,7 +157,7 @@ def _from_graphs(spec: NetworkSpec, seed: int, note: Note) -> list[Weights]:
 
 
 def _from_matrices(spec: NetworkSpec, note: Note) -> list[Weights]:
-    from .files import matrix_of, read_matrix
+    from .._io.matrices import matrix_of, read_matrix
 
     graphs, agents = [], spec.agents
     for path in spec.files:

@@ -1,26 +1,119 @@
-"""The world of several MPI ranks.
-
-Every wait is a loop of tests, never a blocking call, so that a waiting rank can answer the roll.
-"""
+"""The world of several MPI ranks."""
 
 import os
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from math import prod
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from mpi4py import MPI
 from mpi4py.util import pkl5
 
-from .._core.arrays import Floats, Integers
+from .._core.arrays import Array, Floats, Integers
 from .._core.errors import InputError, RunError
 from .._core.limits import out_of_memory
-from .mpi_peers import MpiPeers
-from .peers import Peers
-from .roll_call import RollCall
-from .world import World
+from .watch import Watch
+from .world import Channel, Peers, RowCounts, World
+
+
+class MpiPeers(Peers):
+    def __init__(
+        self,
+        graph: MPI.Distgraphcomm,
+        wait: Callable[[MPI.Request], None],
+        free_later: Callable[[MPI.Prequest], None],
+    ) -> None:
+        self._graph, self._wait, self._free_later = graph, wait, free_later
+
+    def channel(self, outbox: Array, inbox: Array, counts: RowCounts) -> Channel:
+        return self._repeatable(_collective(counts), *_buffers(outbox, inbox, counts))
+
+    def broadcast(self, row: Array, inbox: Array) -> Channel:
+        buffers = ([buffer, row.size, MPI.DOUBLE] for buffer in (row, inbox))
+        return self._repeatable("allgather", *buffers)
+
+    def exchange(self, outbox: Array, inbox: Array, counts: RowCounts) -> None:
+        start = getattr(self._graph, f"Ineighbor_{_collective(counts)}")
+        self._wait(start(*_buffers(outbox, inbox, counts)))
+
+    def _repeatable(self, collective: str, *buffers: Any) -> Channel:
+        if MPI.Get_version() < (4, 0):  # persistent collectives came with MPI 4
+            start = getattr(self._graph, f"Ineighbor_{collective}")
+            pending: list[MPI.Request] = []
+            return lambda: pending.append(start(*buffers)), lambda: self._wait(pending.pop())
+        request = getattr(self._graph, f"Neighbor_{collective}_init")(*buffers)
+        self._free_later(request)
+        return request.Start, partial(self._wait, request)
+
+
+def _collective(counts: RowCounts) -> str:
+    return "alltoallv" if counts else "alltoall"
+
+
+def _buffers(outbox: Array, inbox: Array, counts: RowCounts) -> tuple[Any, Any]:
+    row = prod(outbox.shape[1:])
+    kind = MPI.BYTE if outbox.itemsize == 1 else MPI.DOUBLE
+
+    def sizes(rows: Integers) -> list[int]:
+        return [count * row for count in rows.tolist()]
+
+    sent, received = (sizes(counts[0]), sizes(counts[1])) if counts else (row, row)
+    return [outbox, sent, kind], [inbox, received, kind]
+
+
+_QUESTION, _ANSWER = 1, 2  # tags
+_SECONDS_FOR_OWN_REPORT = 1.0  # a stuck rank that can speak knows more: the line
+_SECONDS_TO_ANSWER = 1.5
+
+
+class RollCall:
+    def __init__(self, comm: MPI.Intracomm) -> None:
+        self._comm = comm
+        self._sent: list[MPI.Request] = []
+        self._asked_at: float | None = None  # which also tells one call's answers from another's
+        self._absent: set[int] = set()
+        self._left_to_another: tuple[Watch, float] | None = None
+
+    def attend(self, watch: Watch | None) -> None:
+        """Called now and then during a long wait."""
+        self._sent = [request for request in self._sent if not request.Test()]
+        for asker, stamp in self._received(_QUESTION):
+            self._sent.append(self._comm.isend(stamp, asker, _ANSWER))
+            if watch and asker < self._comm.rank:
+                self._left_to_another = watch, watch.moved_at
+        for rank, stamp in self._received(_ANSWER):
+            if stamp == self._asked_at:
+                self._absent.discard(rank)
+        if not watch or watch.overdue() < 0 or self._left_to_another == (watch, watch.moved_at):
+            self._asked_at = None
+        elif self._asked_at is None:
+            if watch.overdue() > _SECONDS_FOR_OWN_REPORT + watch.delay:
+                self._ask(watch.clock)
+        elif watch.clock > self._asked_at + _SECONDS_TO_ANSWER:
+            self._asked_at = None
+            if absent := sorted(self._absent):
+                watch.report(absent, f"{'do' if absent[1:] else 'does'} not answer")
+            else:
+                watch.report([self._comm.rank], "waits for the other ranks, and they wait too")
+
+    def _ask(self, now: float) -> None:
+        self._asked_at = now
+        self._absent = set(range(self._comm.size)) - {self._comm.rank}
+        self._sent += [self._comm.isend(now, rank, _QUESTION) for rank in self._absent]
+
+    def _received(self, tag: int) -> list[tuple[int, float]]:
+        status, received = MPI.Status(), []
+        while message := self._comm.improbe(MPI.ANY_SOURCE, tag, status):
+            received.append((status.source, message.recv()))
+        return received
+
+
+# Every wait is a loop of tests, never a blocking call, so that a waiting rank can answer the roll.
+
 
 T = TypeVar("T")
 Meanwhile = Callable[[float], object]  # takes the seconds waited so far

@@ -1,15 +1,6 @@
 """Problems give gradients of each agent's loss, and know no graph and no method."""
 
-from . import (  # noqa: F401 (each registers itself)
-    auc,
-    custom,
-    dro,
-    matrix_game,
-    pl_game,
-    policy_evaluation,
-    quadratic,
-    robust,
-)
+from . import auc, custom, dro, games, policy_evaluation, robust  # noqa: F401 (they register)
 from .base import PROBLEMS, Problem, ProblemSpec, Setting
 
 __all__ = ["PROBLEMS", "Problem", "ProblemSpec", "Setting"]

@@ -10,9 +10,9 @@ from .._core.arrays import Floats
 from .._core.keys import NonNegative
 from .._kernels.auc import AddPenalty, AucLoss
 from .base import PROBLEMS, Curvature, Problem, ProblemSpec, Setting
-from .held_out import HeldOut
+from .curvature import Hessians, warn_if_x_stays_zero
 from .moments import WIDEST, Evaluate, from_moments
-from .probing import Hessians, warn_if_x_stays_zero
+from .scoring import HeldOut
 
 
 @PROBLEMS.register("auc")

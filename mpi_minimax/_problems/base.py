@@ -15,12 +15,11 @@ from .._data.distribute import Data
 from .._kernels.loss import Loss
 from .._kernels.projection import Map, Projection
 from .._kernels.sampling import Batch
-from .._parallel.trees import tree_mean
-from .._parallel.world import World
+from .._parallel.world import World, tree_mean
 from .constraints import L1, Box, Constraint, parse_constraint
 
 if TYPE_CHECKING:
-    from .held_out import HeldOut
+    from .scoring import HeldOut
 
 DIVERGENCE_FACTOR = 1e12
 CONSTRAINT_KEYS = ("constraint_x", "constraint_y")

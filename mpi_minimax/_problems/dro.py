@@ -18,8 +18,8 @@ from .._kernels.dro import DroLoss, LogisticRows
 from .._kernels.pull import AddPull
 from .base import PROBLEMS, Curvature, Problem, ProblemSpec, Setting, squared_norms
 from .constraints import Constraint, Simplex
-from .held_out import HeldOut, score_linearly
-from .probing import Hessians, warn_if_x_stays_zero
+from .curvature import Hessians, warn_if_x_stays_zero
+from .scoring import HeldOut, score_linearly
 
 AutoFlag = Annotated[bool | Literal["auto"], Meta(description="true, false or auto")]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .._core.arrays import Floats, offsets
-from .._data.rows import Rows
+from .._io.rows import Rows
 from .._kernels.scoring import linear_scores
 
 WIDEST = 320  # coordinates; the ranks then exchange under a megabyte, once

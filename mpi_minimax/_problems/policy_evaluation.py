@@ -18,7 +18,7 @@ from .._core.random import Stream
 from .._kernels.pull import AddPull
 from .._kernels.transitions import TransitionLoss
 from .base import PROBLEMS, Curvature, Problem, ProblemSpec, Setting, squared_norms
-from .saddle import QuadraticSaddle
+from .games import QuadraticSaddle
 
 Discount = Annotated[float, Meta(ge=0, lt=1, description="a number from 0 to below 1")]
 _SPARSITY = 0.3  # the Dirichlet parameter of each state's chances of the next

@@ -8,8 +8,8 @@ from .._core.arrays import Floats
 from .._core.keys import AtLeastOne
 from .._kernels.robust import RobustLoss
 from .base import PROBLEMS, Curvature, Problem, ProblemSpec, Setting, squared_norms
-from .held_out import HeldOut
-from .probing import Hessians, warn_if_x_stays_zero
+from .curvature import Hessians, warn_if_x_stays_zero
+from .scoring import HeldOut
 
 _LARGEST_SLOPE = 2**-0.5  # of log(1 + r²/2)
 _SHRINK = 1e-6

@@ -9,17 +9,15 @@ import numpy as np
 
 from .._core.arrays import Array, Floats
 from .._core.errors import InputError, python_terms
-from .._core.objects import hold, holding
-from .._core.plugins import load
+from .._core.plugins import hold, holding, load
 from .._data.encoder import Encoder
 from .._data.new_rows import Key, Note, read_new_rows, without_advice_on_training
-from .._data.rows import Rows
 from .._data.sample import Sample
 from .._data.scaling import Scaling
+from .._io.rows import Rows
 from .._kernels.scoring import linear_scores
-from .._problems.calibration import probabilities
 from .._problems.custom.scoring import custom_scores
-from .._problems.held_out import auc, mean_squared_error
+from .._problems.scoring import auc, mean_squared_error, probabilities
 from .remarks import is_unstable
 
 if TYPE_CHECKING:

@@ -9,14 +9,14 @@ import h5py
 import numpy as np
 
 from .._core.arrays import Array, Floats, Integers, offsets
+from .._core.documents import parse_yaml
 from .._core.errors import InputError, in_python_terms
-from .._core.text import parse_yaml
-from .datasets import dataset_at, description_of, read_group
-from .joined import read_rows
+from .hdf5 import dataset_at, description_of, read_group
 from .layout import (
     SERIES,
     Layout,
     columns_of,
+    read_rows,
     reading,
     require_format,
     segments_of,

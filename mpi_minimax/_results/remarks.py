@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._core.chance import auc_error_by_chance
+from .._core.arrays import auc_error_by_chance
 from .._data.labels import LabelRule, listed
-from .lock import is_held
+from .layout import is_held
 from .reader import Result
 
 _RISE, _FALL = 100, 0.5  # of stationarity, from its first value to its last

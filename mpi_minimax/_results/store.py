@@ -14,21 +14,32 @@ import numpy as np
 
 from .._core.arrays import Array, Floats, Integers
 from .._core.errors import InputError
-from .axes import name_axes
-from .datasets import create, datasets_in, describe, write_group, write_rows
-from .joined import Piece, create_joined, files_behind, read_rows
+from .hdf5 import create, datasets_in, describe, write_group, write_rows
 from .layout import (
     FORMAT_VERSION,
     SERIES,
     Layout,
+    Lock,
+    Piece,
     Segment,
+    create_joined,
+    files_behind,
+    name_axes,
+    read_rows,
     reading,
     segments_of,
     series_of,
 )
-from .lock import Lock
-from .merging import COPY_BYTES, copy_segments, require_whole, write_merged, write_view
-from .writing import new_file, remove_unfinished, writing
+from .writing import (
+    COPY_BYTES,
+    copy_segments,
+    new_file,
+    remove_unfinished,
+    require_whole,
+    write_merged,
+    write_view,
+    writing,
+)
 
 COPIED_AT_A_STOP = 32 * 2**20  # bytes; a larger result stays in its parts
 

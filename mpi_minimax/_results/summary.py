@@ -11,7 +11,7 @@ import numpy as np
 
 from .._core.costs import COSTS
 from .._core.limits import size_text
-from .lock import is_held
+from .layout import is_held
 from .reader import Result
 from .remarks import label_in_words, remarks
 

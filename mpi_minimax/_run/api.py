@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._core.errors import in_python_terms, python_terms
-from .._core.objects import holding
+from .._core.plugins import holding
 from .._parallel.launch import join_world, on_terminal, user_chose_threads
 from .._parallel.signals import catching_stop_signals
 from .._parallel.world import World
-from .._spec.document import Source, hold_objects, read_document
-from .._spec.model import Spec
-from .execute import Outcome, execute
 from .output import output_path
 from .progress import Progress, Style
+from .session import Outcome, execute
+from .spec import Source, Spec, hold_objects, read_document
 
 if TYPE_CHECKING:
     from mpi4py import MPI

@@ -5,17 +5,22 @@ from collections.abc import Iterator
 import numpy as np
 
 from .._core.arrays import Integers
+from .._core.documents import dump_yaml
 from .._core.limits import machine_memory, size_text
-from .._core.text import dump_yaml
 from .._network.report import describe
 from .._parallel.world import World
-from .._spec.model import Spec
-from .._tuning.bounds import proven_bounds, spectral_constants
-from .footprint import memory_bytes, output_bytes, require_memory_for, table_bytes
-from .loop import require_known_target
+from .._tuning.theory import proven_bounds, spectral_constants
+from .footprint import (
+    memory_bytes,
+    output_bytes,
+    recording_warning,
+    require_memory_for,
+    table_bytes,
+)
 from .recorder import DESCRIPTIONS
-from .setup import Note, Plan, make_plan, new_matrix
-from .slow_links import recording_warning
+from .resolve import Note, Plan, make_plan, new_matrix
+from .session import require_known_target
+from .spec import Spec
 
 _LISTED_AGENTS = 32
 

@@ -8,10 +8,10 @@ import h5py
 import numpy as np
 
 from .. import __version__
-from .._core.text import dump_yaml
+from .._core.documents import dump_yaml
 from .._results.store import Column, Header
 from .recorder import DESCRIPTIONS, Monitor
-from .setup import Plan
+from .resolve import Plan
 
 
 def data_record(plan: Plan) -> dict[str, Any]:

@@ -16,10 +16,9 @@ import numpy as np
 from .._core.arrays import Array, Floats
 from .._core.documents import paths_in
 from .._core.errors import InputError
-from .._parallel.trees import gather
-from .._parallel.world import World
-from .._spec.model import Spec
-from .setup import Note
+from .._parallel.world import World, gather
+from .resolve import Note
+from .spec import Spec
 
 if TYPE_CHECKING:
     from .._results.store import Shares, StatePiece, Store

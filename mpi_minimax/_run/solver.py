@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, cast
 from .._core.arrays import Floats
 from .._core.costs import COSTS
 from .._methods.direct import Direct
+from .._methods.estimator import Gradients
 from .._methods.fused import Fused
-from .._methods.gradients import Gradients
 from .._methods.plugins import users_rule
 from .._methods.symbolic import Trace
 from .._network.exchange import Mixer
 from .._network.links import Links
-from .setup import Plan
+from .resolve import Plan
 
 if TYPE_CHECKING:
     from .._parallel.lockstep import Lockstep

@@ -10,17 +10,14 @@ from .._core.errors import InputError
 from .._methods.algorithm import Algorithm
 from .._methods.strategies import AtcTracking
 from .._methods.strategy import Strategy
-from .._network.acceleration import Polynomial
 from .._network.codecs import Compressor
-from .._network.compression import Compression
 from .._network.links import Conditions, Links
-from .._network.spec import NetworkSpec
-from .._network.spectrum import Spectrum
+from .._network.spec import Compression, NetworkSpec
+from .._network.spectrum import Polynomial, Spectrum
 from .._parallel.world import World
 from .._problems import ProblemSpec
 from .pairings import TRACK, require_unbiased
-from .stability import TURNING, is_stable, stable_reach
-from .trial import stable_in_trial
+from .stability import TURNING, is_stable, stable_in_trial, stable_reach
 
 if TYPE_CHECKING:
     from .._network.matrix import MixingMatrix

@@ -1,10 +1,15 @@
-"""Which methods go with which networks. A pairing that diverges or is biased is refused."""
+"""Which methods go with which networks and problems: what is refused, and what gets a note."""
+
+from collections.abc import Iterator
 
 from .._core.errors import InputError
 from .._methods.algorithm import Algorithm
+from .._methods.schedules import Cosine
 from .._network.spec import NetworkSpec
+from .._network.spectrum import Spectrum
 from .._problems import ProblemSpec
 from .._problems.constraints import L1
+from .stability import circles, instability, is_stable
 
 TRACK = "Use a tracking strategy, such as algorithm.strategy: atc-gt."
 _DECLARE = (
@@ -90,3 +95,30 @@ def _require_tracker(algorithm: Algorithm, problem: ProblemSpec, cause: str, rem
 
 def _has_l1(problem: ProblemSpec) -> bool:
     return any(isinstance(each, L1) for each in (problem.constraint_x, problem.constraint_y))
+
+
+CIRCLING = (
+    "J is bilinear, so its gradients turn about the solution and nothing pulls towards it: "
+    "descent and ascent spiral outwards at every step size. Use algorithm: {method: dama, "
+    "optimistic: true}, or {estimator: page, strategy: extragradient}."
+)
+
+
+def cautions(
+    algorithm: Algorithm, rounds: int, spectrum: Spectrum, bilinear: bool
+) -> Iterator[str]:
+    if algorithm.overruled:
+        yield (
+            f"algorithm.method: {algorithm.overruled} has no effect, since algorithm.estimator and "
+            f".strategy name both parts: this runs {algorithm.title}. Set those two to null."
+        )
+    if not is_stable(algorithm, spectrum):
+        yield instability(algorithm, spectrum)
+    if bilinear and circles(algorithm):
+        yield CIRCLING
+    schedule = algorithm.schedule
+    if isinstance(schedule, Cosine) and not schedule.floor and int(schedule.rounds) < rounds:
+        yield (
+            f"The cosine schedule reaches a step of 0 at round {schedule.rounds}, and later rounds "
+            "only mix. A new run can set algorithm.schedule.rounds or .floor."
+        )

@@ -9,7 +9,8 @@ from pkgutil import resolve_name
 from types import SimpleNamespace
 
 from mpi_minimax.__main__ import main
-from mpi_minimax._parallel import starter, watch
+from mpi_minimax._parallel import launch as starter
+from mpi_minimax._parallel import watch
 from mpi_minimax._parallel.launch import launched_tasks
 
 

@@ -8,7 +8,7 @@ from support import ROOT, iterates, mixing_matrix
 
 from methods import game
 from mpi_minimax._core.random import Stream
-from mpi_minimax._methods.draws import Keyed
+from mpi_minimax._methods.state import Keyed
 
 SEED, ROUNDS, BATCH = 3, 12, 4
 MU = np.repeat([-0.05, 0.08], [3, 2])

@@ -11,7 +11,7 @@ import mpi_minimax
 from methods.dense import CLIPPED, MOMENTUM
 from mpi_minimax import InputError, RunError, Strategy
 from mpi_minimax._cli import cli
-from mpi_minimax._core.text import dump_yaml
+from mpi_minimax._core.documents import dump_yaml
 from mpi_minimax.testing import check_method
 
 HEAD = "import numpy as np\nfrom mpi_minimax import Estimator, Strategy\n"

@@ -8,7 +8,7 @@ from support import assert_same_run, solve
 import mpi_minimax
 from mpi_minimax._network.links import Message
 from mpi_minimax._parallel.launch import join_world
-from mpi_minimax._parallel.mpi_peers import MpiPeers
+from mpi_minimax._parallel.mpi import MpiPeers
 
 pytestmark = pytest.mark.mpi
 NETWORKS = CONDITIONS | REMEMBERING | {"signs": SIGNS}

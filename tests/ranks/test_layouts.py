@@ -9,8 +9,8 @@ from mpi_minimax._methods.strategies import STRATEGIES
 from mpi_minimax._network.exchange import Mixer, Neighbourhood
 from mpi_minimax._network.topologies import TOPOLOGIES
 from mpi_minimax._parallel.launch import join_world
-from mpi_minimax._run.setup import new_matrix
-from mpi_minimax._spec.model import Spec
+from mpi_minimax._run.resolve import new_matrix
+from mpi_minimax._run.spec import Spec
 
 pytestmark = pytest.mark.mpi
 
@@ -126,7 +126,7 @@ def test_the_exchange_multiplies_by_w(comm, topology, agents):
 
 @pytest.mark.parametrize("strategy", first_only(sorted(STRATEGIES), 3))
 def test_costs_are_what_goes_through_mpi(comm, shared, monkeypatch, strategy):
-    from mpi_minimax._parallel.mpi_peers import MpiPeers
+    from mpi_minimax._parallel.mpi import MpiPeers
 
     sent, original = [], MpiPeers._repeatable
 

@@ -12,7 +12,7 @@ from support import assert_same_run, iterates, solve, write_rows
 import mpi_minimax
 from mpi_minimax._parallel.launch import join_world
 from mpi_minimax._parallel.signals import stop_requested
-from mpi_minimax._parallel.trees import by_point, rejoin, tree_mean
+from mpi_minimax._parallel.world import by_point, rejoin, tree_mean
 from mpi_minimax._results import store
 from mpi_minimax._results.summary import summary_text
 from mpi_minimax._run import output

@@ -9,14 +9,14 @@ from click.testing import CliRunner
 from faults.fault_jobs import QUADRATIC, write_spec
 
 from mpi_minimax._cli import cli
-from mpi_minimax._slurm.script import BODY, DIRECTIVES
+from mpi_minimax._cli.batch import BODY, DIRECTIVES
 
 JOBS = Path(__file__).parents[2] / "jobs"
 
 
 @pytest.fixture
 def slurm(tmp_path, monkeypatch):
-    monkeypatch.setattr("mpi_minimax._slurm.job.srun_plugin", lambda: "pmi2")
+    monkeypatch.setattr("mpi_minimax._cli.batch.srun_plugin", lambda: "pmi2")
     monkeypatch.chdir(tmp_path)
 
     def invoke(*arguments, name="spec.yaml", **keys):
@@ -81,6 +81,6 @@ def test_bad_input_prints_no_script(slurm, arguments, cause):
 
 
 def test_without_an_mpi_library_only_one_rank_is_offered(slurm, monkeypatch):
-    monkeypatch.setattr("mpi_minimax._slurm.job.srun_plugin", lambda: None)
+    monkeypatch.setattr("mpi_minimax._cli.batch.srun_plugin", lambda: None)
     assert "4 ranks need an MPI library" in slurm().stderr
     assert "\nmpi=${SLURM_MPI_TYPE:-none}\n" in slurm("-n1").stdout

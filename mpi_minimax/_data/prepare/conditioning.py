@@ -12,8 +12,8 @@ import numpy as np
 
 from ..._core.arrays import Array, Floats
 from ..._core.errors import InputError
+from ..._io.rows import Rows
 from ..._parallel.world import World
-from ..rows import Rows
 from .moments import Pool, add_up
 from .transform import Affine, Terms
 

@@ -9,11 +9,11 @@ from scipy import sparse
 
 from ..._core.arrays import Floats, Integers
 from ..._core.errors import InputError
-from ..formats import Column
-from ..formats.numerals import is_numeral, value_of
-from ..formats.source import quoted
+from ..._io import Column
+from ..._io.cells import is_numeral, value_of
+from ..._io.rows import Rows
+from ..._io.source import quoted
 from ..labels import plain_spelling
-from ..rows import Rows
 
 Kind = Literal["number", "date", "category", "identifier", "empty"]
 GAP = ""  # the level of an empty cell

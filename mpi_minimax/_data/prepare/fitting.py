@@ -6,10 +6,10 @@ import numpy as np
 
 from ..._core.arrays import Floats
 from ..._core.errors import InputError
+from ..._io import Column
+from ..._io.rows import Rows
 from ..._parallel.world import World
-from ..formats import Column
 from ..parts import Part
-from ..rows import Rows
 from ..sample import find_column
 from ..spec import DataSpec
 from .conditioning import Training, condition

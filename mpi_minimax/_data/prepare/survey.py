@@ -8,9 +8,8 @@ import numpy as np
 
 from ..._core.arrays import Integers
 from ..._core.errors import InputError
-from ..formats import Column
-from ..formats.dates import orders_shown
-from ..formats.numerals import is_numeral
+from ..._io import Column
+from ..._io.cells import is_numeral, orders_shown
 from ..labels import listed
 from ..screening.gap_codes import RARE
 from ..serial import MANY, is_named_like_id, is_serial

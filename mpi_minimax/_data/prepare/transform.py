@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from ..._core.arrays import Floats, Integers
-from ..rows import Rows
+from ..._io.rows import Rows
 
 _CELLS_AT_ONCE = 2**19
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.arrays import Array, Floats, Integers
+from ..._io.rows import Rows
 from ..._parallel.world import World
 from ..encoder import Encoder
 from ..labels import listed
 from ..parts import Part
-from ..rows import Rows
 from .gap_codes import coded_gaps, gap_codes
 from .leaks import contests, leaks
 from .units import Profile, profiles, unlike

@@ -1,7 +1,8 @@
 """A problem assembled from each agent's user-written functions."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,20 +11,109 @@ import numpy as np
 from msgspec import Meta, field
 
 from ..._core.arrays import Floats, Integers
-from ..._core.errors import InputError, RunError
+from ..._core.costs import COSTS
+from ..._core.errors import InputError, RunError, nearest
 from ..._core.keys import Text
 from ..._core.plugins import load
 from ..._core.random import Stream
 from ..._data.shards import Shards
 from ..._kernels.loss import PythonLoss
-from ..base import PROBLEMS, Curvature, Problem, ProblemSpec, Setting
-from ..held_out import HeldOut
-from .curvature import is_bilinear, measure_curvature
-from .factory import call_factory
-from .guarded import OPTIONAL, PROJECTIONS, GuardedAgent
-from .interface import Differentiated
-from .metrics import OVER_AGENTS, TAKEN, ways_of
-from .verify import compare_with_differences, probe_projection
+from ..._kernels.sampling import Batch
+from ..base import DESCRIPTIONS, PROBLEMS, Curvature, Problem, ProblemSpec, Setting
+from ..curvature import Hessians
+from ..scoring import HeldOut
+from .functions import (
+    OPTIONAL,
+    PROJECTIONS,
+    GuardedAgent,
+    call_factory,
+    compare_with_differences,
+    probe_projection,
+)
+from .interface import Differentiated, LocalProblem
+
+OVER_AGENTS = {
+    "mean": "averaged over the agents",
+    "max": "the largest over the agents",
+    "min": "the least over the agents",
+    "each": "for each agent",
+}
+# A user may supply those that only a formula for the particular problem can give.
+_FREE = ("primal_value", "primal_stationarity", "distance", "duality_gap")
+TAKEN = {"round", "consensus_error", *COSTS, *DESCRIPTIONS} - set(_FREE)
+
+
+def ways_of(what: str, names: list[str], over_agents: object) -> dict[str, str]:
+    """Each metric's key in `OVER_AGENTS`. `what` names the user's `over_agents`."""
+    if not isinstance(over_agents, Mapping | None):
+        raise InputError(f"{what} must be a dict, as in {{'worst_loss': 'max'}}.")
+    for name, way in (over_agents or {}).items():
+        if name not in names:
+            hint = nearest(name, names) if names else ""
+            raise InputError(f"{what} names {name}, which metrics does not return. {hint}".strip())
+        if not isinstance(way, str) or way not in OVER_AGENTS:
+            raise InputError(f"{what} cannot take {name} by {way!r}. {nearest(way, OVER_AGENTS)}")
+    return dict.fromkeys(names, "mean") | dict(over_agents or {})
+
+
+_PROBED_SAMPLES = 8
+_RESOLVED = 1e-3  # of the largest curvature: power iteration finds nothing finer
+
+
+def measure_curvature(
+    problem: Problem, whole: Batch, declared: Sequence[LocalProblem]
+) -> Curvature:
+    """Each figure is the worst agent's. All ranks call this together."""
+
+    def worst(values: Floats | list[float]) -> float:
+        return float(problem.world.largest([np.nan_to_num(values, nan=np.inf).max()])[0])
+
+    x, y = slice(problem.dim_x), slice(problem.dim_x, None)
+    own_smoothness_y = worst([local.smoothness_y or 0 for local in declared])
+    scope = x if own_smoothness_y else slice(None)
+    hessians = Hessians(problem, whole)
+    measured = worst(hessians.norms(scope))
+    smoothness = worst([local.smoothness or measured for local in declared])
+    # Shifted by L, the far end of a block's spectrum becomes its largest eigenvalue.
+    nonconvexity = max(0, worst(hessians.norms(x, -measured)) - measured)
+    nonconvexity *= nonconvexity >= _RESOLVED * measured
+    row_smoothness = max(worst(_row_smoothness(problem, scope)), smoothness)
+    found = Curvature(smoothness, row_smoothness, None, nonconvexity)
+    if own_smoothness_y:
+        concavity = -worst([-(local.concavity or 0) for local in declared])
+        return replace(found, concavity=concavity or None, own_smoothness_y=own_smoothness_y)
+
+    concavity = measured - worst(hessians.norms(y, measured))
+    concavity = -worst([-(local.concavity or concavity) for local in declared])
+    coupling = worst(hessians.cross_norms(x, y))
+    return replace(
+        found,
+        concavity=concavity if concavity > 1e-6 * measured else None,
+        coupling=coupling,
+        mean_nonconvexity=nonconvexity,
+        bilinear=problem.bilinear,
+    )
+
+
+def is_bilinear(problem: Problem, whole: Batch) -> bool:
+    """Whether a random move of x changes only the gradient in y, and the other way round."""
+    hessians, in_x = Hessians(problem, whole), np.arange(problem.dim) < problem.dim_x
+    direction = Stream.PROBE.generator(problem.setting.seed).standard_normal(problem.dim)
+    sizes = np.zeros(2)
+    for inside in (in_x, ~in_x):
+        change = np.abs(hessians.times(inside * direction / np.linalg.norm(direction[inside])))
+        sizes += change[:, inside].max(), change[:, ~inside].max()
+    own, crossed = problem.world.largest(np.nan_to_num(sizes, nan=np.inf))
+    return bool(own < 1e-6 * crossed)
+
+
+def _row_smoothness(problem: Problem, scope: slice) -> Floats:
+    single, squares = problem.batch(1, Stream.PROBE), np.zeros(problem.loss.agents)
+    for draw in range(_PROBED_SAMPLES):
+        single.draw(draw)
+        squares += Hessians(problem, single).norms(scope, iterations=5) ** 2
+    return np.sqrt(squares / _PROBED_SAMPLES)
+
 
 STREAM_SAMPLE = 4096  # stands in for a stream's expectation
 

@@ -9,12 +9,11 @@ import numpy as np
 from ..._core.arrays import Floats
 from ..._core.errors import InputError
 from ..._data.distribute import Data
-from ..._data.rows import Rows
 from ..._data.shards import Shards
+from ..._io.rows import Rows
 from ..._parallel.world import World
 from ..base import Setting
-from .factory import call_factory
-from .guarded import GuardedAgent
+from .functions import GuardedAgent, call_factory
 
 
 def custom_scores(

@@ -1,1 +1,0 @@
-"""From results to figures and tables. Nothing here needs MPI."""

@@ -1,0 +1,221 @@
+"""The commands about one run."""
+
+import gc
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from .._core.errors import InputError
+from .common import join_ranks, note, set_option, spec_argument
+
+if TYPE_CHECKING:
+    from .._core.arrays import Array
+    from .._run.progress import Style
+
+
+@click.command()
+@spec_argument
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    help="The result file.  [default: the spec's stem plus .h5]",
+)
+@set_option
+@click.option(
+    "-n", "--ranks", type=click.IntRange(min=1), help="Start this many ranks with mpiexec."
+)
+@click.option("--resume", is_flag=True, help="Continue the result, or start it if there is none.")
+@click.option("--force", is_flag=True, help="Replace an existing result.")
+@click.option(
+    "--progress",
+    type=click.Choice(["bar", "lines", "none"]),
+    help="[default: a bar on a terminal, otherwise a few lines]",
+)
+def run(
+    spec: Path,
+    output: Path | None,
+    assignments: tuple[str, ...],
+    ranks: int | None,
+    resume: bool,
+    force: bool,
+    progress: "Style | None",
+) -> None:
+    """Run one experiment.
+
+    Under mpirun or srun, each rank takes one agent or a block of them. Without a launcher, this
+    process takes them all. The iterates are the same either way.
+    """
+    if ranks and ranks > 1:
+        from .._parallel.launch import run_on_ranks
+
+        sys.exit(run_on_ranks(ranks))
+    world = join_ranks()
+    with world.ending_all_on_crash():
+        from .._run.api import run_spec
+        from .._run.session import EXIT_CODES
+        from .._run.spec import parse_assignments
+
+        if not gc.isenabled():
+            gc.freeze()  # so that no later collection, nor the exit, goes through the modules
+            gc.enable()
+        values = world.on_root(lambda: parse_assignments(assignments))
+        path, outcome = run_spec(world, spec, output, values, progress, resume, force)
+        world.on_root(lambda: _conclude(path, outcome.advice))
+    sys.exit(EXIT_CODES[outcome.status])
+
+
+def _conclude(path: Path, advice: str | None) -> None:
+    from .._results.reader import load
+    from .._results.summary import summary_text
+
+    click.echo(summary_text(load(path), with_details=False))
+    if advice:
+        click.echo(advice, err=True)
+
+
+@click.command()
+@spec_argument
+@set_option
+def check(spec: Path, assignments: tuple[str, ...]) -> None:
+    """Validate a spec without running it.
+
+    Prints the spec with every `auto` resolved, then facts about the network, the data, the papers'
+    step bounds, memory and the output's size. For a sweep, checks the keys of every point and
+    reports on the first.
+    """
+    from .._run.check import checked_plan, report
+    from .._run.spec import Spec
+    from .._studies.sweep import points, read_with_sweep
+
+    document = read_with_sweep(spec, assignments)
+    if document.get("sweep") is None:
+        parsed, heading = Spec.parse(document), ""
+    else:
+        grid = points(document)
+        count = f"{len(grid):,} point{'s' * (len(grid) > 1)}"
+        parsed, heading = grid[0].spec, f"# Sweep: {count}. This is the first, {grid[0].name}\n"
+    click.echo(heading + report(checked_plan(parsed, note)))
+
+
+@click.command()
+@click.argument("result", type=click.Path(path_type=Path))
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with the resolved spec.")
+def inspect(result: Path, as_json: bool) -> None:
+    """Summarise a finished, stopped or live run."""
+    from .._results.reader import load
+    from .._results.summary import summary_json, summary_text
+
+    click.echo((summary_json if as_json else summary_text)(load(result)))
+
+
+_OTHER_FORMATS = (".json", ".jsonl", ".feather", ".npy", ".pkl", ".rds", ".dta", ".sav")
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
+
+
+@click.command()
+@click.argument("result", type=click.Path(path_type=Path))
+@click.argument("data")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A CSV, TSV or Parquet file for the scores.  [default: CSV on standard output]",
+)
+@click.option(
+    "--label",
+    metavar="COLUMN",
+    help="The labels' column, by name or number.  [default: the one named as in training, or "
+    "else label, class, target or y]",
+)
+@click.option("--id", metavar="COLUMN", help="A column to copy.  [default: the run's id]")
+@click.option(
+    "--probability/--no-probability",
+    default=None,
+    help="Add the calibrated probability.  [default: if the data was prepared or has an id]",
+)
+@click.option("--factory", metavar="FILE.py:FUNCTION", help="The code of a custom problem.")
+def predict(
+    result: Path,
+    data: str,
+    output: Path | None,
+    label: str | None,
+    id: str | None,
+    probability: bool | None,
+    factory: str | None,
+) -> None:
+    """Score the rows of DATA with a trained model.
+
+    DATA is a file or a known name. Its rows are prepared as the training rows were. If they have
+    labels, their AUC or mean squared error is printed too.
+    """
+    from .._results.model import Model
+    from .._results.reader import load
+    from .._results.remarks import label_in_words
+    from .._studies.files import inputs_of, write_whole
+    from .._studies.markup import columns_as_csv
+
+    format, trained = _format(output) if output else "csv", load(result)
+    found = Model(trained, note).predict(data, label=_key(label), id=_key(id), factory=factory)
+    if probability and found.probabilities is None:
+        raise InputError(
+            f"{result} holds no calibration. A run on two classes makes one when it ends: extend "
+            "it with --resume, or leave out --probability."
+        )
+    if probability is None:  # scripts that read one column from plain runs keep working
+        probability = "recipe" in trained.data or found.ids is not None or factory is not None
+    if trained_on := label_in_words(trained):
+        note(f"the model's label: {trained_on}.")
+    columns = found.columns(probability)
+    if output:
+        write_whole(output, _content(columns, format), [Path(data), *inputs_of([trained])])
+    else:
+        click.echo(columns_as_csv(columns), nl=False)
+    if found.quality:
+        click.echo(found.quality, err=not output)
+
+
+def _format(output: Path) -> str:
+    """A name that promises no other format gets CSV."""
+    from .._io import format_of
+
+    suffix = output.suffix.lower()
+    format = "csv" if suffix == ".dat" else format_of(output)  # which would read a .dat file
+    if format not in ("csv", "tsv", "parquet", "libsvm") or suffix in _OTHER_FORMATS + _COMPRESSED:
+        raise InputError(
+            f"predict does not write {suffix} files. Choose another name with -o, ending in .csv, "
+            ".tsv or .parquet."
+        )
+    return format
+
+
+def _content(columns: "dict[str, Array]", format: str) -> bytes:
+    from .._studies.markup import columns_as_csv
+
+    if format != "parquet":
+        return columns_as_csv(columns, "\t" if format == "tsv" else ",").encode()
+    import pyarrow
+    from pyarrow import parquet
+
+    parquet.write_table(pyarrow.table(columns), sink := pyarrow.BufferOutputStream())
+    return bytes(sink.getvalue())
+
+
+def _key(column: str | None) -> str | int | None:
+    return int(column) if column and re.fullmatch(r"-?[0-9]{1,9}", column) else column
+
+
+@click.command()
+@click.argument("names", nargs=-1, required=True)
+def fetch(names: tuple[str, ...]) -> None:
+    """Download known data sets, for nodes that are offline.
+
+    The names are a9a, a9a.t, w8a, ijcnn1 and digits.
+    """
+    from .._data.known import locate
+
+    for name in names:
+        click.echo(f"{name}: {locate(name.lower())}")

@@ -1,0 +1,116 @@
+"""Numbers, gaps and dates as people and spreadsheets write them."""
+
+import re
+import time
+import warnings
+
+import numpy as np
+
+from .._core.arrays import Array
+
+_SPREADSHEET_ERRORS = "#n/a #div/0! #value! #ref! #name? #num! #null! #spill! #calc!"
+GAPS = frozenset(rf" na n/a nan nat null <na> <null> \n - – — ? . {_SPREADSHEET_ERRORS}".split(" "))
+FLAGS = ("false", "true")
+
+_NUMERAL = re.compile(r"[-+−]?(?:\d*[.,]\d+|\d+\.?)(?:[eE][-+]?\d+)?", re.ASCII)
+
+
+def is_numeral(cell: str) -> bool:
+    return len(cell) < 400 and _NUMERAL.fullmatch(cell) is not None
+
+
+def is_value(cell: str) -> bool:
+    """Whether a cell is a numeral or a fraction, and so is no name."""
+    return all(map(is_numeral, cell.split("/", 1)))
+
+
+def is_missing(cell: str) -> bool:
+    return cell.lower() in GAPS
+
+
+def value_of(numeral: str) -> float:
+    """Correctly rounded, with a comma or a point as the decimal mark."""
+    return float(numeral.replace(",", ".").replace("−", "-"))
+
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_LAST_CENTURY = 70  # and later years of two digits
+_DATE = re.compile(
+    r"(?:\d{4}(?P<iso>[-/.])\d\d?(?P=iso)\d\d?"
+    r"|(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark)"
+    r"(?:\d{4}|(?<!\.\d\.)(?P<year>\d\d))"
+    rf"|\d\d?[- ]?{_MONTH}[- ]?(?:\d{{4}}|(?P<year_by_name>\d\d))|{_MONTH} \d\d?,? \d{{4}})"
+    r"(?:[T ]+\d\d?:\d\d[\d:.]* ?(?:[ap]m|z|utc|[-+][\d:]+)?)?",
+    re.IGNORECASE | re.ASCII,
+)
+
+
+def is_date(cell: str) -> bool:
+    return _DATE.fullmatch(cell) is not None
+
+
+def order_in_doubt(cells: list[str]) -> int | None:
+    """A cell like 01/02/2024, unless the others show which of the two is the day."""
+    pairs = _days_and_months(cells)
+    if any(map(_is_day_first, pairs.values())) != any(b > 12 for _, b, _ in pairs.values()):
+        return None
+    return next((place for place, (a, b, _) in pairs.items() if a != b), None)
+
+
+def century_in_doubt(cells: list[str]) -> int | None:
+    """A cell like 25/04/60, which may be a birthday or a due date."""
+    years = (_short_year(_DATE.fullmatch(cell)) for cell in cells)
+    now = time.gmtime().tm_year - 2000
+    return next((n for n, (_, year) in enumerate(years) if now < year < _LAST_CENTURY), None)
+
+
+def orders_shown(cells: list[str]) -> set[bool]:
+    """True if a cell must have its day first, False if its month. Points always have the day."""
+    pairs = _days_and_months(cells).values()
+    return {a > 12 for a, b, mark in pairs if mark != "." and max(a, b) > 12}
+
+
+def parse_dates(cells: list[str]) -> Array:
+    """With NaT for what is no date."""
+    import pandas as pd
+
+    pairs = _days_and_months(cells)
+    day_first = any(map(_is_day_first, pairs.values()))
+    text = pd.Series(list(map(_with_century, cells)), dtype=object)
+    dates = np.full(len(cells), "NaT", "datetime64[s]")
+    # One format for all is fast. Only the cells that it leaves are taken one by one.
+    for format in (None, "mixed"):
+        for ordered in (True, False):
+            left = np.isnat(dates) & (np.isin(np.arange(len(cells)), list(pairs)) == ordered)
+            with warnings.catch_warnings(action="ignore"):
+                found = pd.to_datetime(
+                    text[left], "coerce", dayfirst=day_first and ordered, utc=True, format=format
+                )
+            dates[left] = found.dt.tz_localize(None).to_numpy("datetime64[s]")
+    return dates
+
+
+def _short_year(date: re.Match[str] | None) -> tuple[int, int]:
+    """Where a year of two digits starts, and its value, or -1 for both."""
+    start = max(date.start("year"), date.start("year_by_name")) if date else -1
+    return (start, int(date.string[start : start + 2])) if date and start >= 0 else (-1, -1)
+
+
+def _with_century(cell: str) -> str | None:
+    """None for what is no date. pandas would choose a century by the clock."""
+    start, year = _short_year(date := _DATE.fullmatch(cell))
+    if start < 0:
+        return cell if date else None
+    return cell[:start] + ("19" if year >= _LAST_CENTURY else "20") + cell[start:]
+
+
+def _days_and_months(cells: list[str]) -> dict[int, tuple[int, int, str]]:
+    matches = enumerate(map(_DATE.fullmatch, cells))
+    return {
+        n: (int(m["first"]), int(m["second"]), m["mark"]) for n, m in matches if m and m["mark"]
+    }
+
+
+def _is_day_first(pair: tuple[int, int, str]) -> bool:
+    first, second, mark = pair
+    return first > 12 or (mark == "." and second <= 12)

@@ -1,0 +1,190 @@
+"""Graphs from files and objects, with their nodes numbered as agents."""
+
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.arrays import Integers
+from .._core.errors import InputError, nearest
+from .edge_lists import Listing, read_edge_list
+from .matrices import is_matrix_file, matrix_in_file, matrix_in_object
+from .source import extension, read_bytes, read_text, reading
+
+_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
+_SHOWN = 6  # names in a note
+
+
+class Graph(NamedTuple):
+    agents: int
+    edges: Integers
+    """Sorted, each once and with no self loop: i < j, or sender and receiver if directed."""
+    names: tuple[str, ...] | None
+    notes: list[str]
+
+
+def read_graphs(
+    given: Sequence[Any],
+    agents: int | None,
+    *,
+    directed: bool = False,
+    sites: Sequence[str] | None = None,
+    source: str = "network.edges",
+) -> list[Graph]:
+    """Paths, networkx graphs or adjacency matrices, over the agents that any of them holds.
+
+    Named nodes take the order of `sites`. `source` stands for an object in messages.
+    """
+    listings = [_listing(item, source, sites, alone=len(given) == 1) for item in given]
+    if listings[0].counts_line:
+        listings = [_with_counts_settled(listings[0], agents, sites)]
+    order, named, notes = _agents(listings, agents, sites)
+    places = {node: agent for agent, node in enumerate(order)}
+    graphs = []
+    for listing in listings:
+        pairs = np.array([places[node] for node in listing.nodes], np.int64)[listing.pairs]
+        if listing.weighted:
+            notes.append(
+                f"{listing.source}: its weights are not those of W: they only say which edges "
+                "exist. To set W yourself, give network.matrix."
+            )
+        edges = _edges(listing, pairs, order, directed)
+        if not directed and (sign := _ignored_direction(listing, len(edges))):
+            notes.append(
+                f"{listing.source}: {sign}, but every edge is used both ways. If they go one way, "
+                "set network.directed: true."
+            )
+        graphs.append(Graph(len(order), edges, (*order,) if named else None, listing.notes + notes))
+        notes = []
+    return graphs
+
+
+def _listing(item: Any, source: str, sites: Sequence[str] | None, *, alone: bool) -> Listing:
+    if hasattr(item, "is_directed"):
+        return Listing.of_networkx(source, item, _node_names(source, item, sites, labelled=False))
+    if not isinstance(item, str | Path):
+        return Listing.of_matrix(source, *matrix_in_object(item, source))
+    path = Path(item)
+    if extension(path) in (".gml", ".graphml"):
+        graph = _read_networkx(path)
+        names = _node_names(str(path), graph, sites, labelled=True)
+        return Listing.of_networkx(str(path), graph, names)
+    if is_matrix_file(path):
+        return Listing.of_matrix(str(path), *matrix_in_file(path, pattern=True))
+    return read_edge_list(path, sites, alone=alone)
+
+
+def _read_networkx(path: Path) -> Any:
+    import networkx as nx
+
+    if extension(path) == ".graphml":
+        with reading(path, "a GraphML file", nx.NetworkXException, AttributeError):
+            return nx.read_graphml(io.BytesIO(read_bytes(path)))
+    # Published maps repeat edges without declaring it, which networkx would refuse.
+    text = re.sub(r"\bgraph\s*\[", r"\g<0> multigraph 1 ", read_text(path), count=1)
+    with reading(path, "a GML file", nx.NetworkXException, AttributeError):
+        return nx.parse_gml(text, label=None)
+
+
+def _node_names(source: str, graph: Any, sites: Sequence[str] | None, labelled: bool) -> list[str]:
+    """In a file the labels come before the ids, which the program that wrote it made up."""
+    ids = [list(graph)]
+    labels = [[name for _, name in graph.nodes(data=key)] for key in ("label", "name")]
+    usable = [
+        names
+        for nodes in (labels + ids if labelled else ids + labels)
+        if None not in nodes and len({*(names := list(map(str, nodes)))}) == len(graph) > 0
+    ]
+    if not usable:
+        raise InputError(f"{source} has no nodes, or two with one name. Give each agent its own.")
+    return next((names for names in usable if set(names) <= set(sites or ())), usable[0])
+
+
+def _with_counts_settled(
+    listing: Listing, agents: int | None, sites: Sequence[str] | None
+) -> Listing:
+    """A first line that could be counts is an edge, unless that leaves the agents misnumbered."""
+    where = f"{listing.source}, line {listing.counts_line}"
+    try:
+        _agents([listing], agents, sites)
+    except InputError:
+        used, pairs = np.unique(listing.pairs[1:].ravel(), return_inverse=True)
+        note = f"{where}: this is read as the counts of agents and edges."
+        nodes = [listing.nodes[node] for node in used]
+        return replace(listing, nodes=nodes, pairs=pairs.reshape(-1, 2), notes=[note])
+    note = f"{where}: this is read as an edge, but looks like the counts of agents and edges."
+    return replace(listing, notes=[f"{note} If it is, delete the line."])
+
+
+def _agents(
+    listings: list[Listing], agents: int | None, sites: Sequence[str] | None
+) -> tuple[list[str], bool, list[str]]:
+    """The nodes in the agents' order, whether they are names, and notes."""
+    source = listings[0].source + (f" with {len(listings) - 1} more" if listings[1:] else "")
+    nodes = {node for listing in listings for node in listing.nodes}
+    if sites and nodes == set(sites):
+        return list(sites), True, []
+    if all(map(_NUMBER.fullmatch, nodes)):
+        numbers = sorted(map(int, nodes))
+        absent = next((n for n, m in enumerate(numbers, min(numbers[0], 1)) if n != m), None)
+        if absent is None:
+            span = f"numbered {numbers[0]} to {numbers[-1]}"
+            _require_count(source, len(numbers), span, len(sites) if sites else agents)
+            return list(map(str, numbers)), False, []
+        # In an edge list, a number that is left out is more likely a slip than a name.
+        if listings[0].directed is None and nodes.isdisjoint(sites or ()):
+            raise InputError(
+                f"{source}: agent {absent} is in no edge, so the graph is not connected. "
+                "Number the agents from 0 or 1 without gaps."
+            )
+    if sites:
+        for node in sorted(nodes - set(sites)):
+            raise InputError(f"{source}: the node {node!r} is no site. {nearest(node, sites)}")
+        lacking = next(site for site in sites if site not in nodes)
+        raise InputError(f"{source}: the site {lacking!r} is in no edge. Link it to another site.")
+    order = sorted(nodes, key=_natural)
+    _require_count(source, len(order), f"named {order[0]} to {order[-1]}", agents)
+    shown = ", ".join(order[:_SHOWN]) + ", ..." * (len(order) > _SHOWN)
+    return order, True, [f"{source}: agents are numbered in the order of their names: {shown}."]
+
+
+def _natural(name: str) -> tuple[str, str]:
+    """So that site2 comes before site10."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name.casefold()), name
+
+
+def _require_count(source: str, count: int, span: str, agents: int | None) -> None:
+    if agents not in (None, count):
+        raise InputError(
+            f"{source} has {count} agents, {span}, but the spec has {agents}. Correct "
+            "network.agents, or list the edges of every agent."
+        )
+
+
+def _ignored_direction(listing: Listing, two_way_edges: int) -> str:
+    """Why a list that is read as undirected looks directed, if that makes it another graph."""
+    senders, receivers = listing.pairs.T
+    arrows = len(np.unique((senders * len(listing.nodes) + receivers)[senders != receivers]))
+    if listing.directed is not None or arrows == 2 * two_way_edges:
+        return ""
+    mixed = "only some of its pairs are listed in both orders" if arrows > two_way_edges else ""
+    return listing.sign_of_direction or mixed
+
+
+def _edges(listing: Listing, pairs: Integers, order: list[str], directed: bool) -> Integers:
+    agents, pairs = len(order), pairs[pairs[:, 0] != pairs[:, 1]]
+    there, back = pairs @ [agents, 1], pairs @ [1, agents]
+    if directed:
+        codes = np.append(there, back) if listing.directed is False else there
+    else:
+        codes = np.minimum(there, back)
+        for sender, receiver in pairs[~np.isin(back, there)][:1] if listing.directed else ():
+            raise InputError(
+                f"{listing.source} is directed: {order[sender]} sends to {order[receiver]}, but "
+                "not the reverse. Set network.directed: true, or make the graph undirected."
+            )
+    return np.column_stack(np.divmod(np.unique(codes), agents))

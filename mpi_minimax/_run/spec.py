@@ -1,0 +1,226 @@
+"""From YAML text to the checked, typed description of one run, and back to a document."""
+
+import copy
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+from msgspec import Meta
+
+from .._core.documents import (
+    CODE_KEYS,
+    DATA_KEYS,
+    GRAPH_KEYS,
+    PATH_KEYS,
+    Document,
+    parse_yaml,
+    read_yaml,
+)
+from .._core.errors import InputError
+from .._core.keys import AutoSeconds, Number, Part, Seconds, Section, Text, Whole
+from .._core.plugins import hold, is_object
+from .._data.known import is_known
+from .._data.objects import hold_data
+from .._data.spec import DataSpec
+from .._io import format_of
+from .._methods.algorithm import Algorithm
+from .._network.spec import NetworkSpec
+from .._problems import PROBLEMS, ProblemSpec
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def read_document(spec: Source, overrides: Mapping[str, Any] | None = None) -> Document:
+    """With every path absolute: a file's are relative to it, and others to the working folder."""
+    if isinstance(spec, Mapping):
+        document = _plain(spec)
+    else:
+        document = _anchor("", _read_file(Path(spec)), Path(spec).absolute().parent)
+    anchored: Document = _anchor("", with_values(document, _plain(overrides or {})), Path.cwd())
+    return anchored
+
+
+def _read_file(path: Path) -> Document:
+    try:
+        if isinstance(document := read_yaml(path), dict):
+            return document
+    except InputError:
+        if not (os.path.isfile(path) and _is_named_like_data(path)):  # noqa: PTH113
+            raise
+    raise InputError(
+        f"{path} is no spec: it must hold `key: value` lines. A spec is a YAML file that names "
+        "the data, as in `data: {train: table.csv, label: outcome}`."
+    )
+
+
+def _is_named_like_data(path: Path) -> bool:
+    others = (".svm", ".libsvm", ".gz", ".bz2", ".xz", ".zst", ".zip")
+    return path.suffix.lower() in others or format_of(path) != "libsvm"
+
+
+def hold_objects(spec: Source, overrides: Mapping[str, Any] | None) -> None:
+    """Under the names that `read_document` gives them, for a rank that does not call it."""
+    for values in (spec, overrides):
+        if isinstance(values, Mapping):
+            _plain(values)
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """The values of `--set KEY=VALUE` options."""
+    values = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"--set takes KEY=VALUE, as in rounds=500, not {assignment!r}.")
+        values[key.strip()] = parse_yaml(text, f"--set {key}")
+    return values
+
+
+def with_values(document: Document, values: Mapping[str, Any]) -> Document:
+    """A copy in which dotted keys have new values. None unsets a key."""
+    document = copy.deepcopy(document)
+    for dotted, value in values.items():
+        # The keys of a sweep block are themselves dotted.
+        *parents, last = dotted.split(".", 1 if dotted.startswith("sweep.") else -1)
+        place = document
+        for parent in parents:
+            inner = place.get(parent)
+            if not isinstance(inner, dict | None):
+                raise InputError(f"cannot set {dotted}: {parent} is a value, not a section.")
+            place[parent] = place = dict(inner or {})  # a copy, in case it is a YAML alias
+        place[last] = copy.deepcopy(value)
+    return document
+
+
+def _plain(value: Any, key: str = "") -> Any:
+    """Paths, tuples and NumPy values from a Python caller, as YAML would have given them."""
+    if key in CODE_KEYS and callable(value):
+        return hold(getattr(value, "__name__", key), value)
+    if key in GRAPH_KEYS and _is_graph(value):
+        return hold(key, value)
+    if key in GRAPH_KEYS and isinstance(value, list | tuple) and all(map(_is_graph, value)):
+        return [hold(f"{key}[{turn}]", graph) for turn, graph in enumerate(value)]
+    if key in DATA_KEYS and (given := hold_data(key, value)) is not value:
+        return given
+    if isinstance(value, Mapping):
+        prefix = f"{key}." if key else ""
+        return {name: _plain(inner, f"{prefix}{name}") for name, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(inner) for inner in value]
+    if isinstance(value, os.PathLike):
+        return str(Path(value).absolute())
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _is_graph(value: Any) -> bool:
+    """A networkx graph, or a matrix of any kind."""
+    return hasattr(value, "is_directed") or getattr(value, "ndim", 0) == 2
+
+
+def _anchor(key: str, value: Any, folder: Path) -> Any:
+    if isinstance(value, dict) and key == "data.train":
+        return {str(site): _anchor(key, path, folder) for site, path in value.items()}
+    if isinstance(value, dict):
+        prefix = "" if key in ("", "sweep") else f"{key}."
+        return {name: _anchor(f"{prefix}{name}", inner, folder) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_anchor(key, inner, folder) for inner in value]
+    if key not in PATH_KEYS or not isinstance(value, str) or not value or is_object(value):
+        return value
+    if key in DATA_KEYS:
+        if is_known(value.lower()):
+            return value.lower()
+        if key != "data.train" and value.replace(".", "", 1).isdecimal():
+            return float(value)
+    if key in CODE_KEYS and not value.rpartition(":")[0].endswith(".py"):
+        return value
+    return str(folder / os.path.expanduser(value))  # noqa: PTH111 (Path's form can raise)
+
+
+Seed = Annotated[int, Meta(ge=0, le=2**63 - 1, description="a whole number from 0 to 2^63 - 1")]
+Every = Annotated[
+    Annotated[int, Meta(ge=0, le=10**15)] | Literal["auto"],
+    Meta(description="a whole number from 0 to 1e15, or auto"),
+]
+
+
+class Output(Part, frozen=True):
+    iterates_every: Every = 1
+    metrics_every: Every = 1
+    checkpoint_seconds: Seconds = 60.0
+
+
+class StopAt(Part, frozen=True):
+    metric: Text
+    below: Number | None = None
+    above: Number | None = None
+
+    def __post_init__(self) -> None:
+        if (self.below is None) == (self.above is None):
+            raise InputError("stop_at needs exactly one of below and above.")
+
+    def is_met(self, value: float) -> bool:
+        if self.below is not None:
+            return value <= self.below
+        return self.above is not None and value >= self.above
+
+
+class Spec(msgspec.Struct, frozen=True):
+    seed: int
+    rounds: int
+    problem: ProblemSpec
+    data: DataSpec | None
+    network: NetworkSpec
+    algorithm: Algorithm
+    output: Output
+    stop_at: StopAt | None
+    stall_seconds: float | None = None  # None is `auto`
+
+    @classmethod
+    def parse(cls, document: dict[str, Any]) -> Self:
+        top = Section("", document)
+        if "sweep" in top:
+            raise InputError(
+                "this spec has a sweep block. Run it with `mpi-minimax sweep`, or add "
+                "`--set sweep=null` for the one run it describes without that block."
+            )
+        seed, rounds = top.take("seed", Seed, 0), top.take("rounds", Whole, 2000)
+        stall_seconds = top.take("stall_seconds", AutoSeconds, "auto")
+        has_data, has_target = "data" in top, "stop_at" in top
+        problem, data, network, algorithm, output, stop_at = map(
+            top.section, ("problem", "data", "network", "algorithm", "output", "stop_at")
+        )
+        top.take("sweep", Literal[None])  # only so that a misspelt `sweep` is recognised
+        top.finish()
+        kind = PROBLEMS[problem.choose("kind", PROBLEMS, "auc")]
+        if has_data and kind.data_use == "never":
+            raise InputError(f"problem {kind.name} generates its own data. Remove `data`.")
+        reads_data = has_data or kind.data_use == "always"
+        return cls(
+            seed,
+            rounds,
+            kind.parse(problem),
+            DataSpec.parse(data) if reads_data else None,
+            NetworkSpec.parse(network),
+            Algorithm.parse(algorithm),
+            output.only(Output),
+            stop_at.only(StopAt) if has_target else None,
+            None if stall_seconds == "auto" else stall_seconds,
+        )
+
+    def document(self) -> dict[str, Any]:
+        """With every default written out. Parsing it gives this spec again."""
+        sections = {
+            "seed": self.seed,
+            "rounds": self.rounds,
+            "problem": {"kind": self.problem.name, **self.problem.settings()},
+            "data": self.data and self.data.settings(),
+            "network": self.network.settings(),
+            "algorithm": self.algorithm.settings(),
+            "output": self.output.settings(),
+            "stop_at": self.stop_at and self.stop_at.settings(),
+            "stall_seconds": self.stall_seconds,
+        }
+        return {key: value for key, value in sections.items() if value is not None}

@@ -1,1 +1,0 @@
-"""Whether joining paid: each site's test AUC alone, together and pooled."""

@@ -1,1 +1,0 @@
-"""From YAML text to a checked, typed description of one run."""

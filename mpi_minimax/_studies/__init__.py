@@ -1,0 +1,1 @@
+"""Many runs at once, and from their results to figures and tables."""

@@ -1,0 +1,175 @@
+"""A comparison from its question to its files."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .._core.documents import dump_yaml, flatten
+from .._core.errors import InputError
+from .._core.keys import Section
+from .._results.reader import Result
+from .._run.spec import Seed, parse_assignments, read_document
+from .comparison import Comparison
+from .entrants import PARTS, Entrant, entrants
+from .executor import Work, together
+from .files import inputs_of, write_whole
+from .markup import as_csv, as_latex, printable
+from .metrics import COSTS, Budget, Measure, Run, headlines, on_test_rows, on_validation
+from .ranking import Ranking
+from .search import RUNS, WINNERS, Folder, Terms, Trials, Winner, tuned
+from .settings import shared_metrics
+
+
+@dataclass(frozen=True)
+class Question:
+    spec: Path
+    methods: Sequence[str]
+    budget: str
+    folder: Path
+    assignments: Sequence[str] = ()
+    metric: str | None = None
+    by: str | None = None
+    seeds: int = 5
+    tuning_seeds: int = 2
+    force: bool = False
+
+    def arguments(self) -> list[str]:
+        """The command line that asks it again, from the same working folder."""
+        options: dict[str, Sequence[object]] = {
+            "output": [self.folder.absolute()],
+            "method": self.methods,
+            "budget": [self.budget],
+            "set": self.assignments,
+            "metric": [self.metric],
+            "by": [self.by],
+            "seeds": [self.seeds],
+            "tuning-seeds": [self.tuning_seeds],
+        }
+        words = (
+            f"--{name}={value}" for name, values in options.items() for value in values if value
+        )
+        return [str(self.spec.absolute()), *words]
+
+
+MOST_SEEDS = 1000  # the tuning seeds begin this far past the spec's
+_TRAINING_METRICS = ("duality_gap", "primal_value", "stationarity")
+
+
+class Contest:
+    """Making one refuses all that can be without a run, and writes nothing."""
+
+    def __init__(self, question: Question, say: Callable[[str], None]) -> None:
+        self._question, self._say = question, say
+        self._budget = Budget.parse("--budget", question.budget)._replace(must_be_spent=False)
+        overrides = parse_assignments(question.assignments)
+        self._base = read_document(question.spec, overrides)
+        if self._base.pop("sweep", None) is not None:
+            raise InputError(
+                "compare makes its own sweep, and this spec has one. Add `--set sweep=null`."
+            )
+        if self._base.pop("stop_at", None) is not None:
+            say("Note: --budget ends the runs, in place of the spec's stop_at.")
+        self._entrants = entrants(question.methods, self._base, self._shared_keys(overrides))
+        self._require_fair_budget()
+
+    def work(self) -> Work[Ranking]:
+        question, first = self._question, self._first_seed()
+        replaced = [entrant.stem for entrant in self._entrants] if question.force else []
+        terms = Terms(
+            self._base,
+            self._budget,
+            Folder(question.folder, self._budget, replaced),
+            range(first + MOST_SEEDS, first + MOST_SEEDS + question.tuning_seeds),
+            range(first, first + question.seeds),
+        )
+        trials = [[Trials(terms, one) for one in entrant.variants] for entrant in self._entrants]
+        yield from together(one.prepare() for own in trials for one in own)
+        available = shared_metrics(one.pilot for own in trials for one in own)
+        ranked_by, tuned_by = self._measures([name for name in available if name not in COSTS])
+        self._say(f"Tuning for {tuned_by} at {self._budget}, then ranking by {ranked_by.metric}.")
+        winners = yield from together(
+            self._tune(*pair, tuned_by) for pair in zip(self._entrants, trials, strict=True)
+        )
+        terms.folder.promote({run.path.name for winner in winners for run in winner.runs})
+        ranking = Ranking([self._moved(winner) for winner in winners], ranked_by)
+        self._write(ranking, available)
+        return ranking
+
+    def _shared_keys(self, overrides: dict[str, Any]) -> dict[str, Any]:
+        """The spec's own `algorithm` serves every method, unless it is about one of them."""
+        section = self._base.pop("algorithm", None) or {}
+        if not isinstance(section, dict):
+            raise InputError(f"algorithm must hold `key: value` lines, not {section!r}.")
+        keys, naming = flatten(section), {"method", *PARTS}
+        if not naming & {key for key in keys if keys[key] is not None}:
+            return keys
+        assigned = flatten(overrides)
+        shared = {key: keys[key] for key in keys if f"algorithm.{key}" in assigned}
+        if naming & set(shared):
+            raise InputError("--method names the methods, so --set cannot.")
+        if unused := [key for key in keys if key not in (*naming, *shared)]:
+            self._say(f"Note: --method replaces the spec's method, with its {', '.join(unused)}.")
+        return shared
+
+    def _require_fair_budget(self) -> None:
+        if self._budget.cost == "seconds":
+            raise InputError(
+                "--budget cannot be in seconds, which change with the machine's load. Use samples, "
+                "or link_seconds for the time on a network."
+            )
+        if self._budget.cost == "link_seconds" and not self._base["network"].get("link"):
+            raise InputError("--budget in link_seconds needs network.link in the spec.")
+
+    def _first_seed(self) -> int:
+        return int(Section("", self._base).take("seed", Seed, 0))
+
+    def _measures(self, available: Collection[str]) -> tuple[Measure, Measure]:
+        """What ranks the methods, and what tunes them."""
+        question = self._question
+        ranked = Measure.parse("--metric", question.metric or headlines(available)[0], available)
+        if question.by:
+            chosen = Measure.parse("--by", question.by, available)
+            if on_test_rows(chosen.metric):
+                raise InputError(f"--by {chosen.metric} would tune on the test set. Name another.")
+            return ranked, chosen
+        if (twin := on_validation(ranked.metric)) in available:
+            return ranked, ranked._replace(metric=twin)
+        stand_in = next((name for name in _TRAINING_METRICS if name in available), "stationarity")
+        self._say(f"Note: with data.validation, steps would be chosen by {twin}, not {stand_in}.")
+        return ranked, Measure.parse("--by", stand_in, available)
+
+    def _tune(self, entrant: Entrant, variants: list[Trials], measure: Measure) -> Work[Winner]:
+        winner = yield from tuned(entrant, variants, measure)
+        self._say(f"{printable(entrant.name)}: {winner.steps}, the best of {winner.tried}")
+        return winner
+
+    def _moved(self, winner: Winner) -> Winner:
+        paths = (self._question.folder / RUNS / run.path.name for run in winner.runs)
+        return winner._replace(runs=[Run(Result(path), self._budget) for path in paths])
+
+    def _write(self, ranking: Ranking, available: list[str]) -> None:
+        from .figures import Frame, render
+
+        folder = self._question.folder
+        settings, metrics = ranking.settings, [ranking.measure.metric]
+        comparison = Comparison(settings, settings, available, metrics, None, self._budget)
+        files = {
+            "table.csv": as_csv(ranking.table()).encode(),
+            "table.tex": as_latex(ranking.brief_table()).encode(),
+            "figure.pdf": render(comparison, (), None, "pdf", Frame()),
+        }
+        for winner in ranking.winners:
+            name = winner.entrant.stem.removeprefix("method=")
+            files[f"{WINNERS}/{name}.yaml"] = self._spec_of(winner)
+        inputs = [self._question.spec, *inputs_of(one.runs[0].result for one in settings)]
+        for name, content in files.items():
+            write_whole(folder / name, content, inputs)
+
+    def _spec_of(self, winner: Winner) -> bytes:
+        run = winner.runs[0]
+        heading = (
+            f"# `mpi-minimax run` repeats {RUNS}/{run.path.name}, which was read at round "
+            f"{run.column('rounds')[-1]}:\n# the last that it measured within {self._budget}.\n"
+        )
+        return (heading + dump_yaml(winner.ladder.trials.document(winner.steps, run.seed))).encode()

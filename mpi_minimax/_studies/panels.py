@@ -1,0 +1,258 @@
+"""Drawing one panel: curves against a cost, or outcomes against a swept quantity."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
+
+from .._core.arrays import Floats
+from .markup import printable
+from .metrics import COSTS, FAILED, Target, rises, title, vanishes
+from .settings import Labels, Setting
+
+COLUMN_INCHES, PAGE_INCHES = 3.4, 7.0
+# Okabe and Ito's palette, without its yellow, which is faint on white.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_DASHES = ((), (4, 1.5), (1, 1.2), (5, 1.2, 1, 1.2), (9, 2), (4, 1, 1, 1, 1, 1))
+_MARKERS = "os^Dv<"
+MOST_LINES = len(COLOURS) * len(_DASHES)
+
+SETTINGS: dict[Any, Any] = {
+    "font.size": 8,
+    "axes.titlesize": 8.5,
+    "xtick.labelsize": 7,
+    "ytick.labelsize": 7,
+    "legend.fontsize": 7,
+    "legend.frameon": False,
+    "legend.handlelength": 2.8,
+    "legend.columnspacing": 1.2,
+    "legend.labelspacing": 0.3,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 3.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "0.92",
+    "savefig.dpi": 200,
+    "text.usetex": False,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "svg.hashsalt": "mpi-minimax",  # so that the same runs give the same file
+}
+
+
+class Pen(NamedTuple):
+    colour: int
+    pattern: int
+
+    def line(self, marked: bool = False) -> dict[str, Any]:
+        dashes = _DASHES[self.pattern % len(_DASHES)]
+        return {
+            "color": COLOURS[self.colour % len(COLOURS)],
+            "linestyle": (0, dashes) if dashes else "-",
+            "marker": _MARKERS[self.pattern % len(_MARKERS)] if marked else None,
+        }
+
+
+def pens(families: Sequence[str]) -> list[Pen]:
+    """A colour for each family and a pattern for each member, while there are enough of both."""
+    sizes = Counter(families)
+    if 1 < len(sizes) <= len(COLOURS) and 1 < max(sizes.values()) <= len(_DASHES):
+        return [
+            Pen(list(sizes).index(family), families[:index].count(family))
+            for index, family in enumerate(families)
+        ]
+    return [Pen(index, index) for index in range(len(families))]  # the two counts are coprime
+
+
+def literal(text: str) -> str:
+    """Matplotlib would read what lies between dollar signs as a formula."""
+    return printable(text).replace("$", r"\$")
+
+
+_MOST_POINTS = 2000  # far more than a figure can show
+
+
+class Band(NamedTuple):
+    x: Floats
+    mean: Floats
+    low: Floats
+    high: Floats
+
+    def within(self, window: tuple[float, float] | None) -> "Band":
+        """With one more point on either side, so that the line reaches the window's edges."""
+        if not window:
+            return self
+        first, last = (
+            np.searchsorted(self.x, window[0], "right"),
+            np.searchsorted(self.x, window[1]),
+        )
+        return Band(*(part[max(0, first - 1) : last + 1] for part in self))
+
+
+def band(curves: Sequence[tuple[Floats, Floats]], logarithmic: bool) -> Band:
+    """Only where every seed has values: a mean over those that are left would jump.
+
+    Seeds that measured at different costs are read off the straight lines drawn between their
+    measurements.
+    """
+    if len(curves) == 1:
+        x, y = curves[0]
+        return Band(x, y, y, y)
+    grid = np.unique(np.concatenate([x for x, _ in curves]))
+    grid = grid[(max(x[0] for x, _ in curves) <= grid) & (grid <= min(x[-1] for x, _ in curves))]
+    if len(grid) > _MOST_POINTS:
+        grid = grid[np.linspace(0, len(grid) - 1, _MOST_POINTS).astype(int)]
+    with np.errstate(all="ignore"):
+        values = np.array([_read_off(grid, x, y, logarithmic) for x, y in curves])
+        return Band(grid, values.mean(axis=0), values.min(axis=0), values.max(axis=0))
+
+
+def _read_off(grid: Floats, x: Floats, y: Floats, logarithmic: bool) -> Floats:
+    if not logarithmic:
+        return np.asarray(np.interp(grid, x, y))
+    return np.asarray(np.exp(np.interp(grid, x, np.log(y))))
+
+
+GAP = "spectral_gap"
+_LOG_SPAN = 8  # positive values that span this factor get a log axis
+_MOST_TICKS = 7
+
+Span = tuple[float, float]
+
+
+class Line(NamedTuple):
+    label: str
+    pen: Pen
+    settings: list[Setting]  # one for a curve, and one for each point of a trend
+
+
+def draw_curves(
+    axes: Axes,
+    lines: Sequence[Line],
+    metric: str,
+    cost: str,
+    target: Target | None,
+    window: Span | None = None,
+) -> None:
+    settings = [(setting, line.pen) for line in lines for setting in line.settings]
+    values = [run.column(metric) for setting, _ in settings for run in setting.runs]
+    logarithmic = vanishes(metric) and any((curve > 0).any() for curve in values)
+    if logarithmic:
+        axes.set_yscale("log", nonpositive="mask")
+    sound = [(setting, pen) for setting, pen in settings if not setting.failures]
+    bands = []
+    for setting, pen in sound:
+        curves = [(run.column(cost), run.column(metric)) for run in setting.runs]
+        bands.append(band(curves, logarithmic).within(window))
+        _draw_band(axes, bands[-1], pen, shaded=len(curves) > 1)
+    if target and target.metric == metric:
+        axes.axhline(target.value, color="0.4", linewidth=0.6)
+    if sound:  # the scale is theirs: a run on its way to 1e12 would flatten them
+        _fix_scale(axes, bands, metric)
+    for setting, pen in settings:
+        if setting.failures:
+            _draw_each_seed(axes, setting, pen, metric, cost, _worst_edge(metric, target))
+    counted = not cost.endswith("seconds")
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=counted))
+    if counted:
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set(xlabel=title(cost), ylabel=literal(title(metric)))
+
+
+def _draw_band(axes: Axes, seeds: Band, pen: Pen, shaded: bool) -> None:
+    x, mean, low, high = seeds
+    axes.plot(x, mean, **pen.line(marked=len(x) == 1))
+    if shaded:
+        axes.fill_between(x, low, high, color=pen.line()["color"], alpha=0.15, linewidth=0)
+
+
+def _fix_scale(axes: Axes, bands: Sequence[Band], metric: str) -> None:
+    axes.set_ylim(axes.get_ylim())
+    if not metric.endswith(("_auc", "_accuracy")):
+        return
+    # The start, which scores all rows alike, has 0.5. All that matters happens far above it.
+    later = np.concatenate([edge[one.x > 0] for one in bands for edge in (one.low, one.high)])
+    later = later[np.isfinite(later)]
+    if len(later) > 4 * len(bands) and np.ptp(later):
+        margin = 0.05 * np.ptp(later)
+        axes.set_ylim(later.min() - margin, later.max() + margin)
+
+
+def _draw_each_seed(
+    axes: Axes, setting: Setting, pen: Pen, metric: str, cost: str, edge: int
+) -> None:
+    """A mean would hide which seeds failed."""
+    for run in setting.runs:
+        x = run.column(cost)
+        axes.plot(x, run.column(metric), **pen.line(), linewidth=0.5, alpha=0.6)
+        if run.condition in FAILED:
+            _cross(axes, x[-1], pen, edge)
+
+
+def _worst_edge(metric: str, target: Target | None) -> int:
+    """The bottom, 0, where more is better, and otherwise the top, 1."""
+    more_is_better = rises(metric)
+    if more_is_better is None and target and target.metric == metric:
+        more_is_better = target.above
+    return 0 if more_is_better else 1
+
+
+def _cross(axes: Axes, x: float, pen: Pen, height: float) -> None:
+    """`height` is a fraction of the panel's, so that the cross claims no value."""
+    edge = axes.get_xaxis_transform()
+    axes.plot(
+        x, height, "x", color=pen.line()["color"], transform=edge, clip_on=False, scaley=False
+    )
+
+
+def draw_trends(
+    axes: Axes, lines: Sequence[Line], metric: str, key: str, target: Target | None, labels: Labels
+) -> None:
+    places = _place(axes, [setting for line in lines for setting in line.settings], key, labels)
+    outcomes = {setting: setting.outcome(metric, target) for setting in places}
+    values = np.concatenate(list(outcomes.values()))
+    if _spans_decades(values[np.isfinite(values)]) and (vanishes(metric) or metric in COSTS):
+        axes.set_yscale("log")
+    for number, line in enumerate(lines):
+        ordered = sorted(line.settings, key=places.__getitem__)
+        x = np.array([places[setting] for setting in ordered])
+        mean, low, high = (
+            np.array([summary(outcomes[setting]) for setting in ordered])
+            for summary in (np.mean, np.min, np.max)
+        )
+        axes.plot(x, mean, **line.pen.line(marked=True))
+        axes.vlines(x, low, high, color=line.pen.line()["color"], linewidth=0.7)
+        for missing in x[~np.isfinite(mean)]:
+            _cross(axes, missing, line.pen, abs(_worst_edge(metric, target) - 0.04 * number))
+    reach = f" to {title(target.metric)} {target.value:g}" if target and metric in COSTS else ""
+    axes.set(xlabel=literal(title(key)), ylabel=literal(title(metric) + reach))
+
+
+def _place(axes: Axes, settings: list[Setting], key: str, labels: Labels) -> dict[Setting, float]:
+    """Sets up the horizontal axis, and returns where each setting goes on it."""
+    values = [_gap(setting) if key == GAP else setting.values.get(key) for setting in settings]
+    texts = [literal(labels.value(setting, key)) for setting in settings]
+    if all(type(value) in (int, float) for value in values):
+        x = np.array(values, dtype=np.float64)
+        axes.set_xscale("log" if _spans_decades(x) else "linear")
+        named = key != GAP and len(set(texts)) <= _MOST_TICKS
+    else:
+        x, named = np.array([list(dict.fromkeys(texts)).index(text) for text in texts]), True
+    if named:
+        ticks = dict(zip(x.tolist(), texts, strict=True))
+        axes.set_xticks(list(ticks), list(ticks.values()))
+        axes.xaxis.set_minor_locator(NullLocator())
+    return dict(zip(settings, x.tolist(), strict=True))
+
+
+def _gap(setting: Setting) -> float:
+    return float(np.mean([run.result.network[GAP] for run in setting.runs]))
+
+
+def _spans_decades(values: Floats) -> bool:
+    return bool(len(values) and values.min() > 0 and values.max() >= _LOG_SPAN * values.min())

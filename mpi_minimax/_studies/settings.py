@@ -1,0 +1,299 @@
+"""Runs that differ only in their seed are one setting. This groups and names them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from .._core.arrays import Floats
+from .._core.documents import PATH_KEYS
+from .._core.errors import InputError, nearest
+from .metrics import COSTS, FAILED, SHORT, Run, Target
+
+METHOD, STEP, LABEL = "algorithm.method", "algorithm.step", "algorithm.label"
+PARTS = ("algorithm.estimator", "algorithm.strategy")
+_NOISE = ("seed", "output", "stall_seconds")  # sections that leave a setting what it is
+
+Values = dict[str, Any]  # by dotted key
+
+
+def described(given: Sequence[Values]) -> list[Values]:
+    """`METHOD` holds a name that no other pairing of an estimator and a strategy has."""
+    one_step = all(values[f"{STEP}_x"] == values[f"{STEP}_y"] for values in given)
+    renamed = {f"{STEP}_x": STEP, f"{STEP}_y": STEP} if one_step else {}
+    return [
+        {
+            renamed.get(key, key): value
+            for key, value in (values | {METHOD: name}).items()
+            if key != LABEL and key.partition(".")[0] not in _NOISE
+        }
+        for values, name in zip(given, _method_names(given), strict=True)
+    ]
+
+
+def tail(path: str, others: Collection[str]) -> str:
+    """The shortest end of the path that no other has."""
+    parts = PurePath(path).parts
+    for length in range(1, len(parts)):
+        if sum(PurePath(other).parts[-length:] == parts[-length:] for other in others) == 1:
+            return str(PurePath(*parts[-length:]))
+    return path
+
+
+def _variant(values: Values) -> str:
+    steps = values.get("algorithm.local_steps")
+    optimistic = ", optimistic" if values.get("algorithm.optimistic") else ""
+    return optimistic + (f", {steps} local steps" if steps else "")
+
+
+def _method_names(given: Sequence[Values]) -> list[str]:
+    parts = {values[key] for values in given for key in PARTS}
+    pairings = [" + ".join(tail(values[key], parts) for key in PARTS) for values in given]
+    # Beside other built-in members of its family, `dama` is clearer as its two parts.
+    has_kin = any(
+        values.get(METHOD, "dama") == "dama" and pairing != "page + ed" and ":" not in pairing
+        for values, pairing in zip(given, pairings, strict=True)
+    )
+    # A key that varies within one method is shown anyway. Otherwise it would vanish into the name.
+    variants = defaultdict(set)
+    for values, pairing in zip(given, pairings, strict=True):
+        variants[pairing].add(_variant(values))
+    names, meanings = [], defaultdict(set)
+    for values, pairing in zip(given, pairings, strict=True):
+        recipe = values.get(METHOD)
+        if recipe == "dama" and (has_kin or pairing != "page + ed"):
+            recipe = None
+        variant = _variant(values) if len(variants[pairing]) == 1 else ""
+        names.append(str(values.get(LABEL) or f"{recipe or pairing}{variant}"))
+        meanings[names[-1]].add(pairing)
+    return [
+        f"{name} ({pairing})" if len(meanings[name]) > 1 else name
+        for name, pairing in zip(names, pairings, strict=True)
+    ]
+
+
+_LEADING = ("dsgda", "dama", "dm-hsgd", "gt-srvr", "gt-sgda", "gossip-sgda")  # in every listing
+
+
+@dataclass(eq=False)
+class Setting:
+    values: Values  # as given: what `auto` became differs between seeds
+    runs: list[Run]  # in the order of their seeds
+
+    def count(self, *conditions: str) -> int:
+        return sum(run.condition in conditions for run in self.runs)
+
+    @cached_property
+    def failures(self) -> int:
+        return self.count(*FAILED)
+
+    @cached_property
+    def cut_at(self) -> int | None:
+        """While any run is unfinished, the last round that all have measured."""
+        if self.runs[0].budget or not self.count("running", "stopped"):
+            return None
+        return int(reduce(np.intersect1d, (run.column("rounds") for run in self.runs))[-1])
+
+    def final(self, metric: str) -> Floats:
+        """One value a seed, and NaN for a seed that has none."""
+
+        def last(run: Run) -> float:
+            at = -1 if self.cut_at is None else np.searchsorted(run.column("rounds"), self.cut_at)
+            return float(run.column(metric)[at]) if run.has_values else np.nan
+
+        return np.array([last(run) for run in self.runs])
+
+    def cost_to(self, target: Target, cost: str) -> Floats:
+        """At the first measured round that meets it. NaN for a seed that misses it or fails."""
+
+        def first(run: Run) -> float:
+            costs = run.column(cost)[target.is_met(run.column(target.metric))]
+            return float(costs[0]) if len(costs) and run.condition not in FAILED else np.nan
+
+        return np.array([first(run) for run in self.runs])
+
+    def outcome(self, metric: str, target: Target | None) -> Floats:
+        """A cost counts up to the target if there is one. All else is taken at the end."""
+        return self.cost_to(target, metric) if target and metric in COSTS else self.final(metric)
+
+    def trouble(self) -> str:
+        """Like `2 of 5 diverged`, and empty if all runs finished."""
+        total = len(self.runs)
+        counts = {status: self.count(status) for status in (*FAILED, "stopped", "running", SHORT)}
+        counts["diverged after the budget"] = sum(
+            run.result.status == "diverged" and run.condition not in FAILED for run in self.runs
+        )
+        return ", ".join(
+            status if total == 1 else f"{count} of {total} {status}"
+            for status, count in counts.items()
+            if count
+        )
+
+
+def group_by_setting(runs: Sequence[Run]) -> list[Setting]:
+    descriptions = described([run.given for run in runs])
+    if _repeated(_grouped(runs, descriptions)):  # then they may be there to compare rank counts
+        for values, run in zip(descriptions, runs, strict=True):
+            values["ranks"] = run.result.attributes["ranks"]
+    settings = _grouped(runs, descriptions)
+    if twins := _repeated(settings):
+        raise InputError(f"{twins} have the same spec and seed. Leave one of them out.")
+    for setting in settings:
+        _require_same_data(setting.runs)
+    return ordered(settings, all_keys(settings))
+
+
+def ordered(settings: Iterable[Setting], keys: Sequence[str]) -> list[Setting]:
+    return sorted(settings, key=lambda setting: [_order(setting.values.get(key)) for key in keys])
+
+
+def split_by(settings: Iterable[Setting], keys: Iterable[str]) -> list[list[Setting]]:
+    """Those that agree on the keys, together."""
+    groups, keys = defaultdict(list), list(keys)
+    for setting in settings:
+        groups[repr([setting.values.get(key) for key in keys])].append(setting)
+    return list(groups.values())
+
+
+def all_keys(settings: Iterable[Setting]) -> list[str]:
+    """The data, then the method, then the rest in a spec's order."""
+    keys = dict.fromkeys(key for setting in settings for key in setting.values)
+    return sorted(keys, key=lambda key: (key != "data.train", key != METHOD))
+
+
+def find_key(option: str, name: str, keys: Sequence[str], others: Sequence[str] = ()) -> str:
+    """A dotted key from itself or its end. `others` are the option's other values."""
+    matches = [key for key in keys if f".{key}".endswith(f".{name}")]
+    if name in matches or len(matches) == 1:
+        return name if name in matches else matches[0]
+    hint = nearest(name, matches or [*others, *keys])
+    raise InputError(f"{option}: {name} is not one key of these runs. {hint}")
+
+
+def shared_metrics(runs: Iterable[Run]) -> list[str]:
+    first, *rest = (run.result.descriptions for run in runs)
+    return ["rounds", *(name for name in first if all(name in other for other in rest))]
+
+
+def _grouped(runs: Sequence[Run], descriptions: Sequence[Values]) -> list[Setting]:
+    settings: dict[str, Setting] = {}
+    for run, values in zip(runs, descriptions, strict=True):
+        settings.setdefault(repr(sorted(values.items())), Setting(values, [])).runs.append(run)
+    for setting in settings.values():
+        setting.runs.sort(key=lambda run: run.seed)
+    return list(settings.values())
+
+
+def _repeated(settings: Iterable[Setting]) -> str | None:
+    for setting in settings:
+        for run, following in zip(setting.runs, setting.runs[1:], strict=False):
+            if run.seed == following.seed:
+                return f"{run.path} and {following.path}"
+    return None
+
+
+def _require_same_data(runs: Sequence[Run]) -> None:
+    for run in runs:
+        if run.checksums != runs[0].checksums:
+            raise InputError(
+                f"{runs[0].path} and {run.path} differ in more than their seed: a file that they "
+                "read changed between them. Run one of them again."
+            )
+
+
+def _order(value: Any) -> tuple[int, float, str]:
+    if isinstance(value, int | float):
+        return 0, value, ""
+    return 1, _LEADING.index(value) if value in _LEADING else len(_LEADING), str(value)
+
+
+_SELF_EXPLAINING = (
+    METHOD,
+    *PARTS,
+    "data.train",
+    "network.topology",
+    "network.changing",
+    "problem.kind",
+)
+
+
+class Labels:
+    """`panel` is a key that is named elsewhere, so labels need only differ within its values."""
+
+    def __init__(self, settings: Sequence[Setting], panel: str | None = None) -> None:
+        self._settings = settings
+        self.keys = _telling_keys(settings, panel)
+
+    def name(self, key: str) -> str:
+        return short_name(key, self.keys)
+
+    def value(self, setting: Setting, key: str) -> str:
+        value = setting.values.get(key)
+        if isinstance(value, dict):  # sites' files, by their names
+            return " + ".join(map(str, value))
+        if key in PATH_KEYS and isinstance(value, str | list):
+            others = {path for other in self._settings for path in _paths(other.values.get(key))}
+            return " + ".join(tail(path, others) for path in _paths(value))
+        return value_text(value)
+
+    def phrase(self, setting: Setting, key: str) -> str:
+        value = self.value(setting, key)
+        return value if key in _SELF_EXPLAINING or not value else f"{self.name(key)}={value}"
+
+    def of(self, setting: Setting, without: Collection[str] = ()) -> str:
+        phrases = (self.phrase(setting, key) for key in self.keys if key not in without)
+        return ", ".join(filter(None, phrases)) or setting.values[METHOD]
+
+
+def short_name(key: str, others: Collection[str]) -> str:
+    """The key's last telling part, unless another key in use has the same."""
+    last = _last(key)
+    shared = any(other != key and _last(other) == last for other in others)
+    return key if shared or last == "seed" else last
+
+
+def value_text(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return "" if value is None else str(value)
+
+
+def _last(key: str) -> str:
+    """`network.compression.kind` is the compression."""
+    parts = key.split(".")
+    return parts[-2] if len(parts) > 2 and parts[-1] == "kind" else parts[-1]
+
+
+def _paths(value: Any) -> list[str]:
+    return list(map(str, value if isinstance(value, list) else [value]))
+
+
+def _telling_keys(settings: Sequence[Setting], panel: str | None) -> list[str]:
+    within = [panel] if panel else []
+    # Where the panel gives one part of a method, the other part says the rest.
+    method = next(key for key in PARTS if key != panel) if panel in PARTS else METHOD
+    candidates = [key for key in all_keys(settings) if key == method or key not in (METHOD, *PARTS)]
+    candidates.sort(key=lambda key: (key != "data.train", key != method))
+    # Each method has its own keys and steps, and its name stands for them. Where `stop_at` ends
+    # the runs, so it does for `rounds`, which is only a cap.
+    capped = all("stop_at.metric" in setting.values for setting in settings)
+    owned = ("algorithm.", "rounds") if capped else ("algorithm.",)
+
+    def varies(key: str) -> bool:
+        own = [method] if key.startswith(owned) and key != method else []
+        return any(
+            len({repr(setting.values[key]) for setting in group if key in setting.values}) > 1
+            for group in split_by(settings, within + own)
+        )
+
+    keys = list(filter(varies, candidates))
+    for key in candidates:  # one that is only there or not counts if nothing else tells them apart
+        if len(split_by(settings, [*within, *keys, key])) > len(split_by(settings, within + keys)):
+            keys.append(key)
+    return keys
