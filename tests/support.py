@@ -1,15 +1,20 @@
 """Running the product from tests, and small data to run it on."""
 
+import logging
 import os
+import re
 import subprocess
 import sys
+from contextlib import contextmanager
 from itertools import cycle, product
 from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import mpi_minimax
+from mpi_minimax._cli import cli as program
 from mpi_minimax._methods.estimators import ESTIMATORS
 from mpi_minimax._methods.strategies import STRATEGIES
 from mpi_minimax._parallel.world import World
@@ -63,6 +68,56 @@ def command(*arguments, ranks=None, cwd=None, env=None):
     launcher = ["mpiexec", "-n", ranks] if ranks else []
     words = ["timeout", "-k", 5, 200, *launcher, sys.executable, "-m", "mpi_minimax", *arguments]
     return subprocess.run(list(map(str, words)), capture_output=True, text=True, cwd=cwd, env=env)
+
+
+def cli(*arguments):
+    """The command in this process, with a `returncode`, `stdout` and `stderr` as `command` has."""
+    done = CliRunner().invoke(program, list(map(str, arguments)), catch_exceptions=False)
+    return subprocess.CompletedProcess(arguments, done.exit_code, done.stdout, done.stderr)
+
+
+def codes_in(output):
+    """Of the notes and errors that a command printed, in order."""
+    return re.findall(r"(?m) \[([a-z][a-z0-9-]+)\]$", output)
+
+
+@contextmanager
+def refused(code, *values, kind=mpi_minimax.InputError):
+    """The block fails with that code, and the message names the values: a file, a line, a key."""
+    with pytest.raises(kind) as caught:
+        yield caught
+    assert caught.value.code == code, caught.value
+    for value in values:
+        assert str(value) in str(caught.value)
+
+
+class Notes(logging.Handler):
+    """`with Notes() as notes:` listens as a user's handler would."""
+
+    def __enter__(self):
+        self.records = []
+        logging.getLogger("mpi_minimax").addHandler(self)
+        return self
+
+    def __exit__(self, *failure):
+        logging.getLogger("mpi_minimax").removeHandler(self)
+
+    def emit(self, record):
+        self.records.append(record)
+
+    @property
+    def codes(self):
+        return [record.code for record in self.records]
+
+    @property
+    def warnings(self):
+        """The codes of those that cast doubt on the answer."""
+        return [record.code for record in self.records if record.levelno >= logging.WARNING]
+
+    def naming(self, code, *values):
+        """The texts of the notes with that code that name all the values."""
+        texts = (record.getMessage() for record in self.records if record.code == code)
+        return [text for text in texts if all(str(value) in text for value in values)]
 
 
 def iterates(result):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from .._core.errors import InputError, RunError
+from .._core.errors import Failure, on_command_line
 from .._core.limits import out_of_memory
 from .._parallel.launch import end_with_parent, join_world, launched_tasks, under_launcher
 
@@ -40,17 +40,18 @@ class Program(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             try:
-                return super().invoke(ctx)
+                with on_command_line():
+                    return super().invoke(ctx)
             except MemoryError as error:
                 raise out_of_memory(error) from None
-        except (InputError, RunError, click.ClickException) as error:
+        except (Failure, click.ClickException) as error:
             if not (launched_tasks()[1] == 0 if self.speaks is None else self.speaks):
                 # A launcher may end the job when a task fails, before the message is out.
                 time.sleep(0.1 if self.speaks is False else 3)
             elif isinstance(error, click.ClickException):
                 error.show()
             else:
-                click.echo(f"Error: {error}", err=True)
+                click.echo(f"Error: {error} [{error.code}]", err=True)
             sys.exit(error.exit_code)
 
 

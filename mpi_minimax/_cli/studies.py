@@ -46,9 +46,9 @@ def sweep(
             click.echo(text, err=err)
 
     with world.ending_all_on_crash():
-        from .._studies.executor import Crew, Tally
+        from .._studies.executor import Executor, Tally
 
-        crew = Crew(world, jobs, folder)
+        crew = Executor(world, jobs, folder)
         chosen = world.on_root(lambda: _chosen(spec, assignments, folder, index, force))
     tally = Tally(len(chosen), say)
     for report in crew.run(chosen, "none" if index is None else "lines", force):
@@ -148,10 +148,10 @@ def compare(
     with world.ending_all_on_crash():
         from .._run.session import EXIT_CODES
         from .._studies.compare import Contest
-        from .._studies.executor import Crew, Work, drive
+        from .._studies.executor import Executor, Work, drive
         from .._studies.markup import as_text
 
-        crew = Crew(world, jobs, question.folder)
+        crew = Executor(world, jobs, question.folder)
 
     def work() -> Work[str]:
         ranking = yield from Contest(question, say).work()

@@ -1,25 +1,101 @@
-"""The failures a user is told about in one message, with no traceback of ours."""
+"""The failures that a user is told of in one message, and the phrases that messages share."""
 
+import copy
 import difflib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import ClassVar, Self
+
+_on_command_line = ContextVar("on_command_line", default=False)
+_ARGUMENTS = {"--resume": "resume=True", "--force": "force=True", "-o": "output="}
 
 
-class InputError(Exception):
-    """A spec, file or option is wrong. The message names it and the remedy."""
+class Failure(Exception):
+    """What `InputError` and `RunError` share."""
+
+    exit_code: ClassVar[int]
+    code: str
+
+    def __init__(self, fact: object = "", remedy: str = "", *, code: str | None = None) -> None:
+        self.code = code or self.code
+        self._say(str(fact), remedy)
+
+    def with_remedy(self, remedy: str) -> Self:
+        """The same error with other advice, or with none."""
+        return copy.copy(self)._say(self.fact, remedy)
+
+    def within(self, place: str) -> Self:
+        """The same error, saying first where it arose."""
+        return copy.copy(self)._say(f"{place}: {self.fact}", self.remedy)
+
+    def _say(self, fact: str, remedy: str) -> Self:
+        self.fact, self.remedy = fact, remedy
+        self.args = (f"{fact} {remedy}" if remedy else fact,)
+        return self
+
+
+class InputError(Failure):
+    """A spec, a file or an option is wrong. The command then exits with 2.
+
+    Attributes
+    ----------
+    code : str
+        A stable name for the kind of fault, such as ``file-missing``. The wording may change.
+    fact : str
+        What is wrong, and where.
+    remedy : str
+        What to do about it, or an empty string. The message is the fact and then the remedy.
+    """
 
     exit_code = 2
+    code = "bad-input"
 
 
-class RunError(Exception):
-    """The run cannot go on although its input is sound, as on a full disk."""
+class RunError(Failure):
+    """The run cannot go on although its input is sound. The command then exits with 1.
+
+    Attributes
+    ----------
+    code : str
+        A stable name for the kind of fault, such as ``disk-full``. The wording may change.
+    fact : str
+        What happened, and where.
+    remedy : str
+        What to do about it, or an empty string. The message is the fact and then the remedy.
+    """
 
     exit_code = 1
+    code = "run-failed"
+
+
+@contextmanager
+def on_command_line() -> Iterator[None]:
+    """Inside it, messages name the command's flags and not Python's arguments."""
+    before = _on_command_line.set(True)
+    try:
+        yield
+    finally:
+        _on_command_line.reset(before)
+
+
+def is_on_command_line() -> bool:
+    return _on_command_line.get()
+
+
+def option(flag: str) -> str:
+    """A flag such as `--resume`, as this user would type it."""
+    return flag if _on_command_line.get() else _ARGUMENTS.get(flag, f"{flag.lstrip('-')}=")
+
+
+def unset(key: str) -> str:
+    """How this user would take a key out of a spec."""
+    return f"`--set {key}=null`" if _on_command_line.get() else f'`overrides={{"{key}": None}}`'
 
 
 def nearest(word: object, choices: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the closest valid one, and all of them."""
+    """The remedy for an unknown name: the closest valid one, and all of them."""
     names = list(map(str, choices))
     if not names:
         return "There are none to choose from."
@@ -28,7 +104,18 @@ def nearest(word: object, choices: Iterable[str]) -> str:
     return f"{guess}Choose from: {', '.join(names)}."
 
 
-_ARGUMENTS = (
+def listed(names: Sequence[str], most: int = 6, count: int | None = None) -> str:
+    """The first few of `count` names."""
+    more = (count or len(names)) - most
+    return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def counted(number: int, noun: str) -> str:
+    """As in `1 row` and `2,000 rows`."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+_FLAGS = (
     (r"--(resume|force)", r"\1=True"),
     (r"`--set ([\w.]+)=null`", r'`overrides={"\1": None}`'),
     (r"(?<=with )-o", "output="),
@@ -38,7 +125,7 @@ _ARGUMENTS = (
 
 def python_terms(message: str) -> str:
     """With Python's arguments for the command's flags. A flag inside a file's name is no flag."""
-    for flag, argument in _ARGUMENTS:
+    for flag, argument in _FLAGS:
         message = re.sub(rf"(?<![^\s(]){flag}(?=[.,;)]*(\s|$))", argument, message)
     return message
 
@@ -47,6 +134,6 @@ def python_terms(message: str) -> str:
 def in_python_terms() -> Iterator[None]:
     try:
         yield
-    except (InputError, RunError) as error:
+    except Failure as error:
         error.args = (python_terms(str(error)),)
         raise

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from .._core.arrays import Integers
-from .._core.errors import InputError
+from .._core.errors import InputError, listed
 from .._parallel.world import World
-from .labels import listed
 from .loading import Loader, Needs, left_out, one_class
 from .opened import Opened
 from .scaling import Scaling
@@ -150,7 +149,7 @@ def _deal(world: World, load: Callable[[], dict[str, Shards]]) -> dict[str, Shar
         for rank in range(world.size):
             yield {name: x.of_agents(world.block(len(x.counts), rank)) for name, x in sets.items()}
 
-    return world.deal(parts)
+    return world.scatter(parts)
 
 
 def _outline(loader: Loader) -> tuple[bool, bool, float, float]:
@@ -173,7 +172,7 @@ def _require_usable(
     name: str, shards: Shards, spec: DataSpec, classifies: bool, world: World
 ) -> None:
     mine = [len(shards.labels), int((shards.labels > 0).sum()), int((shards.labels < 0).sum())]
-    has_rows, has_positives, has_negatives = world.largest(mine)
+    has_rows, has_positives, has_negatives = world.max(mine)
     with world.together():
         if not has_rows:
             where = spec.held_out_files().get(name, spec.title)

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._core.arrays import Array, Floats
-from .._core.errors import InputError
+from .._core.errors import InputError, listed
 
 Label = float | str
 _MANY = 12  # distinct labels that a message lists
@@ -136,12 +136,6 @@ class LabelRule:
                 f"{_shown([self.negative, *self.positive])}. Use the same two in every file."
             )
         return sign
-
-
-def listed(names: Sequence[str], most: int = 6, count: int | None = None) -> str:
-    """The first few of `count` names, for a message."""
-    more = (count or len(names)) - most
-    return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def plain_spelling(text: str, cased: bool) -> str:

@@ -100,7 +100,7 @@ class Loader:
             if self.opened.files:
                 own = [x._replace(title=y.title) for x, y in zip(own, self.shares, strict=True)]
         facts = [
-            x for rank in self.world.everyones(list({id(x): x for x in own}.values())) for x in rank
+            x for rank in self.world.allgather(list({id(x): x for x in own}.values())) for x in rank
         ]
         self.notes += [note for source in facts for note in source.notes]
         self.notes += left_out(self.spec.title, sum(source.unlabelled for source in facts))
@@ -110,7 +110,7 @@ class Loader:
         with self.world.together():
             samples = {id(share.sample): share.sample for share in self.shares}
             own = [sample.checksum() for sample in samples.values()]
-        sums = [x for rank in self.world.everyones(own) for x in rank]
+        sums = [x for rank in self.world.allgather(own) for x in rank]
         whole = hashlib.sha256("".join(sums).encode()).hexdigest()
         self.checksum = whole if self.opened.files or len(sums) > 1 else sums[0]
         self.warnings += _twins(titles, sums)
@@ -152,7 +152,7 @@ class Loader:
             parts = make_parts(self.shares, labels, self.spec, self.seed, self.agents, stratified)
         if not self.encoder.labels.classifies:
             return parts
-        present = self.world.largest(
+        present = self.world.max(
             [
                 any((part.labels[part.sets[name]] == sign).any() for part in parts)
                 for name in parts[0].sets
@@ -195,7 +195,7 @@ class Loader:
             if np.isnan(raw.values).any():
                 own = raw.take(share.rows)
                 gaps += np.bincount(own.columns[np.isnan(own.values)], minlength=raw.width)
-        gaps = self.world.total(gaps)
+        gaps = self.world.sum(gaps)
         if self.world.is_root and self.encoder.recipe:
             self.notes.append(report(self.encoder.recipe, self.encoder.encoded_names, gaps))
 

@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from .._core.errors import InputError
+from .._core.errors import InputError, listed
 from .._io import Column, Dataset, Table, format_of, read_raw
 from .choice import for_model, named_column
 from .encoder import Encoder
 from .known import is_known, read_known
-from .labels import listed
 from .objects import read_object
 from .sample import Sample, find_column
 from .sources import Columns

@@ -22,7 +22,7 @@ class Scaling:
         if kind == "max-abs":
             sizes = np.zeros(rows.width)
             np.maximum.at(sizes, rows.columns, np.abs(rows.values))
-            sizes = world.largest(sizes)
+            sizes = world.max(sizes)
         elif kind == "standard":
             sizes = _deviations(rows, total_rows, world)
         else:

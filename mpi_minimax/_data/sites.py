@@ -25,7 +25,7 @@ def site_files(spec: DataSpec, world: World) -> dict[str, str]:
     if not world.on_root(lambda: spec.per_agent):
         return {}
     on_first = world.on_root(lambda: _matches(train))
-    elsewhere = world.everyones(set() if world.is_root else _matches(train) - on_first)
+    elsewhere = world.allgather(set() if world.is_root else _matches(train) - on_first)
     with world.together():
         return _named(_in_agent_order(train, on_first.union(*elsewhere)))
 

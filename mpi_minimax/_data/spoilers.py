@@ -9,8 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from .._core.arrays import Array, Floats
+from .._core.errors import listed
 from .._parallel.world import World
-from .labels import listed
 from .loading import Loader
 from .serial import is_serial
 from .shards import Shards
@@ -21,14 +21,14 @@ _DWARFED = 25  # a spread this many times below the largest size barely moves in
 def spoilers(loader: Loader, train: Shards, world: World) -> list[str]:
     """All ranks call this together, and rank 0 gets the warnings."""
     rows = train.rows
-    if not world.largest([not rows.all_ones])[0]:
+    if not world.max([not rows.all_ones])[0]:
         return []
     sums, size = np.zeros((3, rows.width)), max(2**16, rows.width)
     for first in range(0, len(rows.values), size):
         columns, values = rows.columns[first : first + size], rows.values[first : first + size]
         sums += [np.bincount(columns, terms, rows.width) for terms in (None, values, values**2)]
-    count = world.total([len(rows)])[0]
-    stored, total, squares = world.total(sums.ravel()).reshape(sums.shape)
+    count = world.sum([len(rows)])[0]
+    stored, total, squares = world.sum(sums.ravel()).reshape(sums.shape)
     if not world.is_root:
         return []
     # A rare column is judged by the values that it has, as one-hot features are meant to be.

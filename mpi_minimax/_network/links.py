@@ -21,7 +21,7 @@ from .spectrum import Polynomial
 _MATCHING, _LINKS, _MESSAGES = range(3)
 
 
-class Weather:
+class LinkSampler:
     """Both ends of a link make the same draws, from the seed, the turn and the link.
 
     A turn is a round, or one repeat of its mixes. `advance` rewrites the weights in place.
@@ -125,9 +125,9 @@ class Links:
     ) -> None:
         self._conditions, self._spec = conditions, conditions.spec
         self._traffic = Traffic(world, around)
-        self._weather = Weather(around, self._spec, conditions.seed)
+        self._weather = LinkSampler(around, self._spec, conditions.seed)
         self._alone = around.total_agents == 1
-        self._most_heard = int(world.largest([np.diff(self._traffic.starts).max()])[0])
+        self._most_heard = int(world.max([np.diff(self._traffic.starts).max()])[0])
         if self._spec.compression:
             with world.together():
                 self._compressor = Compressor(self._spec.compression)

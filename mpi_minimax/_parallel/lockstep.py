@@ -51,14 +51,14 @@ class Lockstep:
         world, log = self._world, self._log
         log.entries.append((round, self._code(what)))
         digest = hash(tuple(log.entries)) % 2**52
-        highest, lowest = world.largest([digest, -digest])
+        highest, lowest = world.max([digest, -digest])
         self._reported = len(log.entries)  # so that the count below is final
-        for _ in range(int(world.total([len(self._reports)])[0]) * world.is_root - self._received):
+        for _ in range(int(world.sum([len(self._reports)])[0]) * world.is_root - self._received):
             self._comm.recv(tag=self._tag)
         MPI.Request.waitall(self._reports)
         self._reports, self._received, self._tag = [], 0, 1 - self._tag
         if highest != -lowest:
-            logs = world.everyones(log)
+            logs = world.allgather(log)
             with world.together():
                 for other in logs:
                     self._compare(logs[0], other)

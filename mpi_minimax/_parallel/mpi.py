@@ -159,9 +159,10 @@ class MpiWorld(World):
         self._until(self._comm.Iallreduce(MPI.IN_PLACE, verdict, MPI.MIN).Test, spin=5e-4)
         first, all_failed = map(int, verdict)
         if first < self.size:
-            self._agreed = agreed = self._comm.bcast(failure, root=first)
+            agreed = self._comm.bcast(failure, root=first)
             if first > 0 or (not all_failed and len(set(self.hosts)) > 1):
-                agreed.args = (f"{self.name_of(first)}: {agreed}",)
+                agreed = agreed.within(self.name_of(first))
+            self._agreed = agreed
             raise agreed
 
     @contextmanager
@@ -202,13 +203,13 @@ class MpiWorld(World):
                 self.send(value, self.rank + (1 << level))
         return value
 
-    def largest(self, values: Sequence[float] | Floats) -> Floats:
+    def max(self, values: Sequence[float] | Floats) -> Floats:
         return self._reduce(values, MPI.MAX)
 
-    def total(self, values: Sequence[float] | Floats) -> Floats:
+    def sum(self, values: Sequence[float] | Floats) -> Floats:
         return self._reduce(values, MPI.SUM)
 
-    def everyones(self, value: T) -> list[T]:
+    def allgather(self, value: T) -> list[T]:
         self._meet()
         return self._comm.allgather(value)
 
@@ -233,7 +234,7 @@ class MpiWorld(World):
         yield value
         yield from map(self.receive, range(1, self.size))
 
-    def deal(self, parts: Callable[[], Iterable[T]]) -> T:
+    def scatter(self, parts: Callable[[], Iterable[T]]) -> T:
         if not self.is_root:
             return cast(T, self.receive(0))
         remaining = iter(parts())

@@ -19,7 +19,7 @@ _PACKAGE = Path(__file__).parents[1]
 
 def require_same_package(world: World) -> None:
     """One rank reads each installation, to spare a shared file system."""
-    places = world.everyones((world.hosts[world.rank], str(_PACKAGE)))
+    places = world.allgather((world.hosts[world.rank], str(_PACKAGE)))
     own = {}
     if len(set(places)) > 1 and places.index(places[world.rank]) == world.rank:
         sources = _checksum(sorted(_PACKAGE.rglob("*.py")))
@@ -80,9 +80,9 @@ def _checksum(files: Iterable[Path]) -> str:
 
 def _require_same(world: World, own: Mapping[str, str], remedy: str) -> None:
     first: dict[str, tuple[int, str]] = {}
-    everyones = world.everyones(own)
+    allgather = world.allgather(own)
     with world.together():
-        for rank, copies in enumerate(everyones):
+        for rank, copies in enumerate(allgather):
             for name, copy in copies.items():
                 other_rank, other = first.setdefault(name, (rank, copy))
                 if copy != other:

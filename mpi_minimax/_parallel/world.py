@@ -99,14 +99,14 @@ class World:
         """The result of `work`, which only rank 0 does."""
         return work()
 
-    def largest(self, values: Sequence[float] | Floats) -> Floats:
+    def max(self, values: Sequence[float] | Floats) -> Floats:
         return np.array(values, dtype=np.float64)
 
-    def total(self, values: Sequence[float] | Floats) -> Floats:
+    def sum(self, values: Sequence[float] | Floats) -> Floats:
         """Summed in any order: for whole numbers and times, never for what feeds the iterates."""
         return np.array(values, dtype=np.float64)
 
-    def everyones(self, value: T) -> list[T]:
+    def allgather(self, value: T) -> list[T]:
         return [value]
 
     def send(self, value: object, rank: int) -> None:
@@ -128,7 +128,7 @@ class World:
         """On rank 0, each rank's value in turn. The others send theirs and yield nothing."""
         yield value
 
-    def deal(self, parts: Callable[[], Iterable[T]]) -> T:
+    def scatter(self, parts: Callable[[], Iterable[T]]) -> T:
         """Rank 0 makes the parts, one at a time, and rank r gets the r-th."""
         return next(iter(parts()))
 
@@ -152,7 +152,7 @@ class World:
 
     def join(self, values: Array) -> Array:
         """Every rank's values, end to end."""
-        return np.concatenate(self.everyones(values))
+        return np.concatenate(self.allgather(values))
 
 
 class _Subtree(NamedTuple):

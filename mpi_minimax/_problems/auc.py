@@ -66,7 +66,7 @@ class Auc(Problem):
         by_row = 2 * weights * (train.rows.squared_norms() + 2)
         row_smoothness = np.sqrt(train.sum_by_agent(by_row**2) / train.counts).max()
         smoothness = Hessians(self, self.batch(None)).norms().max() + 2 * self._penalty
-        smoothness, row_smoothness = self.world.largest([smoothness, row_smoothness])
+        smoothness, row_smoothness = self.world.max([smoothness, row_smoothness])
         return Curvature(smoothness, row_smoothness, self._concavity)
 
     @cached_property
@@ -76,7 +76,7 @@ class Auc(Problem):
         def from_rows(points: Floats) -> Floats:
             return self._mean(self.loss.evaluate(points))
 
-        (entries,) = self.world.total([len(self._train.rows.values)])
+        (entries,) = self.world.sum([len(self._train.rows.values)])
         if self.dim > WIDEST or self.dim**2 > entries:
             return from_rows
         return from_moments(from_rows, self.dim, self.setting.total_agents // self.world.size)

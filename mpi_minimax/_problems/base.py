@@ -199,7 +199,7 @@ class Problem:
     def _largest(self, parts: Floats) -> Floats:
         """(points, this rank's agents, n) to (points, n). NaN wins, on any layout."""
         own = parts.max(axis=1)
-        found, undefined = self.world.largest(np.stack([np.fmax(own, -np.inf), np.isnan(own)]))
+        found, undefined = self.world.max(np.stack([np.fmax(own, -np.inf), np.isnan(own)]))
         return np.where(undefined, np.nan, found)
 
     def _mean(self, parts: Floats) -> Floats:

@@ -86,7 +86,7 @@ class Dro(Problem):
         squares = train.rows.squared_norms() + self._intercept
         weights = agents * train.counts / self._groups if self._by_rows else 1
         by_row = (weights * np.sqrt(train.sum_by_agent(squares**2) / train.counts) / 4).max()
-        in_x, by_row = self.world.largest([in_x, by_row])
+        in_x, by_row = self.world.max([in_x, by_row])
         return Curvature(
             in_x + spec.ridge,
             by_row + spec.ridge,
@@ -116,7 +116,7 @@ class Dro(Problem):
         else:
             sums = self._rows.sums(points, True)
             losses[:, self._own_groups] = sums[:, :, -2] / self._train.counts
-        losses = self.world.total(losses)  # exact, as one rank has each and the rest have zero
+        losses = self.world.sum(losses)  # exact, as one rank has each and the rest have zero
 
         in_y = losses - self._stiffness * (y - 1 / self._groups)
         metrics = self._first_order(points, np.hstack([self._gradient_x(x, y, sums), in_y]))

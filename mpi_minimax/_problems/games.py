@@ -133,7 +133,7 @@ class Quadratic(QuadraticSaddle):
 
     def curvature(self) -> Curvature:
         dx = self.dim_x
-        smoothness, nonconvexity = self.world.largest(
+        smoothness, nonconvexity = self.world.max(
             [
                 np.abs(np.linalg.eigvalsh(self.hessians)).max(),
                 max(0, -np.linalg.eigvalsh(self.hessians[:, :dx, :dx]).min()),
@@ -255,7 +255,7 @@ class MatrixGame(Problem):
         super().__init__(setting, spec, loss, start, dim_x, spec.rows(setting))
 
     def curvature(self) -> Curvature:
-        (norm,) = self.world.largest([np.linalg.norm(self.matrices, 2, axis=(1, 2)).max()])
+        (norm,) = self.world.max([np.linalg.norm(self.matrices, 2, axis=(1, 2)).max()])
         row_smoothness = self._spec.row_smoothness(norm, self.loss.noise, self.dim)
         return Curvature(norm, row_smoothness, None, bilinear=True)
 

@@ -88,7 +88,7 @@ class PolicyEvaluation(QuadraticSaddle):
     def curvature(self) -> Curvature:
         now, changes = map(squared_norms, self._transitions())
         by_row = now / 2 + np.sqrt(now**2 / 4 + now * changes) + self._spec.ridge
-        smoothness, row_smoothness = self.world.largest(
+        smoothness, row_smoothness = self.world.max(
             [
                 np.abs(np.linalg.eigvalsh([self._hessian_of(own) for own in self._moments])).max(),
                 np.sqrt((by_row**2).mean(axis=1)).max(),

@@ -52,7 +52,7 @@ class RobustRegression(Problem):
         squares = Hessians(self, self.batch(None), self._loss_for(_SHRINK * train.labels))
         in_x = squares.norms(slice(self.dim_x)).max()
         by_row = np.sqrt(train.sum_by_agent(train.rows.squared_norms() ** 2) / train.counts)
-        in_x, by_row = self.world.largest([in_x, by_row.max()])
+        in_x, by_row = self.world.max([in_x, by_row.max()])
         # The curvature in y is up to c + (c + 1) ‖x‖². Allow x twice the least-squares length.
         reach = 4 * self._least_squares_norm(squares) ** 2
         return Curvature(

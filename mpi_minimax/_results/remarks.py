@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._core.arrays import auc_error_by_chance
-from .._data.labels import LabelRule, listed
+from .._core.errors import listed
+from .._data.labels import LabelRule
 from .layout import is_held
 from .reader import Result
 

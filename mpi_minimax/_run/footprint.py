@@ -87,7 +87,7 @@ def recording_warning(plan: Plan) -> str | None:
     if not link or not link.bandwidth or agents == 1 or not spec.rounds:
         return None
     hosts, data = world.size if world.size > 1 else agents, plan.problem.setting.data
-    held_out = world.total([sum(len(s.labels) for s in data.held_out.values()) if data else 0])[0]
+    held_out = world.sum([sum(len(s.labels) for s in data.held_out.values()) if data else 0])[0]
     vector, elsewhere = 8 * plan.problem.dim, 1 - 1 / hosts
     row_bytes = {
         "iterates": vector * agents * elsewhere,
@@ -116,10 +116,10 @@ def _measured_link(world: World) -> Link | None:
         return None
 
     def seconds(size: int) -> float:
-        world.largest([0])
+        world.max([0])
         began = perf_counter()
         world.shift(np.zeros(size, np.uint8), 1)
-        return float(world.largest([perf_counter() - began])[0])
+        return float(world.max([perf_counter() - began])[0])
 
     latency, transfer = min(seconds(0), seconds(0)), math.inf
     for _ in range(2):  # the first time, a rank may just have been held up

@@ -88,7 +88,7 @@ class Output:
     ) -> None:
         with self._timed():
             state = {f"state/{name}": array for name, array in state.items()}
-            totals = self.world.total([len(array) for array in state.values()]).astype(np.int64)
+            totals = self.world.sum([len(array) for array in state.values()]).astype(np.int64)
             size = int(8 * totals @ [array.shape[1] for array in state.values()])
             pieces = self._collected(state, totals.tolist())
         ends = attributes["status"] != "running"
@@ -184,7 +184,7 @@ class Output:
                 token.touch()
         token = Path(self.world.broadcast(str(token)))
         sees = os.access(token, os.R_OK) and os.access(token.parent, os.W_OK)
-        blind = self.world.largest([not sees])[0]
+        blind = self.world.max([not sees])[0]
         with suppress(OSError):
             if self.store:
                 token.unlink()

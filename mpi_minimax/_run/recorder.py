@@ -137,7 +137,7 @@ class Monitor:
     def _costs(self, snapshots: Snapshots) -> dict[str, Array]:
         """Over all ranks."""
         own, world = snapshots.costs, self._world
-        over = {"sum": world.total(own), "largest": world.largest(own)}
+        over = {"sum": world.sum(own), "largest": world.max(own)}
         return {
             name: over[COSTS[name].over_ranks][:, column].astype(COSTS[name].dtype)
             for column, name in enumerate(self._solver.costs)

@@ -174,7 +174,7 @@ def _share_network(world: World, matrix: Callable[[], "MixingMatrix"]) -> Networ
         return built().agents, built().directed_edges, built().spectrum, built().lazy
 
     agents, directed_edges, spectrum, lazy = world.on_root(facts)
-    around = world.deal(
+    around = world.scatter(
         lambda: (built().around(world.block(agents, rank)) for rank in range(world.size))
     )
     return Network(

@@ -10,8 +10,7 @@ from msgspec.structs import replace
 
 from .._core.arrays import Floats, offsets
 from .._core.documents import CODE_KEYS, PATH_KEYS, flatten, parse_yaml
-from .._core.errors import InputError
-from .._data.labels import listed
+from .._core.errors import InputError, listed
 from .footprint import require_disk_for
 from .output import Output
 from .recorder import Monitor, grids_of
@@ -57,11 +56,11 @@ class Checkpoint:
         rooms = {name: solver.room_for(name, shape[1]) for name, shape in shapes.items()}
         for name, room in (solver.state | rooms).items():
             if room is not None:
-                ends = offsets(world.everyones(len(room)))
+                ends = offsets(world.allgather(len(room)))
                 with world.together():
                     if shapes.get(name) != (ends[-1], room.shape[1]):
                         raise _refusal(self._output, f"/state/{name} does not fit this run")
-                room[:] = world.deal(
+                room[:] = world.scatter(
                     partial(store.stored_rows, name, ends) if store else list[Floats]
                 )
 
@@ -92,7 +91,7 @@ class Checkpoint:
     ) -> None:
         """`seconds` are this rank's in each phase, since this process began the run."""
         own, world = list(seconds.values()), self._world
-        kinds = {"slowest": world.largest(own), "mean": world.total(own) / world.size}
+        kinds = {"slowest": world.max(own), "mean": world.sum(own) / world.size}
         before = self._earlier.timing if self._earlier else {}
         timing = {
             phase: {kind: kinds[kind][i] + before.get(phase, {}).get(kind, 0) for kind in kinds}
@@ -109,10 +108,10 @@ class Checkpoint:
     def _slowest(self, computing: float) -> dict[str, Any]:
         """The rank that computes longest, which is the one that the others wait for."""
         world = self._world
-        most, mean = world.largest([computing])[0], world.total([computing])[0] / world.size
+        most, mean = world.max([computing])[0], world.sum([computing])[0] / world.size
         if world.size == 1 or not mean > 0:
             return {}
-        rank = int(world.largest([world.rank if computing == most else 0])[0])
+        rank = int(world.max([world.rank if computing == most else 0])[0])
         return {
             "slowest_rank": rank,
             "slowest_rank_name": world.name_of(rank, self._agents),

@@ -68,7 +68,7 @@ class Driver:
             self.monitor.record_ends(on_the_grid=True)
         self._commit("running", checkpoint)
         status = "finished" if self.is_finished() else "running"
-        if status == "running" and self._world.largest([stop_requested.is_set()])[0]:
+        if status == "running" and self._world.max([stop_requested.is_set()])[0]:
             status = "stopped"  # with no new round, a batch script sees that requeueing is futile
         while status == "running":
             status = self._block(checkpoint)
@@ -84,12 +84,12 @@ class Driver:
             last = min(last, (first // TARGET_EVERY + 1) * TARGET_EVERY)
         last, wanted = monitor.schedule(last)
         diverged = solver.advance(last, wanted, monitor.capture)
-        earliest = -self._world.largest([-(diverged or math.inf)])[0]
+        earliest = -self._world.max([-(diverged or math.inf)])[0]
         self.diverged_at = None if earliest == math.inf else int(earliest)
         monitor.record_block(self.diverged_at)
         self._output.close_segment_if_full()
         now = perf_counter()
-        stop, seconds, unsaved, latency = self._world.largest(
+        stop, seconds, unsaved, latency = self._world.max(
             [stop_requested.is_set(), now - began, now - self._saved_at, self._latency]
         )
         self._latency = min(self._latency, perf_counter() - now)
@@ -191,7 +191,7 @@ def _title(plan: Plan, round: int) -> str:
 
 def _divergence_advice(plan: Plan, round: int) -> str:
     algorithm, spectrum = plan.spec.algorithm, plan.world.on_root(lambda: plan.mixing().spectrum)
-    blames = [blame for blame in plan.world.everyones(plan.problem.blame()) if blame]
+    blames = [blame for blame in plan.world.allgather(plan.problem.blame()) if blame]
     cause = blames[0] if blames else f"an iterate passed {plan.problem.bound:.3g}"
     message = f"Diverged at round {round}: {cause}. The rounds before it are kept."
     if plan.problem.checksum:

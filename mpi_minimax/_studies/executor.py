@@ -141,7 +141,7 @@ def _death(exit_code: int) -> str:
     return f"its process ended with exit code {exit_code}."
 
 
-class Crew:
+class Executor:
     """All ranks make one, and call it together."""
 
     def __init__(self, world: World, jobs: int | None, folder: Path) -> None:
@@ -160,7 +160,7 @@ class Crew:
             yield from side_by_side(points, run, self._jobs)
             return
         for point in points:
-            if self.world.largest([stop_requested.is_set()])[0]:
+            if self.world.max([stop_requested.is_set()])[0]:
                 return
             yield run(point)
 
@@ -239,7 +239,7 @@ def together(works: Iterable[Work[T]]) -> Work[list[T]]:
     return [results[number] for number in sorted(results)]
 
 
-def drive(work: Work[str], crew: Crew, say: Callable[[str], None]) -> str:
+def drive(work: Work[str], crew: Executor, say: Callable[[str], None]) -> str:
     """Rank 0 does the work, and all ranks its runs. Returns its status, or `stopped`."""
     reports: Any = None
     notes: set[str] = set()

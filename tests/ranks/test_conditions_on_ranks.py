@@ -29,7 +29,7 @@ def test_a_mix_has_the_bits_of_one_process(comm, name, agents):
     for round, v in enumerate(np.random.default_rng(0).normal(size=(5, agents, 14))):
         mine = np.hstack(mixes[0](round, np.hsplit(v[block], [9])))
         assert mine.tobytes() == np.hstack(mixes[1](round, np.hsplit(v, [9])))[block].tobytes()
-    assert world.total([ranks.costs["bytes"]]) == alone.costs["bytes"]
+    assert world.sum([ranks.costs["bytes"]]) == alone.costs["bytes"]
     world.close_channels()
 
 
@@ -52,7 +52,7 @@ def test_bytes_are_what_mpi_carries(comm, monkeypatch, name):
     mix = links.route([Message("t", 30, keeps_sum=True)])
     for round in range(4):
         mix(round, [np.ones((1, 30))])
-    carried, counted = world.total([sum(sent), links.costs["bytes"]])
+    carried, counted = world.sum([sum(sent), links.costs["bytes"]])
     world.close_channels()
     assert (len(sent), carried) == (4, counted)
 

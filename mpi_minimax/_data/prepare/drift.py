@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import bdtrc
 
 from ..._core.arrays import Array, Floats
+from ..._core.errors import listed
 from ..._io import Column
 from ..._io.rows import Rows
-from ..labels import listed
 from ..screening.gap_codes import is_usual_code, shown
 from .encoding import GAP, Field
 from .recipe import Recipe

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..._core.arrays import Floats
-from ..labels import listed
+from ..._core.errors import listed
 from .encoding import GAP, Field
 from .recipe import Recipe
 

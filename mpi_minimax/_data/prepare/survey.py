@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.arrays import Integers
-from ..._core.errors import InputError
+from ..._core.errors import InputError, listed
 from ..._io import Column
 from ..._io.cells import is_numeral, orders_shown
-from ..labels import listed
 from ..screening.gap_codes import RARE
 from ..serial import MANY, is_named_like_id, is_serial
 from .encoding import GAP, Field, Kind, is_flag, numbers_in, spelling

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.arrays import Array, Floats, Integers
+from ..._core.errors import listed
 from ..._io.rows import Rows
 from ..._parallel.world import World
 from ..encoder import Encoder
-from ..labels import listed
 from ..parts import Part
 from .gap_codes import coded_gaps, gap_codes
 from .leaks import contests, leaks
@@ -47,7 +47,7 @@ def screen(
     """All ranks call this together, and rank 0 gets the warnings."""
     if not tables and not (encoder.recipe and encoder.columns.width <= _WIDEST_MATRIX):
         return []
-    layout, several = _layout(encoder), world.total([len(parts)])[0] > 1
+    layout, several = _layout(encoder), world.sum([len(parts)])[0] > 1
     with world.together():
         own = [
             _findings(part, raw, layout, several, encoder.labels.classifies)

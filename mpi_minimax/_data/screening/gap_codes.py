@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..._core.arrays import Array, Floats
-from ..labels import listed
+from ..._core.errors import listed
 
 RARE = 3  # a value or category in fewer of a site's training rows is not named to the other ranks
 _NINES = [10.0**digits - 1 for digits in range(1, 10)]

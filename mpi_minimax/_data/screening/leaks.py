@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..._core.arrays import Array, Floats
-from ..labels import listed
+from ..._core.errors import listed
 
 _SEPARATES = 0.985  # honest columns of public tables reach an AUC of 0.98
 _ORDINARY = 0.9

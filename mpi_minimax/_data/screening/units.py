@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.arrays import Floats
-from ..labels import listed
+from ..._core.errors import listed
 from .gap_codes import RARE
 
 _ENOUGH_ROWS = 20

@@ -66,7 +66,7 @@ def measure_curvature(
     """Each figure is the worst agent's. All ranks call this together."""
 
     def worst(values: Floats | list[float]) -> float:
-        return float(problem.world.largest([np.nan_to_num(values, nan=np.inf).max()])[0])
+        return float(problem.world.max([np.nan_to_num(values, nan=np.inf).max()])[0])
 
     x, y = slice(problem.dim_x), slice(problem.dim_x, None)
     own_smoothness_y = worst([local.smoothness_y or 0 for local in declared])
@@ -103,7 +103,7 @@ def is_bilinear(problem: Problem, whole: Batch) -> bool:
     for inside in (in_x, ~in_x):
         change = np.abs(hessians.times(inside * direction / np.linalg.norm(direction[inside])))
         sizes += change[:, inside].max(), change[:, ~inside].max()
-    own, crossed = problem.world.largest(np.nan_to_num(sizes, nan=np.inf))
+    own, crossed = problem.world.max(np.nan_to_num(sizes, nan=np.inf))
     return bool(own < 1e-6 * crossed)
 
 
@@ -231,7 +231,7 @@ class Custom(Problem):
     def _try_at_start(self, name: str) -> None:
         with self.world.together():
             traits = [self._traits(*pair) for pair in zip(self._agents, self._samples, strict=True)]
-        everyone = [own for part in self.world.everyones(traits) for own in part]
+        everyone = [own for part in self.world.allgather(traits) for own in part]
         self._own_metrics: dict[str, str] = everyone[0]["metrics and over_agents"]
         with self.world.together():
             for index, own in enumerate(everyone):
