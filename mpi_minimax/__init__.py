@@ -39,7 +39,7 @@ _HOMES = {
     "Agent": "._problems.custom.interface",
     "LocalProblem": "._problems.custom.interface",
     "AUCClassifier": "._classifier",
-    "load_runs": "._analysis.runs",
+    "load_runs": "._studies.runs",
     "Result": "._results.reader",
     "load": "._results.reader",
     "run": "._run.api",

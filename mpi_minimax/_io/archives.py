@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-from scipy.io import loadmat, matlab, whosmat
-from scipy.sparse import csc_array, issparse
 
 from .._core.arrays import Array
 from .._core.errors import InputError, nearest
@@ -238,6 +236,8 @@ _NUMBERS, _TEXT = np.dtype(float), np.dtype(object)
 
 @contextmanager
 def variables(path: Path) -> Iterator[Archive]:
+    from scipy.io import matlab
+
     with opened(path) as file, reading(path, "a MATLAB file", matlab.MatReadError):
         if matlab.matfile_version(file)[0] < 2:
             yield _classic(path, file)
@@ -249,6 +249,9 @@ def variables(path: Path) -> Iterator[Archive]:
 
 
 def _classic(path: Path, file: IO[bytes]) -> Archive:
+    from scipy.io import loadmat, whosmat
+    from scipy.sparse import csc_array, issparse
+
     arrays = {}
     fields: dict[str, Any] = {}
     for name, shape, kind in whosmat(file):
@@ -293,6 +296,8 @@ def _in_hdf5(path: Path, root: Any) -> Archive:
     def fetch(name: str) -> Any:
         item, (shape, dtype, sparse) = root[name], arrays[name]
         if sparse:
+            from scipy.sparse import csc_array
+
             matrix = csc_array((item["data"][()], item["ir"][()], item["jc"][()]), shape)
             matrix.check_format(full_check=True)
             return matrix

@@ -17,7 +17,7 @@ def test_a_kill_on_eight_ranks_resumes_on_three(tmp_path, out, name):
     spec = write_spec(tmp_path / "spec.yaml", document)
     fault = {
         "do": "kill",
-        "before": "_methods.gradients.Gradients.update",
+        "before": "_methods.estimator.Gradients.update",
         "call": 25,
         "ranks": [5],
     }

@@ -70,7 +70,7 @@ def test_a_signal_during_start_up_runs_no_round(quadratic_spec, unbroken_quadrat
 
 
 def test_a_signal_during_the_last_merge_changes_nothing(quadratic_spec, unbroken_quadratic, out):
-    fault = {"do": "warn", "before": "_results.merging._copy_rows"}
+    fault = {"do": "warn", "before": "_results.writing._copy_rows"}
     with Job(quadratic_spec, out, fault=fault) as job:
         assert job.end() == 0, job.said()
     assert_same_run(out, unbroken_quadratic)
