@@ -1,18 +1,19 @@
 """Leaves each rank with its agents' rows."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._core.arrays import Integers
 from .._core.errors import InputError, listed
 from .._parallel.world import World
+from .gate import Gate
 from .loading import Loader, Needs, left_out, one_class
 from .opened import Opened
 from .scaling import Scaling
+from .shards import Data as Data
 from .shards import Shards
 from .sites import naturally
 from .sources import Shape, read_sample
@@ -21,20 +22,6 @@ from .spoilers import spoilers
 
 # Results without this number read `rownames` as a feature and a commented header as a comment.
 _READING = 2
-
-
-@dataclass(frozen=True)
-class Data:
-    train: Shards
-    held_out: dict[str, Shards]
-    classifies: bool
-    rows: Integers  # of every agent, on every rank
-    positives: Integers
-    record: dict[str, Any]  # what the result keeps; complete on rank 0 only
-    prepared: bool = False
-    ridge: float = 0.0  # that the prepared features call for, relative to the loss's curvature
-    target_scale: float = 1.0  # what real targets were divided by
-    own_held_out: tuple[str, ...] = ()  # the sets in which each agent has its own site's rows
 
 
 def open_data(
@@ -110,7 +97,7 @@ def distribute(
     kept = {key: value for key, value in record.items() if value is not None}
     by_site = tuple(spec.fractions()) if opened.sites else ()
     facts = rows, positives, kept | {"checksums": checksums}, prepared, ridge, target_scale, by_site
-    return Data(sets.pop("train"), sets, classifies, *facts)
+    return Data(sets.pop("train"), sets, classifies, *facts, Gate(world))
 
 
 def _without_rows(record: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 
 from .._core.errors import InputError, listed
+from .._core.notes import inform, warn
 from .._io import Column, Dataset, Table, format_of, read_raw
+from .._io.rows import Rows
 from .choice import for_model, named_column
 from .encoder import Encoder
 from .known import is_known, read_known
 from .objects import read_object
+from .recipe import Recipe
 from .sample import Sample, find_column
 from .sources import Columns
 
@@ -36,6 +39,25 @@ def without_advice_on_training() -> Iterator[None]:
     except InputError as error:
         error.args = (_FOR_TRAINING.sub("", str(error)),)
         raise
+
+
+def encode_new_rows(
+    rows: Any,
+    recipe: Recipe,
+    spec: Mapping[str, Any],
+    *,
+    label: Key | None = None,
+    id: Key | None = None,
+) -> tuple[Sample, Rows]:
+    """The rows as read, and as `recipe.encode` gives them. `spec` is the run's `data` section."""
+    keys: dict[str, Any] = {"usual_id": recipe.stored.get("id_name"), "label": label, "id": id}
+    keys["as_released"] = recipe.stored.get("reading", 1) == 1
+    sample = read_new_rows(rows, recipe.encoder, spec, lambda x: inform("label-column", x), **keys)
+    with without_advice_on_training():
+        raw = recipe.encode(sample)
+    for text in recipe.encoder.doubts(sample, raw):
+        warn("rows-unlike", text)
+    return sample, raw
 
 
 def read_new_rows(

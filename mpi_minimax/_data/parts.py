@@ -32,6 +32,10 @@ class Part:
     counts: Integers  # of each agent's training rows
     shares: Floats  # each training row's weight in J
 
+    @property
+    def source(self) -> Sample:
+        return self.sample
+
 
 def make_parts(
     shares: Sequence[Share],

@@ -37,6 +37,10 @@ class Sample:
         usable = np.arange(len(dataset.rows)) if labels is None else labelled(labels)
         return cls(source, dataset, labels, usable, named, notes=dataset.notes)
 
+    @property
+    def name(self) -> str:
+        return self.source
+
     def __len__(self) -> int:
         features = self.features
         return len(features.rows if isinstance(features, Dataset) else features[0].gaps())

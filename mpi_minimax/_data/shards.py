@@ -1,13 +1,15 @@
 """The labelled rows that one rank holds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
 from .._core.arrays import Array, Floats, Integers, offsets
 from .._io.rows import Rows
+from .._parallel.world import World
+from .gate import Gate
 
 
 @dataclass(frozen=True)
@@ -51,3 +53,20 @@ class Shards:
     def spread(self, agents: int) -> Self:
         """The same rows, shared evenly."""
         return replace(self, counts=np.diff(np.arange(agents + 1) * len(self.labels) // agents))
+
+
+@dataclass(frozen=True)
+class Data:
+    """What a rank has of a run's data, once it is loaded."""
+
+    train: Shards
+    held_out: dict[str, Shards]
+    classifies: bool
+    rows: Integers  # of every agent, on every rank
+    positives: Integers
+    record: dict[str, Any]  # what the result keeps; complete on rank 0 only
+    prepared: bool = False
+    ridge: float = 0.0  # that the prepared features call for, relative to the loss's curvature
+    target_scale: float = 1.0  # what real targets were divided by
+    own_held_out: tuple[str, ...] = ()  # the sets in which each agent has its own site's rows
+    gate: Gate = field(default_factory=lambda: Gate(World()))  # for all that derives from the rows

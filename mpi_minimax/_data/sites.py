@@ -9,7 +9,10 @@ from pathlib import PurePath
 from .._core.errors import InputError
 from .._core.plugins import is_object
 from .._parallel.world import World
+from .parts import Part
 from .spec import AGENT_MARK, DataSpec
+
+SiteRows = Part
 
 
 def site_files(spec: DataSpec, world: World) -> dict[str, str]:

@@ -21,6 +21,8 @@ from .objects import object_checksum, read_object
 from .sample import Sample
 from .spec import DataSpec
 
+Source = Sample
+
 
 def read_sample(
     source: str, spec: DataSpec, *, held_out: bool = False, as_released: bool = False
