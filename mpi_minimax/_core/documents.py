@@ -21,6 +21,10 @@ CODE_KEYS = (
 GRAPH_KEYS = ("network.edges", "network.matrix")
 PATH_KEYS = (*DATA_KEYS, *GRAPH_KEYS, *CODE_KEYS)
 
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 32
+MAX_VALUES = 100_000
+
 
 def flatten(document: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Every value by its dotted key."""
@@ -42,19 +46,18 @@ def paths_in(document: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             yield from ((key, path) for path in paths if isinstance(path, str))
 
 
-MAX_BYTES = 256 * 1024
-MAX_DEPTH = 32
-MAX_VALUES = 100_000
-
-
 def read_yaml(path: Path) -> Any:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise InputError(f"cannot read the spec {path}: {error.strerror}.") from None
+        fact = f"cannot read the spec {path}: {error.strerror}."
+        if isinstance(error, FileNotFoundError):
+            raise InputError(fact, code="file-missing") from None
+        raise InputError(fact, code="file-unreadable") from None
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save the spec as UTF-8.") from None
+        fact = f"{path} is not UTF-8 text."
+        raise InputError(fact, "Save the spec as UTF-8.", code="file-encoding") from None
     return parse_yaml(text, str(path))
 
 
@@ -62,13 +65,14 @@ def parse_yaml(text: str, source: str) -> Any:
     from ruamel.yaml.error import YAMLError
 
     if len(text) > MAX_BYTES:
-        raise InputError(f"{source} is over the limit of {MAX_BYTES // 1024} KiB for a spec.")
+        fact = f"{source} is over the limit of {MAX_BYTES // 1024} KiB for a spec."
+        raise InputError(fact, code="limit-exceeded")
     yaml = _yaml()
     yaml.Parser = _measuring_parser(source)
     try:
         return yaml.load(text)
     except (YAMLError, ValueError, TypeError, KeyError, AssertionError) as error:
-        raise InputError(_explain(error, text, source)) from None
+        raise _invalid_yaml(error, text, source) from None
 
 
 def dump_yaml(values: dict[str, Any]) -> str:
@@ -139,9 +143,11 @@ def _measuring_parser(source: str) -> type:
         elif isinstance(event, events.ScalarEvent):
             values += 1
         if deepest > MAX_DEPTH:
-            raise InputError(f"{source} is nested deeper than the limit of {MAX_DEPTH} levels.")
+            fact = f"{source} is nested deeper than the limit of {MAX_DEPTH} levels."
+            raise InputError(fact, code="limit-exceeded")
         if values > MAX_VALUES:
-            raise InputError(f"{source} expands to more than the limit of {MAX_VALUES:,} values.")
+            fact = f"{source} expands to more than the limit of {MAX_VALUES:,} values."
+            raise InputError(fact, code="limit-exceeded")
 
     class Measuring(parser.Parser):
         def get_event(self) -> Any:
@@ -151,14 +157,15 @@ def _measuring_parser(source: str) -> type:
     return Measuring
 
 
-def _explain(error: Exception, text: str, source: str) -> str:
+def _invalid_yaml(error: Exception, text: str, source: str) -> InputError:
     mark = getattr(error, "problem_mark", None)
     problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
     if mark is None:
-        return f"{source} is not valid YAML: {problem}."
+        return InputError(f"{source} is not valid YAML: {problem}.", code="file-format")
     line = "".join(text.split("\n")[mark.line : mark.line + 1])
+    remedy = ""
     if "duplicate key" in problem:
-        problem = f"{problem.partition(' with value')[0]}. Keep one of them"
+        problem, remedy = problem.partition(" with value")[0], "Keep one of them."
     elif "\t" in line:
-        problem = "YAML does not allow this tab. Use spaces"
-    return f"{source}, line {mark.line + 1}: {problem}."
+        problem, remedy = "YAML does not allow this tab", "Use spaces."
+    return InputError(f"{source}, line {mark.line + 1}: {problem}.", remedy, code="file-format")

@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, get_args
 import msgspec
 from msgspec import Meta
 
-from .errors import InputError, nearest
+from .errors import InputError, nearest, unset
 
 _Whole = Annotated[int, Meta(ge=0, le=10**15)]
 _Count = Annotated[int, Meta(ge=1, le=10**15)]
@@ -81,7 +81,8 @@ class Section:
     def __init__(self, path: str, values: object) -> None:
         if not isinstance(values, Mapping | None):
             raise InputError(
-                f"{path or 'a spec'} must hold `key: value` lines, not {reprlib.repr(values)}."
+                f"{path or 'a spec'} must hold `key: value` lines, not {reprlib.repr(values)}.",
+                code="key-value",
             )
         self._prefix = f"{path}." if path else ""
         self._left = {key: value for key, value in (values or {}).items() if value is not None}
@@ -103,7 +104,9 @@ class Section:
         if meant and not isinstance(values, Mapping | None):
             raise InputError(
                 f"{self._prefix}{key} must hold keys, as in {meant(values)}, not "
-                f"{reprlib.repr(values)}. null leaves it out."
+                f"{reprlib.repr(values)}.",
+                "null leaves it out.",
+                code="key-value",
             )
         is_name = shorthand and isinstance(values, str)
         return Section(self._prefix + key, {shorthand: values} if is_name else values)
@@ -112,7 +115,8 @@ class Section:
         """Lets a key stand here or in that section."""
         self._valid.append(key)
         if key in self and key in inner:
-            raise InputError(f"{self._prefix}{key} and {inner._prefix}{key} are one key. Give one.")
+            fact = f"{self._prefix}{key} and {inner._prefix}{key} are one key."
+            raise InputError(fact, "Give one.", code="key-conflict")
         if key in self:
             inner._left[key] = self._left.pop(key)
 
@@ -124,7 +128,7 @@ class Section:
         for reading in _readings(value):
             with suppress(msgspec.ValidationError):
                 return msgspec.convert(reading, kind)
-        raise InputError(f"{self._prefix}{key} {_complaint(kind, value)}")
+        raise _wrong_value(self._prefix + key, kind, value)
 
     def choose(self, key: str, names: Mapping[str, object], default: str | None = None) -> Any:
         return self.take(key, Literal[tuple(names)], default)
@@ -138,12 +142,14 @@ class Section:
 
     def build(self, part: type[P]) -> P:
         given = {}
-        self._chosen += [part.name] if hasattr(part, "name") else []
+        if hasattr(part, "name"):
+            self._chosen.append(part.name)
         for field in msgspec.structs.fields(part):
             if field.required and field.name not in self:
                 slip = [key for key in self._left if key not in part.__struct_fields__]
-                hint = f" Is {slip[0]} a slip for it?" if slip else ""
-                raise InputError(f"{self._prefix}{field.name} is required.{hint}")
+                hint = f"Is {slip[0]} a slip for it?" if slip else ""
+                fact = f"{self._prefix}{field.name} is required."
+                raise InputError(fact, hint, code="key-missing")
             if (value := self.take(field.name, field.type)) is not None:
                 given[field.name] = value
         return part(**given)
@@ -158,13 +164,15 @@ class Section:
         """Refuses leftover keys, saying so if they belong to a part that was not chosen."""
         for key in self._left:
             owners = [name for registry in registries for name in registry.owners(key)]
+            name, choices = f"{self._prefix}{key}", nearest(key, self._valid)
             if owners:
                 raise InputError(
-                    f"{self._prefix}{key} applies only to {', '.join(owners)}, and this spec has "
-                    f"{' + '.join(self._chosen) or 'none of those'}. Remove it (`--set "
-                    f"{self._prefix}{key}=null`). {nearest(key, self._valid)}"
+                    f"{name} applies only to {', '.join(owners)}, and this spec has "
+                    f"{' + '.join(self._chosen) or 'none of those'}.",
+                    f"Remove it ({unset(name)}). {choices}",
+                    code="key-conflict",
                 )
-            raise InputError(f"{self._prefix}{key} is not a key. {nearest(key, self._valid)}")
+            raise InputError(f"{name} is not a key.", choices, code="key-unknown")
 
 
 def _readings(value: object) -> Iterator[object]:
@@ -183,16 +191,18 @@ def _readings(value: object) -> Iterator[object]:
         yield int(value)
 
 
-def _complaint(kind: Any, value: object) -> str:
+def _wrong_value(key: str, kind: Any, value: object) -> InputError:
     if type(None) in get_args(kind):
         kind = get_args(kind)[0]
-    if get_origin(kind) is Literal:
-        return f"cannot be {reprlib.repr(value)}. {nearest(value, get_args(kind))}"
+    fact, remedy = f"{key} cannot be {reprlib.repr(value)}.", ""
     described = getattr(kind, "__metadata__", [None])[-1]
-    if description := getattr(described, "description", None) or _PLAIN_KINDS.get(kind):
-        return f"must be {description}, not {reprlib.repr(value)}."
-    try:  # a user's own type
-        msgspec.convert(value, kind)
-    except msgspec.ValidationError as error:
-        return f"cannot be {reprlib.repr(value)}. {error}."
-    return f"cannot be {reprlib.repr(value)}."
+    if get_origin(kind) is Literal:
+        remedy = nearest(value, get_args(kind))
+    elif description := getattr(described, "description", None) or _PLAIN_KINDS.get(kind):
+        fact = f"{key} must be {description}, not {reprlib.repr(value)}."
+    else:  # a user's own type
+        try:
+            msgspec.convert(value, kind)
+        except msgspec.ValidationError as error:
+            fact += f" {error}."
+    return InputError(fact, remedy, code="key-value")

@@ -37,7 +37,9 @@ def require_memory(size: float, what: str, remedy: str, processes: int = 1) -> N
     if size * processes > limit.size:
         raise InputError(
             f"{what} would take {size_text(size * processes)} of memory, and {limit.source} "
-            f"{size_text(limit.size)}. {remedy}"
+            f"{size_text(limit.size)}.",
+            remedy,
+            code="memory-limit",
         )
 
 
@@ -45,8 +47,9 @@ def out_of_memory(error: MemoryError) -> RunError:
     """For what no check foresaw."""
     limit, detail = _tightest(1), f" ({error})" if str(error) else ""
     return RunError(
-        f"memory ran out{detail}: {limit.source} {size_text(limit.size)}. Ask for more, or use "
-        "fewer agents or features, or more nodes."
+        f"memory ran out{detail}: {limit.source} {size_text(limit.size)}.",
+        "Ask for more, or use fewer agents or features, or more nodes.",
+        code="memory-limit",
     )
 
 

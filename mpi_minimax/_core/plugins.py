@@ -16,6 +16,8 @@ from typing import Any, NamedTuple
 from .errors import InputError, RunError, nearest
 
 _PREFIX = "python:"
+# Compiled kernels name their source relative to the package's folder.
+_OURS = f"{Path(__file__).parents[1]}/", "mpi_minimax/", "<frozen", contextlib.__file__
 # Each thread has its own, as a parameter search may fit several models at once.
 _held: ContextVar[Mapping[str, Any]] = ContextVar("held", default=MappingProxyType({}))
 
@@ -32,7 +34,8 @@ def is_object(reference: object) -> bool:
 
 def held(reference: str) -> Any:
     if reference not in _held.get():
-        raise InputError(f"{reference} stands for an object given from Python. Pass it again.")
+        fact = f"{reference} stands for an object given from Python."
+        raise InputError(fact, "Pass it again.", code="code-missing")
     return _held.get()[reference]
 
 
@@ -46,16 +49,12 @@ def holding() -> Iterator[None]:
         _held.reset(before)
 
 
-# Compiled kernels name their source relative to the package's folder.
-_OURS = f"{Path(__file__).parents[1]}/", "mpi_minimax/", "<frozen", contextlib.__file__
-
-
 class Loaded(NamedTuple):
     value: Any
     checksum: str  # of its file, or of its code if it came from Python
 
 
-@contextlib.contextmanager
+@contextmanager
 def users_code(what: str, kind: type[InputError | RunError] = RunError) -> Iterator[None]:
     """Reports an exception with the user's own frames only."""
     try:
@@ -65,7 +64,8 @@ def users_code(what: str, kind: type[InputError | RunError] = RunError) -> Itera
     except (Exception, SystemExit) as error:
         report = TracebackException.from_exception(error)
         report.stack[:] = [frame for frame in report.stack if is_users(frame.filename)]
-        raise kind(f"{what} raised an exception:\n{''.join(report.format()).rstrip()}") from error
+        fact = f"{what} raised an exception:\n{''.join(report.format()).rstrip()}"
+        raise kind(fact, code="code-raised") from error
 
 
 def is_users(filename: str) -> bool:
@@ -81,12 +81,14 @@ def load(
         return Loaded(value, hashlib.sha256(repr(_instructions(value)).encode()).hexdigest())
     where, _, name = reference.rpartition(":")
     if not where or not name.isidentifier():
-        raise InputError(f"{key} must be file.py:{noun} or package.module:{noun}, not {reference}.")
+        fact = f"{key} must be file.py:{noun} or package.module:{noun}, not {reference}."
+        raise InputError(fact, code="key-value")
     with users_code(where, kind):
         module, source = (_import_file if where.endswith(".py") else _import_module)(key, where)
     choices = {key: value for key, value in vars(module).items() if callable(value)}
     if name not in choices:
-        raise InputError(f"{where} has no {noun} {name}. {nearest(name, choices)}")
+        fact = f"{where} has no {noun} {name}."
+        raise InputError(fact, nearest(name, choices), code="code-missing")
     return Loaded(choices[name], hashlib.sha256(source).hexdigest())
 
 
@@ -94,7 +96,7 @@ def _import_file(key: str, where: str) -> tuple[ModuleType, bytes]:
     path = Path(where)
     spec = importlib.util.spec_from_file_location(f"_custom_{path.stem}", path)
     if not path.is_file() or spec is None or spec.loader is None:
-        raise InputError(f"{key}: the file {path} does not exist.")
+        raise InputError(f"{key}: the file {path} does not exist.", code="code-missing")
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # for the modules beside it
     sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
@@ -110,9 +112,8 @@ def _import_module(key: str, name: str) -> tuple[ModuleType, bytes]:
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
-        raise InputError(
-            f"{key}: no module {name} is installed. For a file, write {name}.py."
-        ) from None
+        fact = f"{key}: no module {name} is installed."
+        raise InputError(fact, f"For a file, write {name}.py.", code="code-missing") from None
     return module, Path(module.__file__).read_bytes() if module.__file__ else b""
 
 
