@@ -8,7 +8,7 @@ import sys
 from contextlib import nullcontext
 
 from mpi_minimax._parallel.launch import join_world
-from mpi_minimax._parallel.watch import Watch
+from mpi_minimax._parallel.watchdog import Watchdog
 from mpi_minimax._run.resolve import make_plan, new_matrix
 from mpi_minimax._run.solver import Solver
 from mpi_minimax._run.spec import Spec
@@ -24,7 +24,7 @@ def main(rounds: int = 100_000) -> None:
 
     def advance(watched: bool) -> None:
         world.wait = polling if watched else lambda request: request.Wait()
-        with Watch(world, 60).running() if watched else nullcontext() as watch:
+        with Watchdog(world, 60).running() if watched else nullcontext() as watch:
             if watch:
                 watch.follow(lambda: solver.round, spec.network.agents)
             solver.advance(solver.round + rounds, (), print)

@@ -39,6 +39,11 @@ THREAD_VARIABLES = (
     "BLIS_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
+# Open MPI 4 and 5 otherwise refuse more ranks than cores.
+_OVERSUBSCRIBE = {
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
 # psutil makes sure that the number still belongs to the same process.
 _END_LAUNCHER = """
 import psutil, sys
@@ -123,21 +128,23 @@ def _world_communicator() -> "MPI.Intracomm | None":
     try:
         from mpi4py import rc
 
-        # Only the watch's Abort comes from a second thread. Asked for "multiple", Open MPI drops
+        # Only the watchdog's Abort comes from a second thread. Asked for "multiple", Open MPI drops
         # a UCX that was built without threads, and with it the fast network.
         if "mpi4py.MPI" not in sys.modules and rc.thread_level == "multiple":
             rc.thread_level = "serialized"
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         if under_launcher():
-            message = f"several tasks were started, but no MPI library could be loaded. {NO_MPI}"
-            raise InputError(message) from error
+            fact = "several tasks were started, but no MPI library could be loaded."
+            raise InputError(fact, NO_MPI, code="mpi-missing") from error
         return None
     if tasks > 1 and MPI.COMM_WORLD.size == 1:
         vendor = MPI.get_vendor()[0]
         raise InputError(
             f"the launcher started {tasks} separate worlds of one rank, so it does not match the "
-            f"MPI library ({vendor}). {_matching_launcher(vendor)}"
+            f"MPI library ({vendor}).",
+            _matching_launcher(vendor),
+            code="launcher-mismatch",
         )
     return MPI.COMM_WORLD
 
@@ -163,8 +170,6 @@ def on_terminal() -> bool:
 
 def end_launcher_if_it_lingers() -> None:
     """With its ranks gone, mpiexec would wait for a silent host until TCP gives up on it."""
-    import subprocess
-
     if launcher := _own_launcher():
         nowhere = subprocess.DEVNULL
         command = [sys.executable, "-c", _END_LAUNCHER, str(launcher)]
@@ -196,23 +201,17 @@ def end_with_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-# Open MPI's mpirun answers Ctrl-C and TERM by killing its ranks, so it must never see them.
-
-
-# Open MPI 4 and 5 otherwise refuse more ranks than cores.
-_OVERSUBSCRIBE = {
-    "OMPI_MCA_rmaps_base_oversubscribe": "1",
-    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-}
-
-
 def run_on_ranks(ranks: int) -> int:
-    """Runs this process's own command line on that many ranks, and returns the exit code."""
+    """Runs this process's own command line on that many ranks, and returns the exit code.
+
+    Open MPI's mpirun answers Ctrl-C and TERM by killing its ranks, so it must never see them.
+    """
     if under_launcher():
-        raise InputError("-n starts ranks itself. Under mpirun or srun, leave it out.")
+        remedy = "Under mpirun or srun, leave it out."
+        raise InputError("-n starts ranks itself.", remedy, code="option-conflict")
     mpiexec = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or shutil.which("mpiexec")
     if mpiexec is None:
-        raise InputError(f"-n needs mpiexec, and none was found. {NO_MPI}")
+        raise InputError("-n needs mpiexec, and none was found.", NO_MPI, code="mpi-missing")
     # `-m` alone would prefer a source tree in the working folder, whose kernels may not be built.
     python = [sys.executable] if sys.path[0] == str(Path.cwd()) else [sys.executable, "-P"]
     command = [*python, "-m", "mpi_minimax", *sys.argv[1:]]

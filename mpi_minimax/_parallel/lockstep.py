@@ -17,7 +17,7 @@ from .mpi import MpiWorld
 _REPORT_SECONDS = 1.0
 
 
-class Log(NamedTuple):
+class _MixLog(NamedTuple):
     rank: int
     entries: list[tuple[int, int]]  # rounds, and codes of what happened in them
     meanings: dict[int, str]
@@ -26,7 +26,7 @@ class Log(NamedTuple):
 class Lockstep:
     def __init__(self, world: MpiWorld, rule: str) -> None:
         self._world, self._rule, self._comm = world, rule, world.private_communicator()
-        self._log = self._longest = Log(world.rank, [], {})
+        self._log = self._longest = _MixLog(world.rank, [], {})
         self._reports: list[MPI.Request] = []
         self._reported = self._received = self._tag = 0
 
@@ -53,8 +53,10 @@ class Lockstep:
         digest = hash(tuple(log.entries)) % 2**52
         highest, lowest = world.max([digest, -digest])
         self._reported = len(log.entries)  # so that the count below is final
-        for _ in range(int(world.sum([len(self._reports)])[0]) * world.is_root - self._received):
-            self._comm.recv(tag=self._tag)
+        reports = int(world.sum([len(self._reports)])[0])
+        if world.is_root:
+            for _ in range(reports - self._received):
+                self._comm.recv(tag=self._tag)
         MPI.Request.waitall(self._reports)
         self._reports, self._received, self._tag = [], 0, 1 - self._tag
         if highest != -lowest:
@@ -83,7 +85,7 @@ class Lockstep:
             self._compare(self._longest, other)
             self._longest = max(self._longest, other, key=lambda log: len(log.entries))
 
-    def _compare(self, first: Log, second: Log) -> None:
+    def _compare(self, first: _MixLog, second: _MixLog) -> None:
         for pair in zip(first.entries, second.entries, strict=False):
             if pair[0] != pair[1]:
                 one, other = (
@@ -91,7 +93,9 @@ class Lockstep:
                     for log, (round, code) in zip((first, second), pair, strict=True)
                 )
                 raise InputError(
-                    f"{self._rule} takes ranks to different mixes: {one}, where {other}. All "
-                    "agents must reach the same mixes and gradients in the same order, so branch "
-                    "only on run.round, options and run.shared_random, and otherwise use np.where."
+                    f"{self._rule} takes ranks to different mixes: {one}, where {other}.",
+                    "All agents must reach the same mixes and gradients in the same order, so "
+                    "branch only on run.round, options and run.shared_random, and otherwise use "
+                    "np.where.",
+                    code="code-invalid",
                 )

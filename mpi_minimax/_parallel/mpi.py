@@ -1,4 +1,7 @@
-"""The world of several MPI ranks."""
+"""The world of several MPI ranks.
+
+Every wait is a loop of tests, never a blocking call, so that a waiting rank can answer a ping.
+"""
 
 import os
 import time
@@ -14,10 +17,16 @@ from mpi4py import MPI
 from mpi4py.util import pkl5
 
 from .._core.arrays import Array, Floats, Integers
-from .._core.errors import InputError, RunError
+from .._core.errors import Failure, InputError, RunError
 from .._core.limits import out_of_memory
-from .watch import Watch
 from .world import Channel, Peers, RowCounts, World
+
+T = TypeVar("T")
+
+_TAG, _PING, _PONG = range(3)
+_ATTEND_SECONDS = 0.1
+_SPIN_SECONDS = 1.0
+_DUPLICATE = MPI.Comm.Create_keyval(delete_fn=lambda comm, key, duplicate: duplicate.Free())
 
 
 class MpiPeers(Peers):
@@ -65,74 +74,11 @@ def _buffers(outbox: Array, inbox: Array, counts: RowCounts) -> tuple[Any, Any]:
     return [outbox, sent, kind], [inbox, received, kind]
 
 
-_QUESTION, _ANSWER = 1, 2  # tags
-_SECONDS_FOR_OWN_REPORT = 1.0  # a stuck rank that can speak knows more: the line
-_SECONDS_TO_ANSWER = 1.5
-
-
-class RollCall:
-    def __init__(self, comm: MPI.Intracomm) -> None:
-        self._comm = comm
-        self._sent: list[MPI.Request] = []
-        self._asked_at: float | None = None  # which also tells one call's answers from another's
-        self._absent: set[int] = set()
-        self._left_to_another: tuple[Watch, float] | None = None
-
-    def attend(self, watch: Watch | None) -> None:
-        """Called now and then during a long wait."""
-        self._sent = [request for request in self._sent if not request.Test()]
-        for asker, stamp in self._received(_QUESTION):
-            self._sent.append(self._comm.isend(stamp, asker, _ANSWER))
-            if watch and asker < self._comm.rank:
-                self._left_to_another = watch, watch.moved_at
-        for rank, stamp in self._received(_ANSWER):
-            if stamp == self._asked_at:
-                self._absent.discard(rank)
-        if not watch or watch.overdue() < 0 or self._left_to_another == (watch, watch.moved_at):
-            self._asked_at = None
-        elif self._asked_at is None:
-            if watch.overdue() > _SECONDS_FOR_OWN_REPORT + watch.delay:
-                self._ask(watch.clock)
-        elif watch.clock > self._asked_at + _SECONDS_TO_ANSWER:
-            self._asked_at = None
-            if absent := sorted(self._absent):
-                watch.report(absent, f"{'do' if absent[1:] else 'does'} not answer")
-            else:
-                watch.report([self._comm.rank], "waits for the other ranks, and they wait too")
-
-    def _ask(self, now: float) -> None:
-        self._asked_at = now
-        self._absent = set(range(self._comm.size)) - {self._comm.rank}
-        self._sent += [self._comm.isend(now, rank, _QUESTION) for rank in self._absent]
-
-    def _received(self, tag: int) -> list[tuple[int, float]]:
-        status, received = MPI.Status(), []
-        while message := self._comm.improbe(MPI.ANY_SOURCE, tag, status):
-            received.append((status.source, message.recv()))
-        return received
-
-
-# Every wait is a loop of tests, never a blocking call, so that a waiting rank can answer the roll.
-
-
-T = TypeVar("T")
-Meanwhile = Callable[[float], object]  # takes the seconds waited so far
-
-_TAG = 0  # the roll call has others
-_ATTEND_SECONDS = 0.1
-_SPIN_SECONDS = 1.0
-_DUPLICATE = MPI.Comm.Create_keyval(delete_fn=lambda comm, key, duplicate: duplicate.Free())
-
-
 class MpiWorld(World):
     def __init__(self, callers: MPI.Intracomm) -> None:
+        super().__init__()
         self.rank, self.size, self._comm = callers.rank, callers.size, callers
-        introductions = callers.allgather([MPI.Get_processor_name()])
-        for rank, host in enumerate(introductions):
-            if isinstance(host, str):  # as the first release sends it, which knows no other way
-                time.sleep(sum(isinstance(one, list) for one in introductions[: self.rank]) and 5)
-                self.abort(f"rank {rank} on {host} has an older mpi-minimax. Upgrade it.", 2)
-        self.hosts = [host for (host,) in introductions]
+        self.hosts = self._hosts()
         self.ranks_on_node = self.hosts.count(self.hosts[self.rank])
         name, version = MPI.get_vendor()
         self.library = f"{name} {'.'.join(map(str, version))}"
@@ -143,18 +89,27 @@ class MpiWorld(World):
         self._large = pkl5.Intracomm(self._comm)  # no 2 GB limit, and arrays are not copied
         self._handles: list[MPI.Prequest | MPI.Comm] = []
         self._agreed: BaseException | None = None
-        self._roll_call = RollCall(self._comm)
-        self.while_waiting: list[Meanwhile] = []  # called now and then in every long wait
+        self._pings = 0  # which also tells one ping's answers from another's
+        self._unfinished: list[MPI.Request] = []  # pings and answers on their way
+
+    def _hosts(self) -> list[str]:
+        """Every release begins with this call, and the first knows no other way to be refused."""
+        introductions = self._comm.allgather([MPI.Get_processor_name()])
+        for rank, host in enumerate(introductions):
+            if isinstance(host, str):  # as the first release sends it
+                if any(isinstance(other, list) for other in introductions[: self.rank]):
+                    time.sleep(5)  # a lower rank says it
+                fact = f"rank {rank} on {host} has an older mpi-minimax."
+                self.abort(InputError(fact, "Upgrade it.", code="code-differs"))
+        return [host for (host,) in introductions]
 
     @contextmanager
     def together(self) -> Iterator[None]:
         failure: Exception | None = None
         try:
             yield
-        except (InputError, RunError) as error:
-            failure = error
         except Exception as error:
-            failure = _unexpected(error)
+            failure = _as_failure(error)
         verdict = np.array([self.rank if failure else self.size, failure is not None])
         self._until(self._comm.Iallreduce(MPI.IN_PLACE, verdict, MPI.MIN).Test, spin=5e-4)
         first, all_failed = map(int, verdict)
@@ -174,14 +129,13 @@ class MpiWorld(World):
                 raise
             # If several ranks crash alike, the first ends the job before the others speak.
             time.sleep(2.5 * min(self.rank, 2))  # Open MPI takes two seconds over that
-            known = error if isinstance(error, InputError | RunError) else _unexpected(error)
-            self.abort(f"{self.name_of(self.rank)}: {known}", known.exit_code)
+            self.abort(_as_failure(error).within(self.name_of(self.rank)))
 
     def _end_others(self, exit_code: int) -> None:
         self._comm.Abort(exit_code)  # which under MPICH can return
 
-    def wait(self, request: MPI.Request, meanwhile: Meanwhile | None = None) -> None:
-        self._until(request.Test, meanwhile=meanwhile)
+    def wait(self, request: MPI.Request) -> None:
+        self._until(request.Test)
 
     def private_communicator(self) -> MPI.Intracomm:
         """For messages that must not meet the run's own. `close_channels` frees it."""
@@ -210,7 +164,7 @@ class MpiWorld(World):
         return self._reduce(values, MPI.SUM)
 
     def allgather(self, value: T) -> list[T]:
-        self._meet()
+        self.wait(self._comm.Ibarrier())  # the next call can only block
         return self._comm.allgather(value)
 
     def send(self, value: object, rank: int) -> None:
@@ -227,7 +181,7 @@ class MpiWorld(World):
         self._until(lambda: request.test()[0])
         return received
 
-    def collect(self, value: T) -> Iterator[T]:
+    def gather_lazily(self, value: T) -> Iterator[T]:
         if not self.is_root:
             self.send(value, 0)
             return
@@ -242,6 +196,11 @@ class MpiWorld(World):
         for rank, part in enumerate(remaining, start=1):
             self.send(part, rank)
         return own
+
+    def ping(self) -> None:
+        self._pings += 1
+        self.silent = set(range(self.size)) - {self.rank}
+        self._unfinished += [self._comm.isend(self._pings, rank, _PING) for rank in self.silent]
 
     def relay(self, total: Floats, add: Callable[[Floats], object]) -> Floats:
         if self.rank > 0:
@@ -274,16 +233,7 @@ class MpiWorld(World):
         self.wait(self._comm.Iallreduce(MPI.IN_PLACE, result, operation))
         return result
 
-    def _meet(self) -> None:
-        """Before a call that can only block, so that the waiting is done here."""
-        self.wait(self._comm.Ibarrier())
-
-    def _until(
-        self,
-        done: Callable[[], bool],
-        spin: float = _SPIN_SECONDS,
-        meanwhile: Meanwhile | None = None,
-    ) -> None:
+    def _until(self, done: Callable[[], bool], spin: float = _SPIN_SECONDS) -> None:
         """Naps after `spin` seconds: on shared cores, spinning starves the rank that has work."""
         began, attended = time.perf_counter(), 0.0
         while not done():
@@ -294,15 +244,29 @@ class MpiWorld(World):
                 time.sleep(min(waited / 20, 2e-3))
             if waited > attended + _ATTEND_SECONDS:
                 attended = waited
-                self._roll_call.attend(self.watch)
-                for call in filter(None, [meanwhile, *self.while_waiting]):
+                self._answer_pings()
+                for call in self.while_waiting:
                     call(waited)
         self.meetings += 1
 
+    def _answer_pings(self) -> None:
+        self._unfinished = [request for request in self._unfinished if not request.Test()]
+        for rank, number in self._arrived(_PING):
+            self._unfinished.append(self._comm.isend(number, rank, _PONG))
+            if rank < self.rank:
+                self.pings_from_below += 1
+        self.silent -= {rank for rank, number in self._arrived(_PONG) if number == self._pings}
 
-def _unexpected(error: BaseException) -> RunError:
+    def _arrived(self, tag: int) -> Iterator[tuple[int, int]]:
+        status = MPI.Status()
+        while message := self._comm.improbe(MPI.ANY_SOURCE, tag, status):
+            yield status.source, message.recv()
+
+
+def _as_failure(error: BaseException) -> Failure:
+    if isinstance(error, Failure):
+        return error
     if isinstance(error, MemoryError):
         return out_of_memory(error)
-    return RunError(
-        f"an unexpected failure:\n{''.join(traceback.format_exception(error)).rstrip()}"
-    )
+    report = "".join(traceback.format_exception(error)).rstrip()
+    return RunError(f"an unexpected failure:\n{report}", code="internal-error")

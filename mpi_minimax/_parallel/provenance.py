@@ -80,13 +80,15 @@ def _checksum(files: Iterable[Path]) -> str:
 
 def _require_same(world: World, own: Mapping[str, str], remedy: str) -> None:
     first: dict[str, tuple[int, str]] = {}
-    allgather = world.allgather(own)
+    of_ranks = world.allgather(own)
     with world.together():
-        for rank, copies in enumerate(allgather):
+        for rank, copies in enumerate(of_ranks):
             for name, copy in copies.items():
                 other_rank, other = first.setdefault(name, (rank, copy))
                 if copy != other:
                     raise InputError(
                         f"{name} differs between {world.name_of(other_rank)} ({other}) and "
-                        f"{world.name_of(rank)} ({copy}). {remedy}"
+                        f"{world.name_of(rank)} ({copy}).",
+                        remedy,
+                        code="code-differs",
                     )

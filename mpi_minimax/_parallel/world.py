@@ -7,17 +7,15 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import add
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
 from .._core.arrays import Array, Floats, Integers
+from .._core.errors import Failure
 from .._kernels.linear import add_in_order
 
-if TYPE_CHECKING:
-    from .watch import Watch
-
-
+T = TypeVar("T")
 # Starts one exchange, and waits for it.
 Channel = tuple[Callable[[], object], Callable[[], object]]
 # The rows sent to each destination, and received from each source. None is one row each.
@@ -39,19 +37,27 @@ class Peers:
         pass
 
 
-T = TypeVar("T")
-
-
 class World:
-    """Every method that involves other ranks must be called by all of them."""
+    """The ranks of a job. This class is one process alone, and `MpiWorld` is several.
+
+    Every rank must call each collective. `broadcast`, `scatter`, `gather`, `allgather` and
+    `allgatherv` are MPI's, for Python objects and with rank 0 as the root. `max` and `sum` are its
+    allreduce.
+    """
 
     rank = 0
     size = 1
     ranks_on_node = 1
     library = "none"
     hosts: Sequence[str] = (platform.node(),)  # by rank
-    meetings = 0  # counted so that the watch can see the run move between rounds
-    watch: "Watch | None" = None
+
+    def __init__(self) -> None:
+        # For the watchdog, and whatever else must act while this rank waits.
+        self.meetings = 0  # completed waits, by which a run is seen to move between rounds
+        self.while_waiting: list[Callable[[float], object]] = []  # given the seconds waited
+        self.before_abort: list[Callable[[int], object]] = []  # given the exit code
+        self.silent: set[int] = set()  # the ranks that have not answered the last `ping`
+        self.pings_from_below = 0  # those received from lower ranks
 
     @property
     def is_root(self) -> bool:
@@ -72,14 +78,15 @@ class World:
             return f"{name} (agents {block[0]} to {block[-1]})"
         return f"{name} (agent {block[0]})" if block else name
 
-    def abort(self, message: str, exit_code: int) -> NoReturn:
-        """Ends the whole job from this rank alone."""
-        if self.watch:
-            self.watch.end_soon(exit_code)
-        print(f"Error: {message}", file=sys.stderr, flush=True)
+    def abort(self, error: Failure) -> NoReturn:
+        """Ends the whole job from this rank alone, and prints the error as the command does."""
+        for prepare in self.before_abort:
+            prepare(error.exit_code)
+        sys.stderr.write(error_line(error))
+        sys.stderr.flush()
         time.sleep(0.1)  # for a launcher to pass the text on
-        self._end_others(exit_code)
-        os._exit(exit_code)
+        self._end_others(error.exit_code)
+        os._exit(error.exit_code)
 
     def _end_others(self, exit_code: int) -> None:
         pass
@@ -99,15 +106,35 @@ class World:
         """The result of `work`, which only rank 0 does."""
         return work()
 
+    def broadcast(self, value: T) -> T:
+        return value
+
+    def scatter(self, parts: Callable[[], Iterable[T]]) -> T:
+        """Rank 0 makes the parts, one at a time, and rank r gets the r-th."""
+        return next(iter(parts()))
+
+    def gather(self, value: T, group: int | None = None) -> list[T]:
+        """In rank order on rank 0, or on the first of every `group` ranks. Empty on the others."""
+        return _fold(self, [value], add, group or self.size)
+
+    def gather_lazily(self, value: T) -> Iterator[T]:
+        """As `gather`, for values too large for rank 0 to hold all at once."""
+        yield value
+
+    def allgather(self, value: T) -> list[T]:
+        return [value]
+
+    def allgatherv(self, values: Array) -> Array:
+        """Every rank's values, end to end."""
+        parts = self.gather(values)
+        return self.broadcast(np.concatenate(parts) if parts else values)
+
     def max(self, values: Sequence[float] | Floats) -> Floats:
         return np.array(values, dtype=np.float64)
 
     def sum(self, values: Sequence[float] | Floats) -> Floats:
         """Summed in any order: for whole numbers and times, never for what feeds the iterates."""
         return np.array(values, dtype=np.float64)
-
-    def allgather(self, value: T) -> list[T]:
-        return [value]
 
     def send(self, value: object, rank: int) -> None:
         """To one other rank, which calls `receive`."""
@@ -120,17 +147,8 @@ class World:
         """Sends it that many ranks on, round the end, and returns what comes from as many back."""
         return value
 
-    def broadcast(self, value: T) -> T:
-        """Rank 0's."""
-        return value
-
-    def collect(self, value: T) -> Iterator[T]:
-        """On rank 0, each rank's value in turn. The others send theirs and yield nothing."""
-        yield value
-
-    def scatter(self, parts: Callable[[], Iterable[T]]) -> T:
-        """Rank 0 makes the parts, one at a time, and rank r gets the r-th."""
-        return next(iter(parts()))
+    def ping(self) -> None:
+        """No collective: each rank that is in a long wait answers, and so leaves `silent`."""
 
     def relay(self, total: Floats, add: Callable[[Floats], object]) -> Floats:
         """Each rank in turn adds to `total` in place, so that sums run in agent order."""
@@ -150,20 +168,24 @@ class World:
         total = np.zeros((parts.shape[0], parts.shape[2]))
         return self.relay(total, lambda total: add_in_order(total, parts)) / agents
 
+    def collect(self, value: T) -> Iterator[T]:
+        return self.gather_lazily(value)
+
     def join(self, values: Array) -> Array:
-        """Every rank's values, end to end."""
-        return np.concatenate(self.allgather(values))
+        return self.allgatherv(values)
+
+
+gather, rejoin = World.gather, World.allgatherv
+
+
+def error_line(error: Failure) -> str:
+    return f"Error: {error} [{error.code}]\n"
 
 
 class _Subtree(NamedTuple):
     first: int  # a multiple of `agents`
     agents: int  # a power of two
     total: Floats
-
-
-def gather(world: World, value: T, group: int | None = None) -> list[T]:
-    """In rank order on rank 0, or on the first of every `group` ranks. Empty on the others."""
-    return _fold(world, [value], add, group or world.size)
 
 
 def tree_mean(world: World, parts: Floats, agents: int) -> Floats:
@@ -199,12 +221,6 @@ def by_point(world: World, scores: Floats) -> Floats:
             pieces[key] = np.hstack([piece, pieces[key]]) if key in pieces else piece
     mine = [pieces[key] for key in sorted(pieces)]
     return np.hstack(mine) if len(mine) > 1 else mine[0] if mine else scores[:0]
-
-
-def rejoin(world: World, values: Floats) -> Floats:
-    """Every rank's few values, end to end, on all of them."""
-    joined = _fold(world, values.tolist(), add, world.size)
-    return world.broadcast(np.array(joined, np.float64))
 
 
 def _fold(

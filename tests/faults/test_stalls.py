@@ -13,7 +13,7 @@ import mpi_minimax
 from faults.fault_jobs import Job, assert_resumes, committed, game, wait_until, write_spec
 from mpi_minimax import InputError, LocalProblem, RunError
 from mpi_minimax._cli import cli
-from mpi_minimax._parallel import watch
+from mpi_minimax._parallel import watchdog
 
 HOST = platform.node()
 SECOND_RANK = f"rank 1 on {HOST} (agents 2 to 3)"
@@ -59,8 +59,8 @@ def test_a_hung_gradient_raises_in_one_process_and_the_run_resumes(out):
 
 
 def test_auto_warns_of_a_pause_and_lets_the_run_finish(out, monkeypatch, capsys):
-    monkeypatch.setattr(watch, "_LEAST_FOR_A_NOTE", 0.5)
-    monkeypatch.setattr(watch, "_PACES_FOR_A_NOTE", 0)
+    monkeypatch.setattr(watchdog, "_LEAST_FOR_A_NOTE", 0.5)
+    monkeypatch.setattr(watchdog, "_PACES_FOR_A_NOTE", 0)
     result = mpi_minimax.run(pausing(lambda call: 1.5 * (call == 80)), out)
     assert result.status == "finished"
     assert re.search(r"(?s)Note: the run has stood still.*the pause", capsys.readouterr().err)
@@ -68,8 +68,8 @@ def test_auto_warns_of_a_pause_and_lets_the_run_finish(out, monkeypatch, capsys)
 
 @pytest.mark.full
 def test_auto_learns_the_pace_of_a_slow_run(out, monkeypatch, capsys):
-    monkeypatch.setattr(watch, "_LEAST_FOR_A_NOTE", 0.5)
-    monkeypatch.setattr(watch, "_PACES_FOR_A_NOTE", 3)
+    monkeypatch.setattr(watchdog, "_LEAST_FOR_A_NOTE", 0.5)
+    monkeypatch.setattr(watchdog, "_PACES_FOR_A_NOTE", 3)
     mpi_minimax.run(pausing(lambda call: 1.3 * (call in (60, 75, 90))), out)
     assert capsys.readouterr().err.count("stood still") <= 1
 
@@ -85,7 +85,7 @@ def test_term_in_a_slow_set_up_ends_it_with_one_line(out, monkeypatch):
         signal.raise_signal(signal.SIGTERM)
         time.sleep(600)
 
-    monkeypatch.setattr(watch, "_LEAST_AFTER_TERM", 0.3)
+    monkeypatch.setattr(watchdog, "_LEAST_AFTER_TERM", 0.3)
     spec = pausing(None) | {"problem": {"kind": "custom", "factory": slow}}
     with pytest.raises(RunError) as caught:
         mpi_minimax.run(spec, out)

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 from mpi_minimax.__main__ import main
 from mpi_minimax._parallel import launch as starter
-from mpi_minimax._parallel import watch
+from mpi_minimax._parallel import watchdog
 from mpi_minimax._parallel.launch import launched_tasks
 
 
@@ -48,7 +48,7 @@ ACTIONS = {
 if __name__ == "__main__":
     fault = json.loads(sys.argv.pop(1))
     if "watch" in fault:  # shorter waits
-        vars(watch).update(fault["watch"])
+        vars(watchdog).update(fault["watch"])
     if "scripts" in fault:  # where `run -n` looks for mpiexec
         starter.sysconfig = SimpleNamespace(get_path=lambda name: fault["scripts"])
     if "do" in fault and launched_tasks()[1] in fault.get("ranks", [0]):
