@@ -27,7 +27,8 @@ class Compressor:
         if not all(callable(getattr(self._own, name, None)) for name in ("encode", "decode")):
             raise InputError(
                 f"{_KEY}: {spec.kind} needs the methods encode(self, v, random) and "
-                "decode(self, data, size, random)."
+                "decode(self, data, size, random).",
+                code="code-invalid",
             )
 
     def codec(self, width: int, dim: int, split: int = 0) -> Codec:
@@ -68,14 +69,17 @@ def _users_codec(own: Any, name: str, width: int) -> Codec:
         with users_code(f"{name}.encode"):
             data = own.encode(row, drawing(key))
         if not isinstance(data, bytes | bytearray | np.ndarray):
-            raise InputError(f"{name}.encode must return bytes, not {type(data).__name__}.")
+            fact = f"{name}.encode must return bytes, not {type(data).__name__}."
+            raise InputError(fact, code="code-invalid")
         return data.tobytes() if isinstance(data, np.ndarray) else bytes(data)
 
     def to_bytes(row: Floats, key: int) -> bytes:
         if len(data := encoded(row, key)) != size:
             raise InputError(
                 f"{name}.encode gave {size} bytes for one row of {width} numbers and {len(data)} "
-                "for another. Pad them to one length: the receiver must know it in advance."
+                "for another.",
+                "Pad them to one length: the receiver must know it in advance.",
+                code="code-invalid",
             )
         return data
 
@@ -83,10 +87,11 @@ def _users_codec(own: Any, name: str, width: int) -> Codec:
         with users_code(f"{name}.decode"):
             row = np.asarray(own.decode(data, width, drawing(key)), np.float64)
         if row.shape != (width,):
-            raise InputError(f"{name}.decode must return {width} numbers, not shape {row.shape}.")
+            fact = f"{name}.decode must return {width} numbers, not shape {row.shape}."
+            raise InputError(fact, code="code-invalid")
         return row
 
     size = len(encoded(np.cos(np.arange(width)), 0))
     if not size:
-        raise InputError(f"{name}.encode returned no bytes.")
+        raise InputError(f"{name}.encode returned no bytes.", code="code-invalid")
     return Called(width, size, to_bytes, to_row)

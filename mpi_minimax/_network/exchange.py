@@ -51,8 +51,11 @@ class Neighbourhood:
         return self.inward.neighbours
 
 
-class Traffic:
-    """A rank's table has a row for each of its agents, and then one for each that it hears from."""
+class Halo:
+    """The rows that a rank shares with others.
+
+    Its table has a row for each of its agents, and then one for each that it hears from.
+    """
 
     def __init__(self, world: World, around: Neighbourhood) -> None:
         block, inward, outward = around.agents, around.inward, around.outward
@@ -114,26 +117,24 @@ class Mixer:
         sources: Sequence[int],
         targets: Sequence[int],
     ) -> None:
-        traffic = Traffic(world, around)
+        halo = Halo(world, around)
         # A rank's only agent sends its vectors straight from the stack, if they lie together.
-        in_place = traffic.counts is None and bool((np.diff(sources) == 1).all())
+        in_place = halo.counts is None and bool((np.diff(sources) == 1).all())
         self._sum = WeightedSum(
             stack,
             np.array(sources),
             np.array(targets),
-            traffic.starts,
-            traffic.slots,
+            halo.starts,
+            halo.slots,
             around.inward.pull[0],
-            traffic.sent[: 0 if in_place else None],
-            len(traffic.agents) - traffic.own,
+            halo.sent[: 0 if in_place else None],
+            len(halo.agents) - halo.own,
         )
         self.add_up, inbox = self._sum.add_up, self._sum.inbox
         if in_place:
-            self.start, self.wait = traffic.peers.broadcast(
-                stack[sources[0] : sources[-1] + 1], inbox
-            )
+            self.start, self.wait = halo.peers.broadcast(stack[sources[0] : sources[-1] + 1], inbox)
         else:
-            self._send, self.wait = traffic.peers.channel(self._sum.outbox, inbox, traffic.counts)
+            self._send, self.wait = halo.peers.channel(self._sum.outbox, inbox, halo.counts)
             self.start = self._pack_and_send
 
     def _pack_and_send(self) -> None:

@@ -14,14 +14,46 @@ from .._kernels.codecs import Copies
 from .._kernels.mixing import Load, Sum, add_growth, key_of, matching, survivors
 from .._parallel.world import World
 from .codecs import Compressor
-from .exchange import Neighbourhood, Side, Traffic
+from .exchange import Halo, Neighbourhood, Side
 from .spec import NetworkSpec
 from .spectrum import Polynomial
 
 _MATCHING, _LINKS, _MESSAGES = range(3)
 
 
-class LinkSampler:
+class Message(NamedTuple):
+    """Its name owns whatever the network remembers about it."""
+
+    name: str
+    width: int  # numbers for each agent
+    keeps_sum: bool = False  # whether the rule relies on its sum over agents, as for a tracker
+
+
+class Conditions(NamedTuple):
+    """All that shapes a mix, beside the graph. The default is one perfect exchange."""
+
+    spec: NetworkSpec = NetworkSpec(None, None, None, None, None, False)
+    seed: int = 0
+    dim: int = 0
+    polynomial: Polynomial = Polynomial()
+    checksum: str = ""  # of a user's compressor
+    split: int = 0  # where y starts, if x and y are compressed apart
+
+    def bytes_for(self, widths: Sequence[int]) -> int:
+        """What one link carries to mix messages of those widths."""
+        sizes = [8 * width for width in widths]
+        if self.spec.compression:
+            compressor = Compressor(self.spec.compression)
+            sizes = [compressor.codec(width, self.dim, self.split).size for width in widths]
+        return len(self.polynomial.paces) * sum(sizes)
+
+
+# From the round and an array (agents, width) for each message, to a new array for each.
+Route = Callable[[int, Sequence[Floats]], Sequence[Floats]]
+_PERFECT = Conditions()
+
+
+class _LinkSampler:
     """Both ends of a link make the same draws, from the seed, the turn and the link.
 
     A turn is a round, or one repeat of its mixes. `advance` rewrites the weights in place.
@@ -85,38 +117,6 @@ class LinkSampler:
         return first * self._around.total_agents + second
 
 
-class Message(NamedTuple):
-    """Its name owns whatever the network remembers about it."""
-
-    name: str
-    width: int  # numbers for each agent
-    keeps_sum: bool = False  # whether the rule relies on its sum over agents, as for a tracker
-
-
-class Conditions(NamedTuple):
-    """All that shapes a mix, beside the graph. The default is one perfect exchange."""
-
-    spec: NetworkSpec = NetworkSpec(None, None, None, None, None, False)
-    seed: int = 0
-    dim: int = 0
-    polynomial: Polynomial = Polynomial()
-    checksum: str = ""  # of a user's compressor
-    split: int = 0  # where y starts, if x and y are compressed apart
-
-    def bytes_for(self, widths: Sequence[int]) -> int:
-        """What one link carries to mix messages of those widths."""
-        sizes = [8 * width for width in widths]
-        if self.spec.compression:
-            compressor = Compressor(self.spec.compression)
-            sizes = [compressor.codec(width, self.dim, self.split).size for width in widths]
-        return len(self.polynomial.paces) * sum(sizes)
-
-
-# From the round and an array (agents, width) for each message, to a new array for each.
-Route = Callable[[int, Sequence[Floats]], Sequence[Floats]]
-_PERFECT = Conditions()
-
-
 class Links:
     """One rank's end of the network, for a whole run. All ranks make it together."""
 
@@ -124,10 +124,10 @@ class Links:
         self, world: World, around: Neighbourhood, conditions: Conditions = _PERFECT
     ) -> None:
         self._conditions, self._spec = conditions, conditions.spec
-        self._traffic = Traffic(world, around)
-        self._weather = LinkSampler(around, self._spec, conditions.seed)
+        self._halo = Halo(world, around)
+        self._sampler = _LinkSampler(around, self._spec, conditions.seed)
         self._alone = around.total_agents == 1
-        self._most_heard = int(world.max([np.diff(self._traffic.starts).max()])[0])
+        self._most_heard = int(world.max([np.diff(self._halo.starts).max()])[0])
         if self._spec.compression:
             with world.together():
                 self._compressor = Compressor(self._spec.compression)
@@ -153,24 +153,25 @@ class Links:
 
     def memory(self, name: str, width: int) -> Floats:
         """An array of `state`, zero if it is new. A resume fills it before any route exists."""
-        own = self._traffic.own
+        own = self._halo.own
         if name not in self.state:
-            rows = len(self._traffic.agents) if self._spec.compression else own
+            rows = len(self._halo.agents) if self._spec.compression else own
             require_memory(8 * rows * width, f"the network's {name}", "Use a sparser graph.")
             self._tables[name] = np.zeros((rows, width))
             self.state[name] = self._tables[name][:own]
         if self.state[name].shape[1] != width:
             raise InputError(
-                f"the rule mixes arrays of two widths as {name.rpartition('.')[0]}. Give each its "
-                "own name, since the network remembers a message by it."
+                f"the rule mixes arrays of two widths as {name.rpartition('.')[0]}.",
+                "Give each its own name, since the network remembers a message by it.",
+                code="code-invalid",
             )
         return self.state[name]
 
     def _whole(self, messages: Sequence[Message]) -> Route:
-        traffic, weather = self._traffic, self._weather
+        halo, sampler = self._halo, self._sampler
         ends = offsets([message.width for message in messages])
         table, outbox, send = self._carrier(int(ends[-1]), np.float64)
-        load = Load(table, traffic.own, ends, traffic.sent, outbox)
+        load = Load(table, halo.own, ends, halo.sent, outbox)
         sums = [
             self._sum(table, low, message) for low, message in zip(ends, messages, strict=False)
         ]
@@ -180,7 +181,7 @@ class Links:
             send()
             return [add_up() for add_up in sums]
 
-        if not weather.varies:
+        if not sampler.varies:
             return fixed
         heard = max(self._most_heard, 1)
         totals = {
@@ -190,7 +191,7 @@ class Links:
         }
 
         def varying(turn: int, vectors: Sequence[Floats]) -> Sequence[Floats]:
-            weather.advance(turn, self._next_call(turn))
+            sampler.advance(turn, self._next_call(turn))
             # A running total travels in place of the value, so that a lost share arrives later.
             sent = [totals[i][0] + v if i in totals else v for i, v in enumerate(vectors)]
             load(sent)
@@ -202,12 +203,10 @@ class Links:
                     continue
                 total, seen = totals[place]
                 # The growth as it was rounded, which is what the neighbours get.
-                kept = vectors[place] - weather.given_away[:, None] * (sent[place] - total)
+                kept = vectors[place] - sampler.given_away[:, None] * (sent[place] - total)
                 mixed.append(kept := np.ascontiguousarray(kept))
                 total[:] = sent[place]
-                add_growth(
-                    kept, table, ends[place], seen, traffic.starts, traffic.slots, weather.push
-                )
+                add_growth(kept, table, ends[place], seen, halo.starts, halo.slots, sampler.push)
             return mixed
 
         return varying
@@ -215,14 +214,14 @@ class Links:
     def _compressed(self, messages: Sequence[Message]) -> Route:
         """Sends q = C(v − v̂), moves the public copy v̂ by q, and gives v + γ (W v̂ − v̂)."""
         assert self._spec.compression
-        traffic, gamma = self._traffic, float(self._spec.compression.gamma)
+        halo, gamma = self._halo, float(self._spec.compression.gamma)
         dim, split = self._conditions.dim, self._conditions.split
         codecs = [self._compressor.codec(width, dim, split) for _, width, _ in messages]
         ends = offsets([codec.size for codec in codecs])
         packed, outbox, send = self._carrier(int(ends[-1]), np.uint8)
         tables = [self._public_copies(message) for message in messages]
         copies = [
-            Copies(codec, table, traffic.agents, traffic.own, packed, low, traffic.sent, outbox)
+            Copies(codec, table, halo.agents, halo.own, packed, low, halo.sent, outbox)
             for codec, table, low in zip(codecs, tables, ends, strict=False)
         ]
         sums = [self._sum(tables[i], 0, message, gamma) for i, message in enumerate(messages)]
@@ -240,36 +239,36 @@ class Links:
         return compressed
 
     def _public_copies(self, message: Message) -> Floats:
-        name, traffic = f"{message.name}.copy", self._traffic
+        name, halo = f"{message.name}.copy", self._halo
         resumed = name in self.state and name not in self._current
         own = self.memory(name, message.width)
         self._current.add(name)
         if resumed:  # only an agent's own copy is checkpointed
-            inbox = self._tables[name][traffic.own :]
-            traffic.peers.exchange(own[traffic.sent], inbox, traffic.counts)
+            inbox = self._tables[name][halo.own :]
+            halo.peers.exchange(own[halo.sent], inbox, halo.counts)
         return self._tables[name]
 
     def _sum(self, table: Floats, low: int, message: Message, gamma: float = 1) -> Sum:
-        weather, traffic = self._weather, self._traffic
-        weights, surplus = weather.pull, np.zeros(traffic.own)
+        sampler, halo = self._sampler, self._halo
+        weights, surplus = sampler.pull, np.zeros(halo.own)
         if message.keeps_sum:
-            weights, surplus = weather.push, weather.surplus
+            weights, surplus = sampler.push, sampler.surplus
         if gamma != 1:
             weights, surplus = gamma * weights, gamma * surplus
         high = low + message.width
-        return Sum(table, low, high, traffic.starts, traffic.slots, weights, surplus)
+        return Sum(table, low, high, halo.starts, halo.slots, weights, surplus)
 
     def _carrier(self, width: int, dtype: type) -> tuple[Array, Array, Callable[[], None]]:
         """A table, an outbox, and what fills the table's last rows from other ranks' outboxes."""
-        traffic, weather, costs = self._traffic, self._weather, self.costs
-        table: Array = np.zeros((len(traffic.agents), width), dtype)
-        outbox: Array = np.zeros((len(traffic.sent), width), dtype)
-        inbox, size, link = table[traffic.own :], table[0].nbytes, self._spec.link
+        halo, sampler, costs = self._halo, self._sampler, self.costs
+        table: Array = np.zeros((len(halo.agents), width), dtype)
+        outbox: Array = np.zeros((len(halo.sent), width), dtype)
+        inbox, size, link = table[halo.own :], table[0].nbytes, self._spec.link
         link_seconds = link.seconds(size) if link and not self._alone else 0.0
         start, wait = (
-            (lambda: traffic.exchange_some(outbox, inbox, *weather.in_use), lambda: None)
+            (lambda: halo.exchange_some(outbox, inbox, *sampler.in_use), lambda: None)
             if self._spec.changes or self._spec.link_loss
-            else traffic.peers.channel(outbox, inbox, traffic.counts)
+            else halo.peers.channel(outbox, inbox, halo.counts)
         )
 
         def send() -> None:
@@ -278,7 +277,7 @@ class Links:
             wait()
             self.seconds += perf_counter() - began
             costs["exchanges"] += 1
-            costs["bytes"] += size * weather.used
+            costs["bytes"] += size * sampler.used
             if link_seconds:
                 costs["link_seconds"] += link_seconds
 

@@ -1,27 +1,23 @@
-"""Building and checking the mixing matrix W, on rank 0."""
+"""Building, checking and describing the mixing matrix W, on rank 0."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from .._core.arrays import Floats, Integers, offsets
-from .._core.errors import InputError
-from .._core.limits import require_memory
-from .._core.plugins import held, is_object
-from . import weights as weigh
+from .._core.errors import InputError, counted
+from .._core.limits import require_memory, size_text
+from .._core.notes import inform
 from .exchange import Neighbourhood, Side
-from .graphs import graphs_of, require_connected, require_size
+from .graphs import weighted_graphs
+from .links import Conditions
 from .spec import NetworkSpec
 from .spectrum import ROUNDING, Spectrum, complex_spectrum, spectrum_of
-from .symmetric import places_of
-from .weights import Weights
-
-Note = Callable[[str], None]
+from .weights import Weights, arrows_of, balanced, places_of
 
 
 class Turns(NamedTuple):
@@ -57,6 +53,15 @@ class MixingMatrix:
     def balanced(self) -> bool:
         """Whether every graph's weights keep both an agreed value and the sum over agents."""
         return self.turns is None or np.array_equal(self.turns.pull, self.turns.push)
+
+    @property
+    def links_in_use(self) -> float:
+        """In one exchange, on average and before any loss."""
+        if self.turns is None:
+            return self.directed_edges
+        if self.matched:
+            return float((1 - self.entries.diagonal()).sum() / self.turns.pull[0, 0])
+        return float(np.count_nonzero(self.turns.pull) / len(self.turns.pull))
 
     def around(self, agents: range) -> Neighbourhood:
         if self.turns is None:
@@ -111,22 +116,28 @@ class MixingMatrix:
 
 
 def build_matrix(
-    spec: NetworkSpec, seed: int, wants_semi_definite: bool, note: Note, wants_balance: str = ""
+    spec: NetworkSpec,
+    seed: int,
+    wants_semi_definite: bool,
+    note: object = None,
+    wants_balance: str = "",
 ) -> MixingMatrix:
     """`wants_balance` is the reason, if there is one, why push-pull will not do."""
-    graphs = _from_matrices(spec, note) if spec.matrix else _from_graphs(spec, seed, note)
+    graphs = weighted_graphs(spec, seed)
     checksum = _checksum(graphs, bool(spec.matrix)) if spec.files else ""
     if wants_balance and len(graphs) == 1 and not graphs[0].balanced:
-        graphs = [weigh.balanced(graphs[0])]
-        note(f"{wants_balance}, so the directed graph gets doubly stochastic weights.")
+        graphs = [balanced(graphs[0])]
+        text = f"{wants_balance}, so the directed graph gets doubly stochastic weights."
+        inform("matrix-balanced", text)
     lazy = spec.lazy is True
     if spec.lazy == "auto":
         mean, spectrum = _mean(graphs, spec)
         lazy = wants_semi_definite and not spectrum.outline and not spectrum.semi_definite
         if lazy:
-            note(
+            inform(
+                "matrix-made-lazy",
                 f"W has the eigenvalue {spectrum.smallest:.3g} and the strategy assumes none below "
-                "zero, so (I + W) / 2 is used. network.lazy: false keeps W."
+                "zero, so (I + W) / 2 is used. network.lazy: false keeps W.",
             )
     if lazy:
         graphs = [graph.lazier() for graph in graphs]
@@ -135,7 +146,7 @@ def build_matrix(
     _require_agreement(graphs, spectrum)
     if mean.shape[0] == 1 or not (spec.directed or spec.changes):
         return MixingMatrix(mean, spectrum, lazy, checksum)
-    links = weigh.arrows_of(mean)
+    links = arrows_of(mean)
     if spec.changing == "matching":
         halves = np.full((1, len(links)), 0.25 if lazy else 0.5)
         return MixingMatrix(mean, spectrum, lazy, checksum, Turns(links, halves, halves), True)
@@ -147,70 +158,72 @@ def build_matrix(
     return MixingMatrix(mean, spectrum, lazy, checksum, Turns(links, pull, push))
 
 
-def _from_graphs(spec: NetworkSpec, seed: int, note: Note) -> list[Weights]:
-    agents, graphs = graphs_of(spec, seed, note)
-    if spec.changing == "matching":
-        return [weigh.mean_matching(agents, graphs[0])]
-    if spec.directed or spec.changing == "one-peer":
-        return [weigh.push_pull(agents, arrows) for arrows in graphs]
-    return [weigh.undirected(agents, edges, spec.weights) for edges in graphs]
-
-
-def _from_matrices(spec: NetworkSpec, note: Note) -> list[Weights]:
-    from .._io.matrices import matrix_of, read_matrix
-
-    graphs, agents = [], spec.agents
-    for path in spec.files:
-        if is_object(path):
-            matrix, notes = matrix_of(held(path), path, spec.sites)
-        else:
-            matrix, notes = read_matrix(Path(path), spec.sites)
-        for text in notes:
-            note(text)
-        size = matrix.shape[0]
-        if agents not in (None, size):
-            raise InputError(
-                f"{path} is {size} × {size}, but there are {agents} agents. W needs a row and a "
-                "column for each."
-            )
-        require_size(agents := size, matrix.nnz / 2)
-        graphs.append(weigh.given(matrix, spec.directed, path))
-    require_connected(size, np.vstack([weigh.arrows_of(graph.pull) for graph in graphs]), spec)
-    return graphs
+def describe(
+    matrix: MixingMatrix, conditions: Conditions, mixed: Spectrum, mixes: int, widths: Sequence[int]
+) -> Iterator[str]:
+    """For `check`. `mixed` is the spectrum of one mix, and a round has `mixes` of those widths."""
+    spec, spectrum = conditions.spec, matrix.spectrum
+    kind = "the mean W" if spec.changes else "W"
+    if spec.is_one_way:
+        edges = f"{matrix.directed_edges:,} one-way edges"
+        sums = "doubly stochastic" if matrix.balanced else "stochastic, for push-pull,"
+        properties = f"non-negative, {sums} and strongly connected"
+        slowest = max(spectrum.eigenvalues, key=abs)
+        ends = f"slowest eigenvalue {slowest.real:.6g} ± {abs(slowest.imag):.6g}i"
+    else:
+        edges = f"{matrix.directed_edges // 2:,} edges"
+        properties = "symmetric, non-negative, doubly stochastic and connected"
+        ends = f"second eigenvalue {spectrum.second:.6g}, smallest {spectrum.smallest:.6g}"
+    yield f"Network: {matrix.agents:,} agents, {edges}"
+    yield f"  {spec.description}"
+    yield f"  {kind} is {properties}"
+    yield f"  spectral gap {spectrum.gap:.6g}; {ends}"
+    if mixed != spectrum:
+        yield f"  one mix, as the strategy meets it, has a mean spectral gap of {mixed.gap:.6g}"
+    exchanges, size = mixes * len(conditions.polynomial.paces), conditions.bytes_for(widths)
+    sent = size_text(size * matrix.links_in_use * (1 - spec.link_loss))
+    average = " on average" if spec.changes or spec.link_loss else ""
+    yield f"  a round: {counted(exchanges, 'exchange')}, {sent}{average}"
+    if spec.link and exchanges and matrix.agents > 1:
+        yield f"  a round on network.link: {exchanges * spec.link.seconds(size / exchanges):.3g} s"
 
 
 def _checksum(graphs: list[Weights], with_weights: bool) -> str:
     digest = hashlib.sha256()
     for graph in graphs:
         digest.update(np.concatenate([graph.pull.indptr, graph.pull.indices]).astype("<i8").data)
-        for matrix in graph[: 1 if graph.balanced else 2] if with_weights else ():
-            digest.update(matrix.data.astype("<f8").data)
+        if with_weights:
+            digest.update(graph.pull.data.astype("<f8").data)
+        if with_weights and not graph.balanced:
+            digest.update(graph.push.data.astype("<f8").data)
     return digest.hexdigest()
 
 
 def _mean(graphs: list[Weights], spec: NetworkSpec) -> tuple[Any, Spectrum]:
     """The receivers' W, averaged over a sequence, and the spectrum of theirs and the senders'."""
-    kinds = [*zip(*graphs, strict=True)][: 1 if all(graph.balanced for graph in graphs) else 2]
-    means = [each[0] if len(each) == 1 else _average(each) for each in kinds]
-    symmetric = not (spec.directed or spec.changing == "one-peer") or means[0].shape[0] == 1
-    return means[0], spectrum_of(means[0]) if symmetric else complex_spectrum(*means)
+    pull = _average([graph.pull for graph in graphs])
+    if not spec.is_one_way or pull.shape[0] == 1:
+        return pull, spectrum_of(pull)
+    if all(graph.balanced for graph in graphs):
+        return pull, complex_spectrum(pull)
+    return pull, complex_spectrum(pull, _average([graph.push for graph in graphs]))
 
 
-def _average(matrices: tuple[Any, ...]) -> Any:
+def _average(matrices: list[Any]) -> Any:
+    if len(matrices) == 1:
+        return matrices[0]
     return sum((matrix.tocsr() for matrix in matrices[1:]), matrices[0].tocsr()) / len(matrices)
 
 
 def _require_agreement(graphs: list[Weights], spectrum: Spectrum) -> None:
-    if spectrum.smallest <= -1 + ROUNDING and not spectrum.outline:
-        raise InputError(
-            "W has the eigenvalue -1, so agents would swap values for ever instead of agreeing. "
-            "Set network.lazy: true."
-        )
     forgets = any(not matrix.diagonal().all() for graph in graphs for matrix in graph)
-    if forgets and (len(graphs) > 1 or (spectrum.outline and spectrum.gap <= ROUNDING)):
-        raise InputError(
-            "an agent gives its own value no weight, so values could go round for ever without "
-            "agreeing. Set network.lazy: true."
-        )
-    if spectrum.gap <= 0:
-        raise InputError("W's second eigenvalue is 1 to rounding. Strengthen its weakest links.")
+    remedy = "Set network.lazy: true."
+    if spectrum.smallest <= -1 + ROUNDING and not spectrum.outline:
+        fact = "W has the eigenvalue -1, so agents would swap values for ever instead of agreeing."
+    elif forgets and (len(graphs) > 1 or (spectrum.outline and spectrum.gap <= ROUNDING)):
+        fact = "an agent gives its own value no weight, so values could go round for ever."
+    elif spectrum.gap <= 0:
+        fact, remedy = "W's second eigenvalue is 1 to rounding.", "Strengthen its weakest links."
+    else:
+        return
+    raise InputError(fact, remedy, code="matrix-no-consensus")

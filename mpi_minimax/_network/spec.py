@@ -8,10 +8,21 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
-from .._core.errors import InputError, nearest
+from .._core.errors import InputError, nearest, unset
 from .._core.keys import Auto, AutoFraction, Flag, Fraction, Part, Registry, Seconds, Section, Text
 from .topologies import TOPOLOGIES, Topology
 
+MAX_AGENTS = 1_000_000
+Agents = Annotated[int, Meta(ge=1, le=MAX_AGENTS, description="a whole number from 1 to 1e6")]
+Lazy = Annotated[bool | Auto, Meta(description="true, false or auto")]
+Loss = Annotated[float, Meta(ge=0, le=0.95, description="a probability from 0 to 0.95")]
+Bandwidth = Annotated[float, Meta(gt=0, le=1e100, description="a number of bytes a second above 0")]
+Files = Annotated[
+    Text | Annotated[list[Text], Meta(min_length=1)],
+    Meta(description="a path, or a list of paths to take in turn"),
+]
+WeightRule = Literal["metropolis", "max-degree", "best-constant"]
+Changing = Literal["matching", "one-peer"]
 Bits = Annotated[int, Meta(ge=2, le=32, description="a whole number from 2 to 32")]
 Options = Annotated[dict[str, Any], Meta(description="a mapping of the class's arguments")]
 
@@ -53,10 +64,9 @@ class Compression(msgspec.Struct, frozen=True):
         if ":" not in kind:
             kind = re.sub(r"^(top|rand)[ _]?k$", r"\1-k", kind.lower().replace("ise", "ize"))
             if kind not in SCHEMES:
-                raise InputError(
-                    f"network.compression.kind cannot be {kind!r}. {nearest(kind, SCHEMES)} "
-                    "For your own, write file.py:Class."
-                )
+                fact = f"network.compression.kind cannot be {kind!r}."
+                remedy = f"{nearest(kind, SCHEMES)} For your own, write file.py:Class."
+                raise InputError(fact, remedy, code="key-value")
         gamma = section.take("gamma", AutoFraction, "auto")
         return cls(kind, section.only(SCHEMES.get(kind, UsersScheme), SCHEMES), gamma)
 
@@ -82,27 +92,14 @@ class Compression(msgspec.Struct, frozen=True):
         return {"kind": self.kind, **self.scheme.settings(), "gamma": self.gamma}
 
 
-MAX_AGENTS = 1_000_000
-Agents = Annotated[int, Meta(ge=1, le=MAX_AGENTS, description="a whole number from 1 to 1e6")]
-Lazy = Annotated[bool | Auto, Meta(description="true, false or auto")]
-Loss = Annotated[float, Meta(ge=0, le=0.95, description="a probability from 0 to 0.95")]
-Bandwidth = Annotated[float, Meta(gt=0, le=1e100, description="a number of bytes a second above 0")]
-Files = Annotated[
-    Text | Annotated[list[Text], Meta(min_length=1)],
-    Meta(description="a path, or a list of paths to take in turn"),
-]
-WeightRule = Literal["metropolis", "max-degree", "best-constant"]
-Changing = Literal["matching", "one-peer"]
-_CONDITIONS = ("directed", "changing", "link_loss", "message_loss")
-
-
 class Link(Part, frozen=True):
     latency: Seconds = 0.0
     bandwidth: Bandwidth | None = None
 
     def __post_init__(self) -> None:
         if not self.latency and not self.bandwidth:
-            raise InputError("network.link needs latency (seconds) or bandwidth (bytes a second).")
+            fact = "network.link needs latency (seconds) or bandwidth (bytes a second)."
+            raise InputError(fact, code="key-missing")
 
     def seconds(self, size: float) -> float:
         """For one exchange in which the busiest link carries `size` bytes."""
@@ -128,42 +125,28 @@ class NetworkSpec(msgspec.Struct, frozen=True):
 
     @classmethod
     def parse(cls, section: Section) -> Self:
-        sources = [key for key in ("topology", "edges", "matrix") if key in section]
-        if len(sources) > 1:
-            raise InputError(
-                f"network.{sources[0]} and network.{sources[1]} each give the graph. Keep one "
-                f"(`--set network.{sources[0]}=null` removes a key)."
-            )
-        if "matrix" in section and "weights" in section:
-            raise InputError("network.matrix already holds the weights. Remove network.weights.")
-        directed, changing = (
-            section.take("directed", Flag, False),
-            section.take("changing", Changing),
-        )
-        if changing == "one-peer" and sources:
-            raise InputError(
-                "network.changing: one-peer makes its own graph. Remove "
-                f"network.{sources[0]} (`--set network.{sources[0]}=null`), or use matching."
-            )
-        weighs = not (directed or changing or "matrix" in section)
-        if "weights" in section and not weighs:
-            raise InputError(
-                f"network.{'changing' if changing else 'directed'} sets the weights itself. Remove "
-                "network.weights (`--set network.weights=null`)."
-            )
+        directed = section.take("directed", Flag, False)
+        changing = section.take("changing", Changing)
+        graph = [key for key in ("edges", "matrix", "topology") if key in section]
+        if changing == "one-peer":
+            graph.insert(0, "changing: one-peer")
+        if len(graph) > 1:
+            raise _conflict(graph[0], graph[1], "graph")
+        weighing = {"matrix": "matrix" in section, "changing": changing, "directed": directed}
+        weighed_by = next((key for key, given in weighing.items() if given), None)
+        if weighed_by and "weights" in section:
+            raise _conflict(weighed_by, "weights", "weights")
         edges, matrix = section.take("edges", Files), section.take("matrix", Files)
-        kind = TOPOLOGIES[
-            section.choose("topology", TOPOLOGIES, "complete" if changing else "ring")
-        ]
+        topology = section.choose("topology", TOPOLOGIES, "complete" if changing else "ring")
         compresses, timed = "compression" in section, "link" in section
         compression = section.section("compression", meant=Compression.meant_by)
         link = section.section("link", meant=lambda _: "{latency: 0.02, bandwidth: 1.25e6}")
         network = cls(
             section.take("agents", Agents),
-            None if edges or matrix or changing == "one-peer" else section.build(kind),
+            section.build(TOPOLOGIES[topology]) if graph in ([], ["topology"]) else None,
             edges,
             matrix,
-            section.take("weights", WeightRule, "metropolis" if weighs else None),
+            section.take("weights", WeightRule, None if weighed_by else "metropolis"),
             section.take("lazy", Lazy, "auto"),
             directed and changing != "one-peer",
             changing,
@@ -175,8 +158,9 @@ class NetworkSpec(msgspec.Struct, frozen=True):
         section.finish(TOPOLOGIES)
         if changing and (network.directed or matrix or len(network.files) > 1):
             raise InputError(
-                "network.changing: matching pairs neighbours in one undirected graph. Give it a "
-                "topology or one file of edges, without network.directed."
+                "network.changing: matching pairs neighbours in one undirected graph.",
+                "Give it a topology or one file of edges, without network.directed.",
+                code="key-conflict",
             )
         return network
 
@@ -191,6 +175,10 @@ class NetworkSpec(msgspec.Struct, frozen=True):
         return bool(self.changing) or len(self.files) > 1
 
     @property
+    def is_one_way(self) -> bool:
+        return self.directed or self.changing == "one-peer"
+
+    @property
     def is_plain(self) -> bool:
         """Fixed, undirected, lossless and uncompressed."""
         lossy = self.link_loss or self.message_loss
@@ -199,21 +187,21 @@ class NetworkSpec(msgspec.Struct, frozen=True):
     @property
     def description(self) -> str:
         """Such as `directed ring, 30% of links down, 4 bits`."""
-        names = [Path(file).name for file in self.files]
-        graph = self.topology.name if self.topology else "".join(names[:1])
-        if len(names) > 1:
-            graph = f"{len(names)} graphs in turn"
-        if self.changing:
-            graph = f"random matchings of {graph}" if graph else "one-peer exponential"
+        if self.changing == "one-peer":
+            graph = "one-peer exponential"
+        elif len(self.files) > 1:
+            graph = f"{len(self.files)} graphs in turn"
+        else:
+            graph = self.topology.name if self.topology else Path(self.files[0]).name
+        if self.changing == "matching":
+            graph = f"random matchings of {'all agents' if graph == 'complete' else graph}"
         words = [
-            "directed " * self.directed + graph,
+            f"directed {graph}" if self.directed else graph,
             self.link_loss and f"{100 * self.link_loss:g}% of links down",
             self.message_loss and f"{100 * self.message_loss:g}% of messages lost",
             self.compression and self.compression.description,
         ]
-        return ", ".join(str(word) for word in words if word).replace(
-            "of complete", "of all agents"
-        )
+        return ", ".join(str(word) for word in words if word)
 
     def as_stored(self, stored: dict[str, Any]) -> Self:
         """With the γ that `auto` took before."""
@@ -227,7 +215,14 @@ class NetworkSpec(msgspec.Struct, frozen=True):
         if self.topology:
             values |= {"topology": self.topology.name, **self.topology.settings()}
         values |= {key: getattr(self, key) for key in ("edges", "matrix", "weights", "lazy")}
-        values |= {key: getattr(self, key) or None for key in _CONDITIONS}
+        for key in ("directed", "changing", "link_loss", "message_loss"):
+            values[key] = getattr(self, key) or None
         values["compression"] = self.compression and self.compression.settings()
         values["link"] = self.link and self.link.settings()
         return {key: value for key, value in values.items() if value is not None}
+
+
+def _conflict(first: str, second: str, what: str) -> InputError:
+    fact = f"network.{first} and network.{second} each give the {what}."
+    remedy = f"Keep one: {unset(f'network.{second}')} removes the second."
+    return InputError(fact, remedy, code="key-conflict")

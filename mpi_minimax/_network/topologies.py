@@ -9,11 +9,10 @@ from .._core.arrays import Integers
 from .._core.errors import InputError
 from .._core.keys import Count, Fraction, Part, Registry
 
-MAX_EDGES = 5_000_000
-
 
 class Topology(Part, frozen=True):
-    is_random: ClassVar[bool] = False  # if so, one that is not connected is drawn again
+    # A random graph is drawn again until it is connected. This is the remedy if it never is.
+    if_disconnected: ClassVar[str | None] = None
 
     def pairs(self, agents: int, random: np.random.RandomState) -> Integers:
         """(edges, 2)."""
@@ -26,9 +25,6 @@ class Topology(Part, frozen=True):
     def mean_degree(self, agents: int) -> float:
         """Roughly, so that a graph too large to build is refused first."""
         return 4
-
-    def remedy(self) -> str:
-        return "Give it more edges."
 
 
 TOPOLOGIES = Registry[Topology]()
@@ -79,7 +75,8 @@ class Grid(Topology, frozen=True):
         divisors = (rows for rows in range(math.isqrt(agents), 0, -1) if agents % rows == 0)
         rows = self.rows or next(divisors)
         if agents % rows:
-            raise InputError(f"network.rows must divide the {agents} agents, and {rows} does not.")
+            fact = f"network.rows must divide the {agents} agents, and {rows} does not."
+            raise InputError(fact, code="key-conflict")
         lattice = np.arange(agents).reshape(rows, -1)
         return np.vstack([self._along(lattice), self._along(lattice.T)])
 
@@ -106,7 +103,7 @@ class Exponential(Topology, frozen=True):
 
 @TOPOLOGIES.register("random-regular")
 class RandomRegular(Topology, frozen=True):
-    is_random = True
+    if_disconnected = "Raise network.degree."
     degree: Count = 4
 
     def pairs(self, agents: int, random: np.random.RandomState) -> Integers:
@@ -114,8 +111,10 @@ class RandomRegular(Topology, frozen=True):
 
         if self.degree >= agents or self.degree * agents % 2:
             raise InputError(
-                f"no graph gives each of {agents} agents {self.degree} neighbours. network.degree "
-                "must be below the number of agents, and one of the two must be even."
+                f"no graph gives each of {agents} agents {self.degree} neighbours.",
+                "network.degree must be below the number of agents, and one of the two must be "
+                "even.",
+                code="key-conflict",
             )
         # Pairing edges at random stalls on dense graphs, so those are drawn by their complement.
         drawn = min(self.degree, agents - 1 - self.degree)
@@ -127,20 +126,18 @@ class RandomRegular(Topology, frozen=True):
     def arrows(self, agents: int, random: np.random.RandomState) -> Integers:
         """Agents stand round a circle at random, and all send the same random distances."""
         if self.degree >= agents:
-            raise InputError(f"network.degree must be below the number of agents, {agents}.")
+            fact = f"network.degree must be below the number of agents, {agents}."
+            raise InputError(fact, code="key-conflict")
         distances = 1 + random.choice(agents - 1, self.degree, replace=False)
         return random.permutation(agents)[hops(agents, *distances)]
 
     def mean_degree(self, agents: int) -> float:
         return min(self.degree, agents)
 
-    def remedy(self) -> str:
-        return "Raise network.degree."
-
 
 @TOPOLOGIES.register("erdos-renyi")
 class ErdosRenyi(Topology, frozen=True):
-    is_random = True
+    if_disconnected = "Raise network.edge_probability, to above ln(agents) / agents."
     edge_probability: Fraction = 0.5
 
     def pairs(self, agents: int, random: np.random.RandomState) -> Integers:
@@ -158,6 +155,3 @@ class ErdosRenyi(Topology, frozen=True):
 
     def mean_degree(self, agents: int) -> float:
         return self.edge_probability * (agents - 1)
-
-    def remedy(self) -> str:
-        return "Raise network.edge_probability, to above ln(agents) / agents."
