@@ -39,10 +39,14 @@ def game_on(network, agents=8, **algorithm):
     }
 
 
+def matrix_of(network, seed=0, balance=""):
+    spec = NetworkSpec.parse(Section("network", network))
+    return spec, build_matrix(spec, seed, False, wants_balance=balance)
+
+
 def links_of(network, world=None, seed=0, mixing="plain", mixes=1, balance=""):
     """The links, and the mean W."""
-    spec, world = NetworkSpec.parse(Section("network", network)), world or World()
-    matrix = build_matrix(spec, seed, False, lambda note: None, balance)
+    (spec, matrix), world = matrix_of(network, seed, balance), world or World()
     conditions = Conditions(spec, seed, 100, Polynomial.of(mixing, mixes, matrix.spectrum))
     links = Links(world, matrix.around(world.block(matrix.agents)), conditions)
     return links, matrix.sparse.toarray()

@@ -4,12 +4,10 @@ import subprocess
 import sys
 
 import pytest
-from click.testing import CliRunner
 from faults.fault_jobs import QUADRATIC, game, write_spec
+from support import cli, codes_in, refused
 
 import mpi_minimax
-from mpi_minimax import InputError
-from mpi_minimax._cli import cli
 from mpi_minimax._core import limits
 
 LARGE = QUADRATIC | {"rounds": 1, "problem": {"kind": "quadratic", "samples": 10**6}}
@@ -37,7 +35,7 @@ def test_the_limit_of_an_enclosing_cgroup_counts(membership, root, name, unlimit
     (cgroups / root / "job/step").mkdir(parents=True)
     (cgroups / root / "job/step" / name).write_text(f"{unlimited}\n")
     (cgroups / root / "job" / name).write_text("200000000\n")
-    with pytest.raises(InputError, match="this job's cgroup allows 200 MB"):
+    with refused("memory-limit", "cgroup", "200 MB"):
         mpi_minimax.run(LARGE, cgroups / "out.h5")
 
 
@@ -47,7 +45,7 @@ def test_the_limit_of_an_enclosing_cgroup_counts(membership, root, name, unlimit
 def test_slurm_s_limit_counts(variables, tmp_path, monkeypatch):
     for name, value in variables.items():
         monkeypatch.setenv(f"SLURM_{name}", value)
-    with pytest.raises(InputError, match="this SLURM job has 210 MB"):
+    with refused("memory-limit", "SLURM", "210 MB"):
         mpi_minimax.run(LARGE, tmp_path / "out.h5")
 
 
@@ -60,7 +58,7 @@ def test_slurm_s_zero_is_the_whole_node(monkeypatch):
 def test_ulimit_is_for_each_process(monkeypatch):
     monkeypatch.setattr(limits, "_process_limits", lambda: [(10**6, "`ulimit -v` leaves")])
     limits.require_memory(9e5, "this", "", processes=4)
-    with pytest.raises(InputError, match=r"4\.4 MB of memory, and `ulimit -v` leaves 4 MB"):
+    with refused("memory-limit", "4.4 MB", "ulimit -v", " 4 MB"):
         limits.require_memory(1.1e6, "this", "", processes=4)
 
 
@@ -74,11 +72,12 @@ def test_ten_million_features_under_4_gb_are_refused(tmp_path):
     (tmp_path / "wide.svm").write_text("1 1:1 10000000:1\n-1 2:1\n" * 20)
     document = {"data": {"train": "wide.svm", "test": 0}, "network": {"agents": 10}}
     done = capped(write_spec(tmp_path / "spec.yaml", document))
-    assert done.returncode == 2 and "`ulimit -v` leaves" in done.stderr, done.stderr
+    assert done.returncode == 2 and "ulimit -v" in done.stderr, done.stderr
+    assert codes_in(done.stderr) == ["memory-limit"]
 
 
 def test_memory_that_runs_out_unforeseen_is_one_message(tmp_path, monkeypatch):
-    monkeypatch.setattr("mpi_minimax._run.session.Solver", lambda plan: bytearray(2**62))
+    monkeypatch.setattr("mpi_minimax._network.exchange.WeightedSum", lambda *_: bytearray(2**62))
     spec = write_spec(tmp_path / "spec.yaml", game())
-    report = CliRunner().invoke(cli, ["run", str(spec), "-o", str(tmp_path / "out.h5")])
-    assert (report.exit_code, report.stderr[:22]) == (1, "Error: memory ran out:")
+    done = cli("run", spec, "-o", tmp_path / "out.h5")
+    assert (done.returncode, codes_in(done.stderr)) == (1, ["memory-limit"])

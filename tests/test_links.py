@@ -5,8 +5,8 @@ import pytest
 from networks import CONDITIONS, links_of, weights_by_round
 from numpy.polynomial import Chebyshev
 from numpy.testing import assert_allclose, assert_array_equal
+from support import refused
 
-from mpi_minimax import InputError
 from mpi_minimax._network.links import Message
 
 EYE = np.eye(8)
@@ -151,7 +151,7 @@ def test_compression_takes_zeros_and_passes_a_divergence_on(kind):
     assert not mix(0, [v])[0].any()
     v[3, 4] = np.nan
     assert np.isnan(mix(1, [v])[0][2:5, 4]).all()
-    with pytest.raises(InputError, match="two widths as z"):
+    with refused("code-invalid", "as z"):
         links.route([Message("z", 11)])
 
 

@@ -3,16 +3,15 @@ import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support import mixing_matrix, parse, solve, write_rows
+from networks import matrix_of
+from support import Notes, mixing_matrix, refused, solve, write_rows
 
 from mpi_minimax import InputError
 from mpi_minimax._network.topologies import TOPOLOGIES
-from mpi_minimax._run.resolve import new_matrix
 
 
-def build(method="dsgda", seed=0, note=lambda text: None, **network):
-    spec = {"problem": {"kind": "pl-game"}, "network": network, "algorithm": {"method": method}}
-    return new_matrix(parse(spec, seed=seed), note)
+def build(seed=0, **network):
+    return matrix_of(network, seed)[1]
 
 
 def graph_of(matrix):
@@ -94,13 +93,22 @@ def test_a_ring_of_ten_thousand():
     assert gap == pytest.approx(2 / 3 * (1 - np.cos(2 * np.pi / 10_000)), rel=1e-6)
 
 
-def test_lazy_auto_applies_only_where_it_is_needed_and_says_so():
-    notes = []
-    assert build("dama", note=notes.append, agents=6).spectrum.smallest == pytest.approx(1 / 3)
-    assert len(notes) == 1 and "(I + W) / 2" in notes[0]
-    assert not build("dsgda", agents=6).lazy
-    assert not build("dama", agents=6, topology="complete").lazy
-    assert not build("dama", agents=6, lazy=False).lazy
+@pytest.mark.parametrize(
+    ("method", "network", "lazy"),
+    [
+        ("dama", {}, True),
+        ("dsgda", {}, False),
+        ("dama", {"topology": "complete"}, False),
+        ("dama", {"lazy": False}, False),
+    ],
+)
+def test_lazy_auto_applies_only_where_it_is_needed_and_says_so(method, network, lazy, tmp_path):
+    algorithm = {"method": method, "step": 0.01}
+    spec = {"rounds": 1, "problem": {"kind": "pl-game"}, "algorithm": algorithm}
+    with Notes() as notes:
+        result = solve(spec | {"network": {"agents": 6, **network}}, tmp_path / "r.h5")
+    assert result.spec["network"]["lazy"] == lazy == notes.codes.count("matrix-made-lazy")
+    assert not lazy or result.network["smallest_eigenvalue"] == pytest.approx(1 / 3)
 
 
 def test_files_give_the_same_w_as_the_topology(tmp_path):
@@ -112,45 +120,46 @@ def test_files_give_the_same_w_as_the_topology(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "agents", "message"),
+    ("text", "agents", "refusal"),
     [
-        ("0.5,0.5\n0.5,0.5", 3, "2 × 2, but there are 3 agents"),
-        ("1.5,-0.5\n-0.5,1.5", None, "not be negative, but row 1, column 2"),
-        ("0.5,0.5\n0.25,0.75", None, "symmetric, but row 1, column 2 is 0.5"),
-        ("0.5,0.1\n0.1,0.5", None, "row 1 sums to 0.6"),
-        ("1,0\n0,1", None, "disconnected"),
-        ("0,1\n1,0", None, "eigenvalue -1"),
+        ("0.5,0.5\n0.5,0.5", 3, ("graph-size", "2 × 2", "3 agents")),
+        ("1.5,-0.5\n-0.5,1.5", None, ("matrix-invalid", "row 1, column 2 is -0.5")),
+        ("0.5,0.5\n0.25,0.75", None, ("graph-directed", "row 1, column 2 is 0.5")),
+        ("0.5,0.1\n0.1,0.5", None, ("matrix-invalid", "row 1", 0.6)),
+        ("1,0\n0,1", None, ("graph-disconnected",)),
+        ("0,1\n1,0", None, ("matrix-no-consensus", -1, "network.lazy")),
     ],
 )
-def test_each_property_of_a_user_s_w_is_checked(tmp_path, text, agents, message):
+def test_each_property_of_a_user_s_w_is_checked(tmp_path, text, agents, refusal):
     (tmp_path / "W.csv").write_text(text)
-    with pytest.raises(InputError, match=message):
+    with refused(*refusal):
         build(matrix=str(tmp_path / "W.csv"), agents=agents)
 
 
 @pytest.mark.parametrize(
-    ("network", "message"),
+    ("network", "code", "named"),
     [
-        ({}, "network.agents is required"),
+        ({}, "key-missing", "network.agents"),
         pytest.param(
             {"agents": 40, "topology": "erdos-renyi", "edge_probability": 1e-3},
-            "edge_probability",
+            "graph-disconnected",
+            "network.edge_probability",
             marks=pytest.mark.full,
         ),
-        ({"agents": 5, "topology": "random-regular", "degree": 3}, "must be even"),
-        ({"agents": 10, "topology": "grid", "rows": 3}, "must divide"),
-        ({"agents": 100_000, "topology": "complete"}, "The limits are"),
-        ({"agents": 10**9}, "from 1 to 1e6"),
+        ({"agents": 5, "topology": "random-regular", "degree": 3}, "key-conflict", "degree"),
+        ({"agents": 10, "topology": "grid", "rows": 3}, "key-conflict", "network.rows"),
+        ({"agents": 100_000, "topology": "complete"}, "limit-exceeded", "5,000,000"),
+        ({"agents": 10**9}, "key-value", "1e6"),
     ],
 )
-def test_impossible_graphs_are_refused(network, message):
-    with pytest.raises(InputError, match=message):
+def test_impossible_graphs_are_refused(network, code, named):
+    with refused(code, named):
         build(**network)
 
 
 def test_a_disconnected_edge_list_is_refused(tmp_path):
     (tmp_path / "edges.txt").write_text("0 1\n2 3\n")
-    with pytest.raises(InputError, match="no path joins agent 0 to agent 2"):
+    with refused("graph-disconnected", "agent 0", "agent 2"):
         build(edges=str(tmp_path / "edges.txt"))
 
 
@@ -163,10 +172,9 @@ def test_a_directed_edge_goes_from_sender_to_receiver(tmp_path):
 
 def test_a_graph_that_is_not_strongly_connected_is_refused_by_its_parts(tmp_path):
     (tmp_path / "edges.txt").write_text("bern graz\ngraz bern\noslo pisa\npisa oslo\noslo bern\n")
-    message = r"2 parts, \{bern, graz\}, \{oslo, pisa\}, and nothing .* reaches \{oslo, pisa\}"
-    with pytest.raises(InputError, match=message):
+    with refused("graph-disconnected", "2 parts, {bern, graz}, {oslo, pisa}", "{oslo, pisa}."):
         build(edges=str(tmp_path / "edges.txt"), directed=True)
-    with pytest.raises(InputError, match=r"9 parts, \{0\}, \{1\}, \{2\}, \{3\}, \.\.\."):
+    with refused("graph-disconnected", "9 parts, {0}, {1}, {2}, {3} and 5 more"):
         build(topology="line", agents=9, directed=True)
 
 
@@ -180,15 +188,19 @@ def test_a_directed_gap_is_that_of_the_complex_spectrum(topology, agents):
     assert matrix.spectrum.gap == pytest.approx(1 - abs(values).max(), rel=1e-3)
 
 
-def test_a_sequence_need_only_be_connected_as_a_whole():
+def test_a_sequence_need_only_be_connected_as_a_whole(tmp_path):
+    def run(**network):
+        spec = {"rounds": 1, "problem": {"kind": "pl-game"}, "network": network}
+        return solve(spec, tmp_path / "r.h5", force=True).network
+
     halves = [networkx.Graph([(0, 1), (2, 3)]), networkx.Graph([(1, 2)])]
-    turns = build(edges=halves).turns
-    assert turns.links.tolist() == [[1, 0], [0, 1], [2, 1], [1, 2], [3, 2], [2, 3]]
-    assert (2 * turns.pull).tolist() == [[1, 1, 0, 0, 1, 1], [0, 0, 1, 1, 0, 0]]
-    with pytest.raises(InputError, match="disconnected"):
-        build(edges=[halves[0], halves[0]])
-    with pytest.raises(InputError, match="go round for ever"):
-        build(matrix=[np.eye(2)[::-1], np.eye(2)])
+    turns = run(edges=halves)
+    assert turns["links"].tolist() == [[1, 0], [0, 1], [2, 1], [1, 2], [3, 2], [2, 3]]
+    assert (2 * turns["pull"]).tolist() == [[1, 1, 0, 0, 1, 1], [0, 0, 1, 1, 0, 0]]
+    with refused("graph-disconnected"):
+        run(edges=[halves[0], halves[0]])
+    with refused("matrix-no-consensus"):
+        run(matrix=[np.eye(2)[::-1], np.eye(2)])
 
 
 def test_python_objects_give_the_graph_and_a_changed_one_does_not_resume(tmp_path):
@@ -197,25 +209,27 @@ def test_python_objects_give_the_graph_and_a_changed_one_does_not_resume(tmp_pat
     for key, value in ("matrix", W), ("edges", networkx.path_graph(4)):
         result = solve(spec | {"network": {key: value}}, tmp_path / f"{key}.h5")
         np.testing.assert_array_equal(mixing_matrix(result), W)
-    with pytest.raises(InputError, match=r"network\.edges has changed"):
+    with pytest.raises(InputError, match=r"network\.edges"):
         other = {"rounds": 4, "network": {"edges": networkx.cycle_graph(4)}}
         solve(spec | other, tmp_path / "edges.h5", resume=True)
 
 
 @pytest.mark.parametrize(
-    ("network", "message"),
+    ("network", "refusal"),
     [
-        ({"changing": "one-peer", "topology": "ring"}, "makes its own graph"),
-        ({"changing": "matching", "directed": True}, "one undirected graph"),
-        ({"directed": True, "weights": "metropolis"}, "sets the weights itself"),
-        ({"link_loss": 30}, "a probability from 0 to 0.95"),
-        ({"link": {}}, "needs latency"),
-        ({"compression": {"kind": "top"}}, "top-k"),
-        ({"compression": {"kind": "top-k", "bits": 4}}, "applies only to quantize"),
+        ({"changing": "one-peer", "topology": "ring"}, ("key-conflict", "network.topology")),
+        ({"changing": "matching", "directed": True}, ("key-conflict", "network.directed")),
+        ({"directed": True, "weights": "metropolis"}, ("key-conflict", "network.weights")),
+        ({"matrix": "W.csv", "weights": "metropolis"}, ("key-conflict", "network.weights")),
+        ({"edges": "e.txt", "topology": "ring"}, ("key-conflict", "network.edges", "topology")),
+        ({"link_loss": 30}, ("key-value", "network.link_loss", 0.95)),
+        ({"link": {}}, ("key-missing", "latency")),
+        ({"compression": {"kind": "top"}}, ("key-value", "top-k")),
+        ({"compression": {"kind": "top-k", "bits": 4}}, ("key-conflict", "bits", "quantize")),
     ],
 )
-def test_conditions_that_contradict_themselves_are_refused(network, message):
-    with pytest.raises(InputError, match=message):
+def test_conditions_that_contradict_themselves_are_refused(network, refusal):
+    with refused(*refusal):
         build(agents=4, **network)
 
 

@@ -66,7 +66,7 @@ class Watchdog:
             f"{world.name_of(world.rank)} is stuck in a call to compiled code, past stall_seconds "
             "or after TERM.",
             _KEPT,
-            code="run-stalled",
+            code="run-hung",
         )
         with ExitStack() as stack:
             if threading.current_thread() is threading.main_thread():
@@ -182,7 +182,7 @@ class Watchdog:
             return RunError(_ENDED_IN_SET_UP, code="run-terminated")
         cause = "It was sent TERM" if self._is_terminated() else f"stall_seconds is {self._limit:g}"
         kept = f" {_KEPT}" if self._round else ""
-        return RunError(f"{text} {cause}, so it ends here.{kept}{stack}", code="run-stalled")
+        return RunError(f"{text} {cause}, so it ends here.{kept}{stack}", code="run-hung")
 
     def _stage(self) -> str:
         if not self._round:

@@ -56,7 +56,7 @@ def committed(path):
     try:
         return mpi_minimax.load(path).rounds_done
     except mpi_minimax.InputError as error:
-        if "does not exist" not in str(error):
+        if error.code not in ("file-missing", "bad-input") or "does not exist" not in error.fact:
             raise
         return -1
 
@@ -148,11 +148,12 @@ class Job:
         self._log.seek(0)
         return self._log.read()
 
-    def error(self, exit_code):
-        """The job's one error message, and what follows it."""
+    def error(self, exit_code, code=None):
+        """The job's one error message, which has that code, and what follows it."""
         assert self.end() == exit_code, self.said()
         _, *messages = f"\n{self.said()}".split("\nError: ")
         assert len(messages) == 1, self.said()
+        assert code is None or f" [{code}]\n" in messages[0], messages[0]
         return messages[0]
 
     def _has_ended(self):

@@ -10,8 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from click.testing import CliRunner
-from support import first_only
+from support import cli, first_only
 
 import mpi_minimax
 from faults.fault_jobs import (
@@ -23,7 +22,6 @@ from faults.fault_jobs import (
     wait_until,
     write_spec,
 )
-from mpi_minimax._cli import cli
 
 KILLS = int(os.environ.get("KILLS", 4))
 ROUNDS = 8000
@@ -40,8 +38,8 @@ def unbroken_long(long_spec):
 
 
 def inspected_round(out):
-    report = CliRunner().invoke(cli, ["inspect", "--json", str(out)])
-    assert report.exit_code == 0, report.output
+    report = cli("inspect", "--json", out)
+    assert report.returncode == 0, report.stderr
     return json.loads(report.stdout)["round"]
 
 

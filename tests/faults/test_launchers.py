@@ -5,6 +5,7 @@ from pathlib import Path
 
 import mpi4py
 import pytest
+from support import cli
 
 import mpi_minimax
 from faults.fault_jobs import MPIEXEC, ON_OPEN_MPI, PATIENCE, Job, assert_same_run, committed
@@ -33,16 +34,18 @@ def test_separate_worlds_are_refused(quadratic_spec, out):
     like_srun = 'export SLURM_STEP_NUM_TASKS=2; SLURM_PROCID=0 "$@" & SLURM_PROCID=1 "$@"; wait $!'
     prefix = mpich_launcher if ON_OPEN_MPI else ["sh", "-c", like_srun, "sh"]
     with Job(quadratic_spec, out, ranks=1, prefix=prefix) as job:
-        message = job.error(2)
+        message = job.error(2, "launcher-mismatch")
     assert "2 separate worlds of one rank" in message
     assert f"srun --mpi={'pmix' if ON_OPEN_MPI else 'pmi2'}" in message
     assert committed(out) == -1
 
 
-def test_a_plain_process_in_a_batch_script_runs_alone(quadratic_spec, unbroken_quadratic, out):
-    variables = {"SLURM_NTASKS": "4", "SLURM_PROCID": "0"}
-    with Job(quadratic_spec, out, ranks=1, environment=variables) as job:
-        assert job.end() == 0, job.said()
+def test_a_plain_process_in_a_batch_script_runs_alone(
+    quadratic_spec, unbroken_quadratic, out, monkeypatch
+):
+    monkeypatch.setenv("SLURM_NTASKS", "4")
+    monkeypatch.setenv("SLURM_PROCID", "0")
+    assert cli("run", quadratic_spec, "-o", out).returncode == 0
     assert_same_run(out, unbroken_quadratic)
 
 
@@ -56,7 +59,7 @@ def test_one_process_needs_no_mpi_library(quadratic_spec, unbroken_quadratic, ou
 @needs_choice_of_library
 def test_several_tasks_with_no_mpi_library_are_refused(quadratic_spec, out):
     with Job(quadratic_spec, out, environment=NO_LIBRARY) as job:
-        assert "no MPI library could be loaded" in job.error(2)
+        job.error(2, "mpi-missing")
     assert committed(out) == -1
 
 
@@ -102,4 +105,4 @@ def test_a_rank_of_the_first_release_is_refused(quadratic_spec, out):
     its_first_steps = "from mpi4py.MPI import COMM_WORLD as w; w.allgather('old'); w.Barrier()"
     launcher = [MPIEXEC, "-n", "1", sys.executable, "-c", its_first_steps, ":", "-n", "1"]
     with Job(quadratic_spec, out, ranks=1, prefix=launcher) as job:
-        assert job.error(2).startswith("rank 0 on old has an older mpi-minimax.")
+        assert job.error(2, "code-differs").startswith("rank 0 on old ")

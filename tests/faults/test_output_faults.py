@@ -97,18 +97,18 @@ def test_a_real_disk_that_another_program_fills(game_spec, unbroken_game, tmp_pa
     assert_resumes(game_spec, tmp_path / "out.h5", unbroken_game)
 
 
-@pytest.mark.parametrize("replaced", [False, True])
-def test_resuming_without_the_earlier_rounds_is_refused(replaced, quadratic_spec, out):
+def test_resuming_without_the_earlier_rounds_is_refused(quadratic_spec, out):
     mpi_minimax.run(QUADRATIC | {"rounds": 10}, out)
     fault = {"do": "kill", "before": "_results.store.Store.merge"}
     with Job(quadratic_spec, out, "--resume", ranks=1, fault=fault) as job:
         assert job.end() == -9
     out.unlink()
-    if replaced:
-        mpi_minimax.run(QUADRATIC | {"seed": 1}, out.with_name("other.h5")).path.rename(out)
-    for rounds in (600, 700):  # with only the merge left, and with rounds to run
-        with pytest.raises(InputError, match="was removed or replaced"):
-            mpi_minimax.run(QUADRATIC | {"rounds": rounds}, out, resume=True)
+    for replaced in (False, True):
+        if replaced:
+            mpi_minimax.run(QUADRATIC | {"seed": 1}, out.with_name("other.h5")).path.rename(out)
+        for rounds in (600, 700):  # with only the merge left, and with rounds to run
+            with pytest.raises(InputError, match="was removed or replaced"):
+                mpi_minimax.run(QUADRATIC | {"rounds": rounds}, out, resume=True)
 
 
 def test_a_live_result_reads_whole_from_first_commit_to_last(

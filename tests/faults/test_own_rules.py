@@ -79,5 +79,4 @@ def test_ranks_that_reach_different_mixes_end_with_a_message(out, rank, deed, me
     algorithm = {"strategy": "astray.py:Astray", "estimator": "sgd", "step": 0.05}
     spec = write_spec(out.with_suffix(".yaml"), QUADRATIC | {"rounds": 99, "algorithm": algorithm})
     with Job(spec, out) as job:
-        said = job.error(2)
-    assert "takes ranks to different mixes" in said and message in said
+        assert message in job.error(2, "code-invalid")

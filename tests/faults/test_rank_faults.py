@@ -10,9 +10,9 @@ on_either_rank = pytest.mark.parametrize(
     "agent", [pytest.param(0, marks=FULL), 3], ids=["rank 0", "rank 1"]
 )
 FAILURES = {
-    "exit": (0, 1, "SystemExit"),
-    "exception": (100, 1, "ZeroDivisionError: the gradient broke"),
-    "shape": (100, 2, "has shape (3,). It must be (2,)."),
+    "exit": (0, 1, "code-raised", "SystemExit"),
+    "exception": (100, 1, "code-raised", "ZeroDivisionError: the gradient broke"),
+    "shape": (100, 2, None, "has shape (3,). It must be (2,)."),
 }
 
 
@@ -25,10 +25,10 @@ FAILURES = {
     ],
 )
 def test_a_custom_problem_that_fails(trouble, agent, out):
-    after, exit_code, cause = FAILURES[trouble]
+    after, exit_code, code, cause = FAILURES[trouble]
     spec = write_spec(out.with_suffix(".yaml"), game(trouble=trouble, victim=agent, after=after))
     with Job(spec, out) as job:
-        message = job.error(exit_code)
+        message = job.error(exit_code, code)
     assert f"for agent {agent}" in message and cause in message
     assert "mpi_minimax/" not in message  # the user's frames, and none of ours
     assert not after or mpi_minimax.load(out).status == "running"
@@ -62,7 +62,7 @@ def test_a_bad_file_of_one_agent(agent, tmp_path, out):
 def test_an_unexpected_crash(ranks, quadratic_spec, unbroken_quadratic, out):
     fault = {"do": "crash", "before": "_run.solver.Solver.advance", "call": 3, "ranks": ranks}
     with Job(quadratic_spec, out, fault=fault) as job:
-        message = job.error(1)
+        message = job.error(1, "internal-error")
     assert "ZeroDivisionError: a bug" in message
     assert 0 < committed(out) < QUADRATIC["rounds"]
     assert_resumes(quadratic_spec, out, unbroken_quadratic)
@@ -71,5 +71,5 @@ def test_an_unexpected_crash(ranks, quadratic_spec, unbroken_quadratic, out):
 def test_a_crash_while_rank_0_collects_the_state(quadratic_spec, out):
     fault = {"do": "crash", "before": "_results.store.Store.commit", "call": 2}
     with Job(quadratic_spec, out, fault=fault) as job:
-        assert "ZeroDivisionError: a bug" in job.error(1)
+        assert "ZeroDivisionError: a bug" in job.error(1, "internal-error")
     assert committed(out) == 0

@@ -1,18 +1,16 @@
 """A run that stops moving says where, and ends if it was told to."""
 
 import platform
-import re
 import signal
 import time
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
+from support import Notes, cli, codes_in, refused
 
 import mpi_minimax
 from faults.fault_jobs import Job, assert_resumes, committed, game, wait_until, write_spec
-from mpi_minimax import InputError, LocalProblem, RunError
-from mpi_minimax._cli import cli
+from mpi_minimax import LocalProblem, RunError
 from mpi_minimax._parallel import watchdog
 
 HOST = platform.node()
@@ -46,32 +44,34 @@ def pausing(pause):
 
 
 def test_a_hung_gradient_raises_in_one_process_and_the_run_resumes(out):
-    with pytest.raises(RunError, match=r"(?s)stall_seconds is 2.*the pause") as caught:
+    rank = f"rank 0 on {HOST} (agent 0) is stuck"
+    with refused("run-hung", "stall_seconds is 2", "the pause", rank, kind=RunError):
         mpi_minimax.run(pausing(lambda call: 600 * (call == 80)) | {"stall_seconds": 2}, out)
-    assert f"rank 0 on {HOST} (agent 0) is stuck" in str(caught.value)
     assert 0 < committed(out) < 100
-    headline = CliRunner().invoke(cli, ["inspect", str(out)]).output.splitlines()[0]
+    headline = cli("inspect", out).stdout.splitlines()[0]
     assert headline.endswith(" of 100, and no process is running it")
-    assert '"status": "running"' in CliRunner().invoke(cli, ["inspect", str(out), "--json"]).output
+    assert '"status": "running"' in cli("inspect", out, "--json").stdout
     unbroken = mpi_minimax.run(pausing(lambda call: 0), out.with_name("unbroken.h5"))
     resumed = mpi_minimax.run(pausing(lambda call: 0), out, resume=True)
     assert resumed.x[:].tobytes() == unbroken.x[:].tobytes()
 
 
-def test_auto_warns_of_a_pause_and_lets_the_run_finish(out, monkeypatch, capsys):
+def test_auto_warns_of_a_pause_and_lets_the_run_finish(out, monkeypatch):
     monkeypatch.setattr(watchdog, "_LEAST_FOR_A_NOTE", 0.5)
     monkeypatch.setattr(watchdog, "_PACES_FOR_A_NOTE", 0)
-    result = mpi_minimax.run(pausing(lambda call: 1.5 * (call == 80)), out)
+    with Notes() as notes:
+        result = mpi_minimax.run(pausing(lambda call: 1.5 * (call == 80)), out)
     assert result.status == "finished"
-    assert re.search(r"(?s)Note: the run has stood still.*the pause", capsys.readouterr().err)
+    assert notes.naming("run-idle", "the pause")
 
 
 @pytest.mark.full
-def test_auto_learns_the_pace_of_a_slow_run(out, monkeypatch, capsys):
+def test_auto_learns_the_pace_of_a_slow_run(out, monkeypatch):
     monkeypatch.setattr(watchdog, "_LEAST_FOR_A_NOTE", 0.5)
     monkeypatch.setattr(watchdog, "_PACES_FOR_A_NOTE", 3)
-    mpi_minimax.run(pausing(lambda call: 1.3 * (call in (60, 75, 90))), out)
-    assert capsys.readouterr().err.count("stood still") <= 1
+    with Notes() as notes:
+        mpi_minimax.run(pausing(lambda call: 1.3 * (call in (60, 75, 90))), out)
+    assert notes.codes.count("run-idle") <= 1
 
 
 @pytest.mark.full
@@ -87,9 +87,9 @@ def test_term_in_a_slow_set_up_ends_it_with_one_line(out, monkeypatch):
 
     monkeypatch.setattr(watchdog, "_LEAST_AFTER_TERM", 0.3)
     spec = pausing(None) | {"problem": {"kind": "custom", "factory": slow}}
-    with pytest.raises(RunError) as caught:
+    with refused("run-terminated", kind=RunError) as caught:
         mpi_minimax.run(spec, out)
-    assert re.fullmatch("the run was sent TERM while it was setting up.*", str(caught.value))
+    assert "\n" not in str(caught.value)
     assert committed(out) == -1
 
 
@@ -98,27 +98,27 @@ def test_a_stalled_set_up_shows_a_short_stack_and_promises_no_rounds(out):
         return (lambda: deep(agent, depth - 1))() if depth else time.sleep(600)
 
     spec = pausing(None) | {"problem": {"kind": "custom", "factory": lambda agent: deep(agent)}}
-    with pytest.raises(RunError, match=r"(?s)in its set-up.*in deep") as caught:
+    with refused("run-hung", "set-up", "in deep", kind=RunError) as caught:
         mpi_minimax.run(spec | {"stall_seconds": 0.1}, out)
     assert "kept" not in str(caught.value) and str(caught.value).count("\n") < 20
 
 
 @pytest.mark.parametrize("value", [0, -1, "never", True])
 def test_stall_seconds_is_checked(value, out):
-    with pytest.raises(InputError, match=r"stall_seconds.*above 0, or auto"):
+    with refused("key-value", "stall_seconds", "auto"):
         mpi_minimax.run(game() | {"stall_seconds": value}, out)
 
 
 def test_a_hung_gradient_ends_all_ranks_with_its_line(out):
     with Job(troubled(out, "hang", stall_seconds=2), out) as job:
-        message = job.error(1)
+        message = job.error(1, "run-hung")
     assert f"{SECOND_RANK} is stuck" in message and "the line that hangs" in message
     assert committed(out) > 0
 
 
 def test_a_call_that_holds_the_interpreter_s_lock_is_ended_too(out):
     with Job(troubled(out, "hang with the lock", stall_seconds=2), out, ranks=1) as job:
-        message = job.error(1)
+        message = job.error(1, "run-hung")
     assert f"rank 0 on {HOST} is stuck" in message and "in _troubled" in message
 
 
@@ -128,7 +128,7 @@ def test_a_frozen_first_rank_is_named_by_the_others(game_spec, unbroken_game, ou
     with Job(game_spec, out, "--set=stall_seconds=2", ranks=3) as job:
         wait_until(lambda: committed(out) > 0)
         job.ranks()[0].suspend()
-        assert f": rank 0 on {HOST} (agent 0) does not answer." in job.error(1)
+        assert f": rank 0 on {HOST} (agent 0) does not answer." in job.error(1, "run-hung")
     brake.unlink()
     assert_resumes(game_spec, out, unbroken_game)
 
@@ -143,6 +143,7 @@ def test_auto_names_a_frozen_rank_and_the_run_outlives_it(game_spec, out, brake)
         brake.unlink()
         frozen.resume()
         assert job.end() == 0, job.said()
+        assert "run-idle" in codes_in(job.said())
 
 
 @pytest.mark.parametrize(
@@ -160,11 +161,11 @@ def test_term_ends_a_hung_run(trouble, ranks, out, monkeypatch):
         wait_until(began.exists)
         for process in job.ranks().values() or [job.launcher]:
             process.terminate()
-        assert "TERM" in job.error(1)
+        assert "TERM" in job.error(1, "run-hung")
     assert committed(out) > 0
 
 
 @pytest.mark.parametrize(("trouble", "ranks"), [("os._exit", 2), ("C's exit", 1)])
 def test_a_rank_that_exits_with_0_fails_the_job(trouble, ranks, out):
     with Job(troubled(out, trouble), out, ranks=ranks) as job:
-        assert f"rank {ranks - 1} on {HOST} exited in the middle of the run" in job.error(1)
+        assert f"rank {ranks - 1} on {HOST} " in job.error(1, "rank-exited")

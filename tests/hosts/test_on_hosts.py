@@ -147,7 +147,7 @@ def test_another_copy_of_a_user_s_file_is_refused(edited, disk, tmp_path):
     spec, out = write_spec(tmp_path / "spec.yaml", game()), tmp_path / "out.h5"
     own = f"problem.factory={disk}/problem.py:game", f"algorithm.strategy={disk}/rule.py:Plain"
     with Job(spec, out, *(f"--set={key}" for key in own), hosts=HOSTS[::2]) as job:
-        message = job.error(2)
+        message = job.error(2, "code-differs")
     assert re.search(f"{disk / edited}(:Plain)? differs .*rank 0", message)
     assert "rank 1 on west" in message
     assert committed(out) == -1
@@ -155,10 +155,11 @@ def test_another_copy_of_a_user_s_file_is_refused(edited, disk, tmp_path):
 
 def test_another_version_of_the_package_is_refused(shared_spec, disk, tmp_path):
     shutil.copytree(Path(mpi_minimax.__file__).parent, tmp_path / "mpi_minimax")
-    with (tmp_path / "mpi_minimax/_run/solver.py").open("a") as file:
+    with (tmp_path / "mpi_minimax/_network/links.py").open("a") as file:
         file.write("# patched\n")
     on_host("west", f"mkdir {disk}; cp -r {tmp_path}/mpi_minimax {disk}")
     first = os.pathsep.join(filter(None, [str(disk), os.environ.get("PYTHONPATH")]))
     variables = {"PYTHONPATH": first, "PYTHONSAFEPATH": "1"}
     with Job(shared_spec, tmp_path / "out.h5", hosts=HOSTS[::2], environment=variables) as job:
-        assert re.match("mpi-minimax differs .* on north .* on west .version", job.error(2))
+        message = job.error(2, "code-differs")
+    assert re.match("mpi-minimax .* on north .* on west .version", message)

@@ -19,7 +19,7 @@ from faults.fault_jobs import (
     wait_until,
     write_spec,
 )
-from support import first_only
+from support import codes_in, first_only
 
 import mpi_minimax
 
@@ -191,7 +191,8 @@ def test_the_ready_array(tmp_path):
     array.task(1).assert_ends("COMPLETED")
     array.task(2).assert_ends("FAILED")
     assert committed(tmp_path / "a b/seed=1.h5") == 9
-    assert array.task(2).log() == "Error: the array has task 2, but the sweep ends at 1.\n"
+    (message,) = array.task(2).log().splitlines()
+    assert message.startswith("Error: ") and "task 2" in message and "at 1" in message
 
 
 @pytest.mark.full
@@ -209,7 +210,7 @@ def test_plain_srun_is_refused(spec, tmp_path):
     command = ["srun", "--ntasks=2", *PROGRAM, "run", spec, "-o", tmp_path / "out.h5"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
     assert done.returncode == 2, done.stderr
-    assert done.stderr.count("Error: ") == 1 and "srun --mpi=pmi2" in done.stderr
+    assert codes_in(done.stderr) == ["launcher-mismatch"] and "srun --mpi=pmi2" in done.stderr
     assert not any(tmp_path.iterdir())
 
 
