@@ -40,6 +40,7 @@ RECIPES = {
     "dream": Recipe("partial-page", "project-gt", mixes="auto", mixing="fastmix"),
     "d-adast": Recipe("sgd", "adaptive-gossip"),
 }
+PLAIN_RECIPE = "gt-sgda"  # whose `auto` steps are a fair first guess for a rule that has none
 
 
 class Algorithm(msgspec.Struct, frozen=True):
@@ -123,6 +124,25 @@ class Algorithm(msgspec.Struct, frozen=True):
         return f"{self.label or self.method} ({parts})" if self.label or self.method else parts
 
     @property
+    def steps(self) -> tuple[float, float]:
+        """In x and in y, once they are settled."""
+        return float(self.step_x), float(self.step_y)
+
+    @property
+    def is_fused(self) -> bool:
+        """From the spec alone: tracing silently freezes a branch, so it is never just tried."""
+        rule = self.rule
+        return rule.linear and not rule.scalars and not self.schedule and self.local_steps == 1
+
+    @property
+    def batches(self) -> dict[str, int | str]:
+        return self.estimator._batches()
+
+    def table_size(self, rows: int, compact_dim: int) -> int:
+        """How many numbers the estimator keeps about that many rows."""
+        return self.estimator._table_size(rows, compact_dim)
+
+    @property
     def looks_ahead(self) -> bool:
         return self.optimistic or self.strategy._looks_ahead
 
@@ -184,7 +204,8 @@ class Algorithm(msgspec.Struct, frozen=True):
             raise InputError(
                 f"strategy {rule.name} needs a step: set algorithm.step. `auto` follows only from "
                 "a rule that says linear = True, or that declares step_bound, the largest step × "
-                "smoothness that it stands."
+                "smoothness that it stands.",
+                code="step-missing",
             )
 
 

@@ -11,7 +11,7 @@ from .._core.random import Stream
 from .._kernels.state import all_fit, columns_of, row_norms
 from .._network.links import Links, Route
 from .._problems import Problem
-from .fused import Estimate, messages_of
+from .fused import Estimate, by_column, messages_of
 from .schedules import Schedule
 from .state import AgentDraws, Keyed, checked, keeping
 from .strategy import Strategy
@@ -113,11 +113,13 @@ class Direct:
         problem: Problem,
         estimate: Estimate,
         links: Links,
+        steps: tuple[float, float] | None = None,
     ) -> None:
+        steps = steps or vars(problem)["steps"]
         self.run = DirectRun(rule, problem, estimate, links)
         self.gradients, self._links = self.run._gradients, links
         self._rule, self._schedule, self._bound = rule.round, schedule, problem.bound
-        self._step = problem.signed_steps()
+        self._step = by_column(problem, np.multiply(steps, (-1, 1)))
         self._step.flags.writeable = False
         agents = len(problem.setting.agents)
         start = problem.project(np.tile(problem.start, (agents, 1)), self._step)

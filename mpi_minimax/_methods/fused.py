@@ -27,13 +27,24 @@ def messages_of(rule: Strategy, widths: Mapping[str, int]) -> list[Message]:
     return [Message(name, width, name in (rule.keeps_sum or ())) for name, width in widths.items()]
 
 
+def by_column(problem: Problem, steps: float | Floats) -> Floats:
+    """A signed step for each column, from one for x and one for y."""
+    return np.repeat(np.full(2, steps, float), [problem.dim_x, problem.dim - problem.dim_x])
+
+
 class Fused:
     """Holds z and the strategy's state for a block of agents, and moves them on by one round."""
 
     def __init__(
-        self, rule: Strategy, problem: Problem, estimate: Estimate, network: Connect | Links
+        self,
+        rule: Strategy,
+        problem: Problem,
+        estimate: Estimate,
+        network: Connect | Links,
+        steps: tuple[float, float] | None = None,
     ) -> None:
-        self.trace = trace = Trace(rule, *problem.steps, problem.constrained)
+        steps = steps or vars(problem)["steps"]
+        self.trace = trace = Trace(rule, *steps, problem.constrained)
         self._rule, self._number, self._mixer_seconds = rule, 0, 0.0
         self._links = network if isinstance(network, Links) else None
         self._problem, agents, dim = problem, len(problem.setting.agents), problem.dim
@@ -50,7 +61,7 @@ class Fused:
         self._names = list(dict.fromkeys(names))
         self._stack = np.zeros((len(self._names), agents, dim))
         self.state = {name: self._vector(name) for name in trace.updates}
-        self.state["z"][:] = problem.project(problem.start[None], problem.signed_steps())
+        self.state["z"][:] = problem.project(problem.start[None], by_column(problem, trace.step))
         self.gradients = estimate(self._vector(self._point), self._vector(self._g))
 
         self._work: list[Callable[[], object]] = []
@@ -111,7 +122,7 @@ class Fused:
         self._prepare(stage)
         (result,) = stage.inputs
         source, target = self._vector(self._sources[result]), self._vector(result)
-        project, step = self._problem.project, self._problem.signed_steps(stage.step)
+        project, step = self._problem.project, by_column(self._problem, stage.step)
 
         def projection() -> None:
             target[...] = project(source, step)

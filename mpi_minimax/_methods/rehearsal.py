@@ -37,7 +37,7 @@ _ROWS = 64
 _POINT = "the point of a gradient"
 
 
-class Traffic(NamedTuple):
+class RoundTraffic(NamedTuple):
     """Of one agent in the first round, with one exchange for each mix."""
 
     exchanges: int
@@ -47,6 +47,9 @@ class Traffic(NamedTuple):
     def numbers(self) -> int:
         """Sent to each neighbour."""
         return sum(self.widths)
+
+
+Traffic = RoundTraffic
 
 
 class IgnoresConstraints(InputError):
@@ -60,14 +63,14 @@ class Seen(NamedTuple):
     value: Floats
 
 
-def traffic(rule: Strategy, problem: Problem) -> Traffic:
+def traffic(rule: Strategy, problem: Problem) -> RoundTraffic:
     if rule.linear and not rule.scalars and not isinstance(rule, Local):
         mixes = Trace(rule, 1, 1).mixes
-        return Traffic(len(mixes), [problem.dim] * sum(len(mix.inputs) for mix in mixes))
+        return RoundTraffic(len(mixes), [problem.dim] * sum(len(mix.inputs) for mix in mixes))
     toy = _Toy(problem, range(1), 1.0)
     with np.errstate(all="ignore"):
         toy.play(rule, Sgd(batch=1), [0])
-    return Traffic(toy.exchanges, toy.widths)
+    return RoundTraffic(toy.exchanges, toy.widths)
 
 
 def rehearse(algorithm: Algorithm, problem: Problem) -> Iterator[str]:
@@ -185,7 +188,6 @@ class _Toy:
     """Stands in for both the problem and the links, and notes what passes through it."""
 
     constrained, bound, seconds = True, np.inf, 0.0
-    signed_steps = Problem.signed_steps
 
     def __init__(
         self,
