@@ -17,10 +17,9 @@ import mpi_minimax
 from mpi_minimax._cli import cli as program
 from mpi_minimax._methods.estimators import ESTIMATORS
 from mpi_minimax._methods.strategies import STRATEGIES
-from mpi_minimax._parallel.world import World
-from mpi_minimax._run.check import checked_plan
-from mpi_minimax._run.progress import Progress
-from mpi_minimax._run.session import execute
+from mpi_minimax._run.check import check
+from mpi_minimax._run.resolve import resolve
+from mpi_minimax._run.session import run_in_memory, run_to_file
 from mpi_minimax._run.spec import Spec, read_document
 
 ROOT = Path(__file__).parents[1]
@@ -55,12 +54,16 @@ def parse(document, **overrides):
 
 
 def plan_of(document, **overrides):
-    return checked_plan(parse(document, **overrides), lambda note: None)
+    """The resolved spec, as `check` makes it."""
+    return check(parse(document, **overrides))
 
 
-def solve(document, path, overrides=None, **options):
-    """In this process, without MPI."""
-    execute(parse(document, **overrides or {}), path, World(), Progress("none"), **options)
+def solve(document, path=None, overrides=None, **options):
+    """In this process, without MPI. With no path, in memory."""
+    spec = parse(document, **overrides or {})
+    if path is None:
+        return run_in_memory(resolve(spec))
+    run_to_file(spec, path, **options)
     return mpi_minimax.load(path)
 
 

@@ -100,6 +100,19 @@ def read_group(group: h5py.Group) -> dict[str, Any]:
     return values
 
 
+def as_read(values: Mapping[str, Any]) -> dict[str, Any]:
+    """What `read_group` would give after `write_group`."""
+    found: dict[str, Any] = {}
+    for name, value in sorted(values.items()):
+        if isinstance(value, Mapping):
+            found[name] = as_read(value)
+        elif (array := np.array(value)).dtype.kind in "UO":
+            found[name] = np.array(value, object).tolist()
+        else:
+            found[name] = array if array.shape else array.item()
+    return found
+
+
 def description_of(dataset: h5py.Dataset) -> str:
     text = np.empty((), _TEXT)
     h5a.open(dataset.id, b"description").read(text)

@@ -4,7 +4,7 @@ import errno
 import fcntl
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -14,7 +14,8 @@ import h5py
 import numpy as np
 
 from .._core.arrays import Array, Integers
-from .._core.errors import InputError
+from .._core.errors import InputError, option
+from .._core.notes import warn
 from .hdf5 import create, datasets_in, read, write
 
 FORMAT_VERSION = 1
@@ -32,7 +33,14 @@ class Segment(NamedTuple):
 
 
 class Layout(NamedTuple):
+    """The names of a result's files."""
+
     path: Path
+
+    @classmethod
+    def of(cls, path: str | os.PathLike[str]) -> "Layout":
+        """Through any link, and also from the name of the parts' folder."""
+        return cls(Path(str(Path(path).resolve()).removesuffix(".parts")))
 
     @property
     def parts(self) -> Path:
@@ -49,6 +57,10 @@ class Layout(NamedTuple):
         """The file that describes the run. A checkpoint is newer than the result beside it."""
         return next((path for path in (self.checkpoint, self.path) if path.exists()), None)
 
+    def bytes_held(self) -> int:
+        files = [self.path, *self.parts.iterdir()]
+        return sum(file.stat().st_size for file in files if file.exists())
+
 
 @contextmanager
 def reading(path: Path) -> Iterator[h5py.File]:
@@ -59,15 +71,18 @@ def reading(path: Path) -> Iterator[h5py.File]:
     except FileNotFoundError:
         raise
     except PermissionError:
-        raise InputError(f"cannot read {path}: permission denied.") from None
+        raise InputError(
+            f"cannot read {path}: permission denied.", code="file-unreadable"
+        ) from None
     except (OSError, KeyError, RuntimeError, ValueError, TypeError) as error:
         # HDF5 looks the name up again once it has opened it, and NFS drops a removed open file.
         if not path.exists():
             raise FileNotFoundError(errno.ENOENT, "No such file", str(path)) from None
         reason = str(error).partition("\n")[0]
         raise InputError(
-            f"{path} is truncated, damaged or not a result file ({reason}). Check the path, or "
-            "restore the result from a copy."
+            f"{path} is truncated, damaged or not a result file ({reason}).",
+            "Check the path, or restore the result from a copy.",
+            code="result-damaged",
         ) from None
 
 
@@ -98,17 +113,47 @@ def require_format(file: h5py.File, path: Path) -> None:
     version = file.attrs.get("format_version")
     if isinstance(version, np.integer) and version > FORMAT_VERSION:
         raise InputError(
-            f"{path} has format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade mpi-minimax."
+            f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}.",
+            "Upgrade mpi-minimax.",
+            code="result-version",
         )
     if not isinstance(version, np.integer) or not all(name in file for name in _REQUIRED):
-        raise InputError(f"{path} is an HDF5 file, but not a result of mpi-minimax.")
+        raise InputError(
+            f"{path} is an HDF5 file, but not a result of mpi-minimax.", code="file-format"
+        )
 
 
 def segments_of(head: h5py.File) -> list[Segment]:
     if "segments" in head:
         return [Segment(*row) for row in head["segments"][()].tolist()]
     return [Segment(0, *(len(head[f"{series}/round"]) for series in SERIES))]
+
+
+def require_whole(
+    layout: Layout, segments: Sequence[Segment], run_id: str, state: Iterable[h5py.Dataset] = ()
+) -> None:
+    lost = [path for path in files_behind(state) if not path.exists()]
+    for segment in segments:
+        lost += _lost_of(layout, segment, run_id)
+    if lost:
+        raise InputError(
+            f"{lost[0]} held rounds of the run in {layout.parts}, and was removed or replaced.",
+            f"Restore it, or start afresh with {option('--force')}.",
+            code="result-damaged",
+        )
+
+
+def _lost_of(layout: Layout, segment: Segment, run_id: str) -> list[Path]:
+    path = layout.segment(segment.number)
+    if not path.exists():
+        return [path]
+    with reading(path) as file:
+        short = any(len(file[f"{series}/round"]) < getattr(segment, series) for series in SERIES)
+        if short or file.attrs.get("run_id") != run_id:
+            return [path]
+        if file["metrics/round"].is_virtual:  # a view, which is nothing without its checkpoint
+            return [layout.checkpoint]
+        return [share for share in files_behind([file["iterates/x"]]) if not share.exists()]
 
 
 _PATIENCE_SECONDS = 2.0  # a run that was just killed takes a moment to go
@@ -126,14 +171,15 @@ def is_held(layout: Layout) -> bool:
 
 
 class Lock:
-    def __init__(self, layout: Layout, note: Callable[[str], None]) -> None:
+    def __init__(self, layout: Layout) -> None:
         self._file = layout.parts / "lock"
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while not self._try(note):
+        while not self._try():
             if time.monotonic() > deadline:
                 raise InputError(
-                    f"another run is writing {layout.path}. Wait for it, stop it, or choose "
-                    "another output."
+                    f"another run is writing {layout.path}.",
+                    "Wait for it, stop it, or choose another output.",
+                    code="output-locked",
                 )
             time.sleep(0.05)
 
@@ -144,7 +190,7 @@ class Lock:
         with suppress(OSError):  # stays if it holds a run
             self._file.parent.rmdir()
 
-    def _try(self, note: Callable[[str], None]) -> bool:
+    def _try(self) -> bool:
         self._file.parent.mkdir(parents=True, exist_ok=True)
         try:
             self._descriptor = os.open(self._file, os.O_RDWR | os.O_CREAT, 0o666)
@@ -158,7 +204,10 @@ class Lock:
         except OSError as error:
             # File systems without locks answer in many ways, such as Cray DVS with errno 524.
             if error.errno not in _HELD_OR_GONE:
-                note("this file system has no locks, so nothing stops a second run on the output.")
+                warn(
+                    "output-unlocked",
+                    "this file system has no locks, so nothing stops a second run on the output.",
+                )
                 return True
         os.close(self._descriptor)
         return False
@@ -254,6 +303,7 @@ _AXES = {
     "data/train_rows": ("train_row",),
     "data/test_rows": ("test_row",),
     "data/validation_rows": ("validation_row",),
+    "notes/*": ("note",),
     "state/estimator/table": ("sample", "table_column"),
     "state/*": ("agent", "coordinate"),
 }

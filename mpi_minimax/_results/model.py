@@ -93,7 +93,7 @@ class Model:
         result = self._result
         self._require_factory(factory)
         keys: dict[str, Any] = {"label": label, "id": id, "usual_id": result.data.get("id_name")}
-        keys["as_released"] = "reading" not in result.data
+        keys["as_released"] = result.data["reading"] == 1
         sample = read_new_rows(rows, self._encoder, result.spec["data"], self._note, **keys)
         with without_advice_on_training():
             raw = self._encoder.raw(sample)

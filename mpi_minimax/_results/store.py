@@ -2,21 +2,18 @@
 
 import errno
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import h5py
 import numpy as np
 
-from .._core.arrays import Array, Floats, Integers
-from .._core.errors import InputError
+from .._core.arrays import Array, Floats
+from .._core.errors import InputError, option
 from .hdf5 import create, datasets_in, describe, write_group, write_rows
 from .layout import (
-    FORMAT_VERSION,
     SERIES,
     Layout,
     Lock,
@@ -25,40 +22,23 @@ from .layout import (
     create_joined,
     files_behind,
     name_axes,
-    read_rows,
     reading,
+    require_whole,
     segments_of,
     series_of,
 )
+from .sources import Header
 from .writing import (
     COPY_BYTES,
     copy_segments,
     new_file,
     remove_unfinished,
-    require_whole,
     write_merged,
     write_view,
     writing,
 )
 
 COPIED_AT_A_STOP = 32 * 2**20  # bytes; a larger result stays in its parts
-
-
-class Column(NamedTuple):
-    """A dataset with a row for each recorded round."""
-
-    description: str
-    row_shape: tuple[int, ...] = ()
-    dtype: type = np.float64
-
-
-@dataclass(frozen=True)
-class Header:
-    """What stays the same throughout a run."""
-
-    attributes: dict[str, Any]
-    groups: dict[str, Any]
-    columns: dict[str, Column]  # by path, as in iterates/x
 
 
 # An array's name, its number of rows over all agents, and the next few of them.
@@ -68,7 +48,7 @@ Shares = Mapping[str, Sequence[Piece]]
 
 
 class Store:
-    def __init__(self, path: Path, note: Callable[[str], None]) -> None:
+    def __init__(self, path: Path) -> None:
         # Through any link, so that the parts sit beside the real file and one lock guards it.
         self.layout = Layout(path.resolve())
         self._segments: list[Segment] = []
@@ -77,19 +57,17 @@ class Store:
         self._state_files: set[Path] = set()
         try:
             _require_fit_for_result(self.layout.path)
-            self._lock = Lock(self.layout, note)
+            self._lock = Lock(self.layout)
             remove_unfinished(self.layout.parts)
         except OSError as error:
             raise InputError(
-                f"cannot write {path}: {error.strerror}. Choose another output with -o."
+                f"cannot write {path}: {error.strerror}.",
+                f"Choose another output with {option('-o')}.",
+                code="output-unwritable",
             ) from None
 
     def release(self) -> None:
         self._lock.release()
-
-    def bytes_held(self) -> int:
-        files = [self.layout.path, *self.layout.parts.iterdir()]
-        return sum(file.stat().st_size for file in files if file.exists())
 
     def start_afresh(self, header: Header) -> None:
         self._header = header
@@ -99,7 +77,7 @@ class Store:
             self._remove_unlisted()
 
     def carry_on(self, header: Header, closing_rows: Iterable[str]) -> None:
-        """Rows kept only because the run ended there are dropped, as if it had never stopped."""
+        """Appends to the stored run, less the last row of each series in `closing_rows`."""
         self._header = header
         with reading(self.layout.head() or self.layout.path) as head:
             self._segments, self._last_number = segments_of(head), int(head["state/segments"][()])
@@ -111,18 +89,6 @@ class Store:
             last = max(i for i, segment in enumerate(self._segments) if getattr(segment, series))
             fewer = {series: getattr(self._segments[last], series) - 1}
             self._segments[last] = self._segments[last]._replace(**fewer)
-
-    def stored_state(self) -> tuple[dict[str, Any], dict[str, tuple[int, ...]]]:
-        """The counters, and the shape of each array."""
-        with reading(self.layout.head() or self.layout.path) as head:
-            found = datasets_in(head["state"])
-            require_whole(self.layout, segments_of(head), head.attrs["run_id"], found.values())
-            counters = {name: one[()].item() for name, one in found.items() if not one.shape}
-            return counters, {name: one.shape for name, one in found.items() if one.shape}
-
-    def stored_rows(self, name: str, ends: Integers) -> Iterator[Floats]:
-        with reading(self.layout.head() or self.layout.path) as head:
-            yield from (read_rows(head[f"state/{name}"], range(*own)) for own in pairwise(ends))
 
     def append(self, columns: Mapping[str, Array]) -> None:
         for name, values in columns.items():
@@ -202,7 +168,7 @@ class Store:
     def _stays_in_parts(self, status: str) -> bool:
         """A stop has only seconds, and the next of many would copy the same rounds again."""
         in_parts = status == "stopped" and self.layout.checkpoint.exists()
-        return in_parts and self.bytes_held() > COPIED_AT_A_STOP
+        return in_parts and self.layout.bytes_held() > COPIED_AT_A_STOP
 
     def _describe(
         self,
@@ -213,8 +179,9 @@ class Store:
         rows: Mapping[str, int],
     ) -> dict[str, h5py.Dataset]:
         """Returns the columns, with room for that many rows of each series."""
-        file.attrs.update(self._header.attributes, format_version=FORMAT_VERSION, **attributes)
-        write_group(file, {**self._header.groups, **groups, "state/segments": self._last_number})
+        header = self._header.with_commit(attributes, groups)
+        file.attrs.update(header.attributes)
+        write_group(file, {**header.groups, "state/segments": self._last_number})
         written: dict[str, tuple[h5py.Dataset, int]] = {}
         for name, total_rows, piece in state:
             shape = (total_rows, piece.shape[1])
@@ -250,9 +217,17 @@ class Store:
 def _require_fit_for_result(path: Path) -> None:
     if path.exists() and not path.is_file():  # --force would remove a device, such as /dev/null
         kind = "a folder" if path.is_dir() else "not a regular file"
-        raise InputError(f"the output {path} is {kind}. Name a file, such as run.h5.")
+        raise InputError(
+            f"the output {path} is {kind}.",
+            "Name a file, such as run.h5.",
+            code="output-unwritable",
+        )
     if path.suffix == ".parts":
-        raise InputError(f"the output {path} ends in .parts, which marks a live run. Rename it.")
+        raise InputError(
+            f"the output {path} ends in .parts, which marks a live run.",
+            "Rename it.",
+            code="output-unwritable",
+        )
     # The parts may be writable where the result, which comes last, is not.
     if path.parent.is_dir() and not os.access(path.parent, os.W_OK):
         raise PermissionError(errno.EACCES, "its folder is not writable")

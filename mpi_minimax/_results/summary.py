@@ -1,6 +1,7 @@
 """A result in a few lines, or as JSON."""
 
 import json
+import logging
 import math
 import time
 from collections.abc import Iterator
@@ -11,37 +12,34 @@ import numpy as np
 
 from .._core.costs import COSTS
 from .._core.limits import size_text
-from .layout import is_held
+from .._core.notes import Note
+from .layout import Layout
 from .reader import Result
-from .remarks import label_in_words, remarks
+from .record import final_by_agent
+from .remarks import conclusions, is_abandoned, label_in_words
+
+_LISTED_SITES = 12
 
 
 def summary_text(result: Result, with_details: bool = True) -> str:
-    final, lines = result.final, [f"{result.path}: {_headline(result)}"]
+    """Without details it closes a run, which has just given its other notes."""
     rows = _details(result) if with_details else {}
     if label := label_in_words(result):
         rows["label"] = label
-    rows |= {name: f"{value:.6g}" for name, value in final.items() if name not in ("round", *COSTS)}
+    for name, value in result.final.items():
+        if name != "round" and name not in COSTS:
+            rows[name] = f"{value:.6g}"
     if with_details:
-        rows |= _by_agent(result)
-    rows["cost"] = (
-        f"{final['samples']:,.0f} samples an agent, {final['exchanges']:,} exchanges, "
-        f"{size_text(final['bytes'])}, {final['seconds']:.3g} s"
-    )
-    if "link_seconds" in final:
-        rows["cost"] += f", {final['link_seconds']:.3g} s on the links"
-    if final["round"] != result.rounds_done:
-        rows["measured at"] = f"round {final['round']}"
-    for phase, seconds in result.timing.items() if with_details else ():
-        rows[f"time, {phase}"] = "{slowest:.3g} s on the slowest rank, mean {mean:.3g} s".format(
-            **seconds
-        )
-    if with_details and "slowest_rank" in result.attributes:
-        name, ratio = (result.attributes[f"slowest_rank_{key}"] for key in ("name", "ratio"))
-        rows["slowest"] = f"{name}, which computed {ratio:.3g} times as long as the mean rank"
+        rows |= _by_agent(result) | _costs(result) | _times(result)
+        notes = _warnings(result)
+    else:
+        rows |= _costs(result)
+        of_data = [note for note in result.notes if note.text in result.data.get("warnings", ())]
+        notes = of_data + conclusions(result)
     width = max(map(len, rows))
-    lines += [f"  {name:{width}}  {text}" for name, text in rows.items()]
-    return "\n".join([*lines, *remarks(result), *_on_parts(result)])
+    table = [f"  {name:{width}}  {text}" for name, text in rows.items()]
+    lines = f"{result.path}: {_headline(result)}", *table, *_remarks(result, notes)
+    return "\n".join([*lines, *_on_parts(result)])
 
 
 def summary_json(result: Result) -> str:
@@ -56,7 +54,8 @@ def summary_json(result: Result) -> str:
         "spectral_gap": result.network["spectral_gap"],
         "recorded_iterates": len(result.x),
         "metrics": {name: v if math.isfinite(v) else None for name, v in result.final.items()},
-        "remarks": list(remarks(result)),
+        "remarks": _remarks(result, _warnings(result)),
+        "notes": [{"code": note.code, "text": note.text} for note in result.notes],
         "timing": result.timing,
         "slowest_rank": result.attributes.get("slowest_rank"),
         "checkpoint_age_seconds": _age(result),
@@ -67,7 +66,7 @@ def summary_json(result: Result) -> str:
 
 def _headline(result: Result) -> str:
     round = f"round {result.rounds_done} of {result.spec['rounds']}"
-    if result.status == "running" and not is_held(result._layout):
+    if is_abandoned(result):
         return f"unfinished at {round}, and no process is running it"
     return f"{result.status} {'after' if result.status == 'diverged' else 'at'} {round}"
 
@@ -78,10 +77,7 @@ def _details(result: Result) -> dict[str, str]:
     source = result.spec.get("data", {}).get("train")
     if isinstance(source, list | dict):
         source = f"{len(source)} sites"
-    # The first release stored no description.
-    graph = result.network.get("description") or next(
-        network[key] for key in ("topology", "edges", "matrix") if key in network
-    )
+    graph = result.network["description"]
     details = {
         "method": f"{algorithm['method']} ({parts})" if "method" in algorithm else parts,
         "steps": f"{algorithm['step_x']:g} in x, {algorithm['step_y']:g} in y",
@@ -97,27 +93,76 @@ def _details(result: Result) -> dict[str, str]:
 
 
 def _by_agent(result: Result) -> dict[str, str]:
-    """The range of each metric that is kept for each agent, when it was last measured."""
-    names = [name for name in result._empty if name.startswith("by_agent/")]
-    names = [name for name in names if name != "by_agent/round"]
-    last = result._read(names, np.array([result._rows["metrics"] - 1])) if names else []
     return {
-        name.partition("/")[2]: f"{np.fmin.reduce(row):.6g} to {np.fmax.reduce(row):.6g} by agent"
-        for name, (row,) in zip(names, last, strict=True)
+        name: f"{np.fmin.reduce(row):.6g} to {np.fmax.reduce(row):.6g} by agent"
+        for name, row in final_by_agent(result).items()
     }
 
 
+def _costs(result: Result) -> dict[str, str]:
+    final = result.final
+    rows = {
+        "cost": f"{final['samples']:,.0f} samples an agent, {final['exchanges']:,} exchanges, "
+        f"{size_text(final['bytes'])}, {final['seconds']:.3g} s"
+    }
+    if "link_seconds" in final:
+        rows["cost"] += f", {final['link_seconds']:.3g} s on the links"
+    if final["round"] != result.rounds_done:
+        rows["measured at"] = f"round {final['round']}"
+    return rows
+
+
+def _times(result: Result) -> dict[str, str]:
+    rows = {
+        f"time, {phase}": f"{took['slowest']:.3g} s on the slowest rank, mean {took['mean']:.3g} s"
+        for phase, took in result.timing.items()
+    }
+    if "slowest_rank" in result.attributes:
+        name, ratio = (result.attributes[f"slowest_rank_{key}"] for key in ("name", "ratio"))
+        rows["slowest"] = f"{name}, which computed {ratio:.3g} times as long as the mean rank"
+    return rows
+
+
+def _warnings(result: Result) -> list[Note]:
+    return [note for note in result.notes if note.level >= logging.WARNING]
+
+
+def _remarks(result: Result, notes: list[Note]) -> list[str]:
+    return [*_on_target(result), *_on_sites(result), *map(str, notes)]
+
+
+def _on_target(result: Result) -> Iterator[str]:
+    if result.status == "finished" and (target := result.spec.get("stop_at")):
+        value = result.final[target["metric"]]
+        met = value <= target["below"] if "below" in target else value >= target["above"]
+        goal = target.get("below", target.get("above"))
+        yield f"{target['metric']} {'reached' if met else 'did not reach'} its target of {goal:g}."
+
+
+def _on_sites(result: Result) -> Iterator[str]:
+    if "site_test_auc" not in result.model:
+        return
+    sites = dict(zip(result.data["sites"], result.model["site_test_auc"], strict=True))
+    shown, which = list(sites), "Test AUC by site"
+    if len(sites) > _LISTED_SITES:
+        shown = sorted((site for site in sites if sites[site] >= 0), key=sites.__getitem__)
+        shown, which = shown[:_LISTED_SITES], f"Lowest test AUCs of the {len(sites):,} sites"
+    values = (f"{x} {sites[x]:.3f}" if sites[x] >= 0 else f"{x} (one class only)" for x in shown)
+    yield f"{which}: {', '.join(values) or 'none has both classes'}."
+
+
 def _on_parts(result: Result) -> Iterator[str]:
-    if result.status == "stopped" and result._layout.checkpoint.exists():
+    layout = Layout.of(result.path)
+    if result.status == "stopped" and layout.checkpoint.exists():
         yield (
-            f"Its rounds stay in {result._layout.parts.name} until it finishes, so keep them "
-            f"together. To end it here as one file: --resume --set rounds={result.rounds_done}."
+            f"Its rounds stay in {layout.parts.name} until it finishes, so keep them together. "
+            f"To end it here as one file: --resume --set rounds={result.rounds_done}."
         )
 
 
 def _age(result: Result) -> float | None:
-    """Of the last checkpoint, in seconds. The first release stored no time."""
-    saved_at = result.attributes.get("saved_at")
+    """Of the last checkpoint, in seconds, if the result has its time."""
+    saved_at = result.attributes["saved_at"]
     return max(0, time.time() - datetime.fromisoformat(saved_at).timestamp()) if saved_at else None
 
 

@@ -4,14 +4,14 @@ import errno
 import io
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import h5py
 
-from .._core.errors import InputError, RunError
+from .._core.errors import RunError, option
 from .hdf5 import (
     create,
     dataset_at,
@@ -25,16 +25,15 @@ from .hdf5 import (
 )
 from .layout import (
     ROW_GROUPS,
-    SERIES,
     Layout,
     Segment,
     columns_of,
     create_joined,
-    files_behind,
     name_axes,
     pieces_of,
     read_rows,
     reading,
+    require_whole,
     segments_of,
     series_of,
 )
@@ -42,7 +41,7 @@ from .layout import (
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-class _Sink(io.FileIO):
+class _GuardedFile(io.FileIO):
     """Keeps write errors from HDF5, which crashes on a full disk, to be raised once it closes."""
 
     error: OSError | None = None
@@ -70,7 +69,7 @@ def new_file(path: Path, scratch: Path) -> Iterator[h5py.File]:
     """Written under another name in `scratch`, synced, and then renamed."""
     temporary = scratch / (f"{path.name}.tmp" if path.parent == scratch else "result.tmp")
     try:
-        with _Sink(temporary, "w+") as sink:
+        with _GuardedFile(temporary, "w+") as sink:
             try:
                 with h5py.File(sink, "w") as file:
                     yield file
@@ -96,11 +95,11 @@ def writing(result: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        remedy = "Make room" if error.errno in _NO_ROOM else "Put that right"
-        raise RunError(
-            f"cannot write {result}: {error.strerror or error}. Every committed round is kept. "
-            f"{remedy}, and continue with --resume."
-        ) from None
+        fact = f"cannot write {result}: {error.strerror or error}. Every committed round is kept."
+        then = f"and continue with {option('--resume')}."
+        if error.errno in _NO_ROOM:
+            raise RunError(fact, f"Make room, {then}", code="disk-full") from None
+        raise RunError(fact, f"Put that right, {then}", code="output-unwritable") from None
 
 
 def write_share(result: Path, name: str, arrays: Mapping[str, Any]) -> None:
@@ -164,32 +163,6 @@ def write_view(layout: Layout) -> None:
                 create_joined(file, name, pieces, 0, column.dtype.type)
             else:
                 create(file, name, column.shape, column.dtype)
-
-
-def require_whole(
-    layout: Layout, segments: Sequence[Segment], run_id: str, state: Iterable[h5py.Dataset] = ()
-) -> None:
-    lost = [path for path in files_behind(state) if not path.exists()]
-    for segment in segments:
-        lost += _lost_of(layout, segment, run_id)
-    if lost:
-        raise InputError(
-            f"{lost[0]} held rounds of the run in {layout.parts}, and was removed or replaced. "
-            "Restore it, or start afresh with --force."
-        )
-
-
-def _lost_of(layout: Layout, segment: Segment, run_id: str) -> list[Path]:
-    path = layout.segment(segment.number)
-    if not path.exists():
-        return [path]
-    with reading(path) as file:
-        short = any(len(file[f"{series}/round"]) < getattr(segment, series) for series in SERIES)
-        if short or file.attrs.get("run_id") != run_id:
-            return [path]
-        if file["metrics/round"].is_virtual:  # a view, which is nothing without its checkpoint
-            return [layout.checkpoint]
-        return [share for share in files_behind([file["iterates/x"]]) if not share.exists()]
 
 
 @contextmanager

@@ -1,7 +1,8 @@
-"""What a result says about how it was made."""
+"""What a result says about how it was made. Only rank 0 imports this."""
 
 import os
 import platform
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import h5py
@@ -9,52 +10,56 @@ import numpy as np
 
 from .. import __version__
 from .._core.documents import dump_yaml
-from .._results.store import Column, Header
-from .recorder import DESCRIPTIONS, Monitor
-from .resolve import Plan
+from .._results.sources import Header, Recorded
+from .recorder import DESCRIPTIONS
+from .resolve import Resolved
 
 
-def data_record(plan: Plan) -> dict[str, Any]:
-    data = plan.problem.setting.data
-    record = dict(data.record) if data else {"checksums": {}}
-    if plan.rows is not None:
-        record["rows"] = plan.rows
-    record["checksums"] = record["checksums"] | plan.spec.algorithm.checksums
-    if plan.conditions.checksum:
-        record["checksums"] |= {"network.compression.kind": plan.conditions.checksum}
-    if plan.problem.checksum:
-        record["checksums"] = record["checksums"] | {"factory": plan.problem.checksum}
+def data_record(resolved: Resolved) -> dict[str, Any]:
+    """The data's own record, with the checksums of users' code."""
+    record = dict(resolved.data.record) if resolved.data else {"checksums": {}}
+    if resolved.rows is not None:
+        record["rows"] = resolved.rows
+    if resolved.data and resolved.data_warnings:
+        record["warnings"] = list(resolved.data_warnings)
+    code = resolved.algorithm.checksums | {
+        "network.compression.kind": resolved.conditions.checksum,
+        "factory": resolved.problem.checksum,
+    }
+    record["checksums"] = record["checksums"] | {key: own for key, own in code.items() if own}
     return record
 
 
-def make_header(plan: Plan, monitor: Monitor, given: dict[str, Any], run_id: str = "") -> Header:
-    problem, network = plan.problem, plan.network
-    assert network.matrix is not None
+def make_header(
+    resolved: Resolved, metrics: Mapping[str, float], by_agent: Collection[str]
+) -> Header:
+    """`metrics` has a value of each, which shows its type."""
+    spec, problem, agents = resolved.spec, resolved.problem, resolved.agents
     attributes = {
-        "run_id": run_id or os.urandom(16).hex(),
-        "spec": dump_yaml(plan.spec.document()),
-        "spec_given": dump_yaml(given),
-        "ranks": plan.world.size,
+        "run_id": os.urandom(16).hex(),
+        "spec": dump_yaml(spec.document()),
+        "spec_given": dump_yaml(resolved.given.document()),
+        "ranks": resolved.world.size,
         "version": __version__,
         "python_version": platform.python_version(),
         "numpy_version": np.__version__,
         "hdf5_version": h5py.version.hdf5_version,
-        "mpi_version": plan.world.library,
+        "mpi_version": resolved.world.library,
     }
-    graph = network.matrix.record() | {"description": plan.spec.network.description}
-    rounds = Column("rounds done; 0 is the starting point", dtype=np.int64)
+    assert resolved.matrix is not None
+    network = resolved.matrix.record() | {"description": spec.network.description}
+    rounds = Recorded("rounds done; 0 is the starting point", dtype=np.int64)
     columns = {
         "iterates/round": rounds,
-        "iterates/x": Column("each agent's x", (network.agents, problem.dim_x)),
-        "iterates/y": Column("each agent's y", (network.agents, problem.dim - problem.dim_x)),
+        "iterates/x": Recorded("each agent's x", (agents, problem.dim_x)),
+        "iterates/y": Recorded("each agent's y", (agents, problem.dim - problem.dim_x)),
         "metrics/round": rounds,
     }
-    for name in monitor.latest.keys() - {"round"}:
-        dtype = np.int64 if isinstance(monitor.latest[name], int) else np.float64
-        columns[f"metrics/{name}"] = Column(
-            DESCRIPTIONS.get(name) or problem.describe(name), (), dtype
-        )
-    for name in monitor.by_agent:
-        column = Column(problem.describe(name), (network.agents,))
-        columns |= {"by_agent/round": rounds, f"by_agent/{name}": column}
-    return Header(attributes, {"data": data_record(plan), "network": graph}, columns)
+    for name in metrics.keys() - {"round"}:
+        description = DESCRIPTIONS.get(name) or problem.describe(name)
+        dtype = np.int64 if isinstance(metrics[name], int) else np.float64
+        columns[f"metrics/{name}"] = Recorded(description, dtype=dtype)
+    for name in by_agent:
+        columns["by_agent/round"] = rounds
+        columns[f"by_agent/{name}"] = Recorded(problem.describe(name), (agents,))
+    return Header(attributes, {"data": data_record(resolved), "network": network}, columns)

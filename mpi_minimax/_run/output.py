@@ -1,26 +1,27 @@
-"""The result as all ranks see it. They call together, and rank 0 commits.
+"""Where a session's rounds go: to a result file, or into memory.
 
-Ranks that see the output's folder write their own agents' iterates and state there, as shares.
-Otherwise everything goes through rank 0.
+All ranks call a sink's methods together, and rank 0 commits. Ranks that see the output's folder
+write their own agents' iterates and state there, as shares. All else goes through rank 0.
 """
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from .._core.arrays import Array, Floats
 from .._core.documents import paths_in
-from .._core.errors import InputError
-from .._parallel.world import World, gather
-from .resolve import Note
+from .._core.errors import InputError, option
+from .._parallel.world import World
 from .spec import Spec
 
 if TYPE_CHECKING:
+    from .._results.reader import Result
+    from .._results.sources import Header
     from .._results.store import Shares, StatePiece, Store
 
 SEGMENT_BYTES = 32 * 2**20  # for every eight ranks that write shares
@@ -35,42 +36,118 @@ def output_path(
         return Path(output or "result.h5")
     path = Path(output or f"{Path(spec).stem}.h5")
     if path.resolve() == Path(spec).resolve():
-        raise InputError(f"the output {path} is the spec itself. Choose another with -o.")
+        raise _clash(path, "the spec itself")
     return path
 
 
-class Output:
-    def __init__(self, world: World, path: Path) -> None:
-        self.world, self.path = world, path
-        self.store: Store | None = None  # on rank 0
-        self.is_shared = False
+class Sink:
+    """What a session asks of the place where its rounds go."""
+
+    path: Path | None = None  # of the result file, through any link
+
+    def __init__(self, world: World) -> None:
+        self.world = world
         self.seconds = 0.0  # spent writing
-        self._own: dict[str, list[Floats]] = {}  # iterates that wait for their share
-        self._open_bytes = self._iterate_bytes = 0  # of the open segment, over all ranks
-        # Whether only round 0 is on disk, and the rest can cheaply go through rank 0.
-        self._is_short = False
-
-    def open(self, spec: Spec, note: Note) -> None:
-        """Takes the lock, and changes nothing yet."""
-        self._real_path = self.world.on_root(lambda: self._open(spec, note))
-        self.is_shared = self.world.size > 1 and self._all_see_the_folder()
-
-    def close(self) -> None:
-        if self.store:
-            self.store.release()
 
     @property
     def spread(self) -> int:
         """How many times more the ranks can hold for writing than rank 0 could alone."""
-        return max(1, self.world.size // 8) if self.is_shared else 1
+        return 1
+
+    def begin(self, header: Callable[[], "Header"], dropped: Sequence[str] | None) -> None:
+        """The first change to what is stored. Only rank 0 makes the header.
+
+        To continue a stored run, `dropped` lists the series that lose their last row.
+        """
+        raise NotImplementedError
 
     def append(self, columns: Mapping[str, Array], size: int) -> None:
         """Keeps rank 0's arrays. All ranks give the same names, and their `size` in bytes there."""
+        raise NotImplementedError
+
+    def append_iterates(self, own: Mapping[str, Floats], size: int) -> None:
+        """Arrays of shape (rounds, this rank's agents, n), which have `size` over all ranks."""
+        raise NotImplementedError
+
+    def end_block(self) -> None:
+        """A chance to write what was appended."""
+
+    def commit(
+        self, attributes: Mapping[str, Any], groups: Mapping[str, Any], state: Mapping[str, Floats]
+    ) -> None:
+        """Makes all that was appended part of the result. Among the attributes is the `status`."""
+        raise NotImplementedError
+
+    def end(self, status: str) -> None:
+        """After the last commit."""
+
+
+class MemorySink(Sink):
+    """Keeps the rounds on rank 0, and no state: such a run cannot be resumed."""
+
+    def begin(self, header: Callable[[], "Header"], dropped: Sequence[str] | None) -> None:
+        self._blocks: dict[str, list[Array]] = {}
+        if self.world.is_root:
+            self._header = header()
+
+    def append(self, columns: Mapping[str, Array], size: int) -> None:
+        if self.world.is_root:
+            for name, values in columns.items():
+                self._blocks.setdefault(name, []).append(values)
+
+    def append_iterates(self, own: Mapping[str, Floats], size: int) -> None:
+        self.append(_side_by_side(self.world.gather(own), axis=1), size)
+
+    def commit(
+        self, attributes: Mapping[str, Any], groups: Mapping[str, Any], state: Mapping[str, Floats]
+    ) -> None:
+        self._commit = attributes, groups
+
+    def result(self) -> "Result":
+        """On rank 0, as of the last commit."""
+        from .._results.reader import Result
+        from .._results.sources import MemorySource
+
+        return Result(MemorySource(self._header.with_commit(*self._commit), self._blocks))
+
+
+class FileSink(Sink):
+    """Holds the output's lock from when it is made until its `with` block ends."""
+
+    path: Path
+
+    def __init__(self, world: World, path: Path, spec: Spec) -> None:
+        super().__init__(world)
+        self.store: Store | None = None  # on rank 0
+        self._own: dict[str, list[Floats]] = {}  # iterates that wait for their share
+        self._open_bytes = self._iterate_bytes = 0  # of the open segment, over all ranks
+        # Whether only round 0 is on disk, and the rest can cheaply go through rank 0.
+        self._is_short = False
+        self.path = world.on_root(lambda: self._open(path, spec))
+        self.is_shared = world.size > 1 and self._all_see_the_folder()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        if self.store:
+            self.store.release()
+
+    def begin(self, header: Callable[[], "Header"], dropped: Sequence[str] | None) -> None:
+        if dropped is None:
+            self._on_store(lambda store: store.start_afresh(header()))
+        else:
+            self._on_store(lambda store: store.carry_on(header(), dropped))
+
+    @property
+    def spread(self) -> int:
+        return max(1, self.world.size // 8) if self.is_shared else 1
+
+    def append(self, columns: Mapping[str, Array], size: int) -> None:
         self._open_bytes += size + 128 * len(columns)  # an array's own size matters for short ones
         self._keep(columns)
 
     def append_iterates(self, own: Mapping[str, Floats], size: int) -> None:
-        """Arrays of shape (rounds, this rank's agents, n), which have `size` over all ranks."""
         self._open_bytes += size
         if self.is_shared:
             self._iterate_bytes += size
@@ -79,7 +156,7 @@ class Output:
         else:
             self._collect(own)
 
-    def close_segment_if_full(self) -> None:
+    def end_block(self) -> None:
         if self._open_bytes >= SEGMENT_BYTES * self.spread:
             self._close_segment()
 
@@ -105,10 +182,10 @@ class Output:
         self._taking(pieces, lambda store: store.commit(attributes, groups, pieces, shares))
         self._is_short = groups["state"]["round"] == 0 and self.world.size <= 2
 
-    def merge(self, status: str) -> None:
-        self.on_store(lambda store: store.merge(status))
+    def end(self, status: str) -> None:
+        self._on_store(lambda store: store.merge(status))
 
-    def on_store(self, work: Callable[["Store"], None]) -> None:
+    def _on_store(self, work: Callable[["Store"], None]) -> None:
         with self._timed(), self.world.together():
             if self.store:
                 work(self.store)
@@ -129,7 +206,7 @@ class Output:
             self._own = {}
 
     def _collect(self, own: Mapping[str, Floats]) -> None:
-        self._keep(_side_by_side(list(self.world.collect(own)), axis=1))
+        self._keep(_side_by_side(self.world.gather(own), axis=1))
 
     def _keep(self, columns: Mapping[str, Array]) -> None:
         if self.store:
@@ -143,7 +220,7 @@ class Output:
                 size = self._iterate_bytes
                 whole, shares = self._share(lambda store: store.next_segment(), own, size, axis=1)
                 self._keep(whole)
-        self.on_store(lambda store: store.close_segment(shares))
+        self._on_store(lambda store: store.close_segment(shares))
         self._open_bytes = self._iterate_bytes = 0
         self._is_short = False
 
@@ -153,7 +230,7 @@ class Output:
         """On rank 0, either the whole arrays, if they are small, or the shares that hold them."""
         world = self.world
         group = -(-world.size // max(1, min(size // LEAST_SHARE_BYTES, MOST_SHARES)))
-        blocks = gather(world, own, group)
+        blocks = world.gather(own, group)
         arrays = dict(own) if group == 1 else _side_by_side(blocks, axis)
         if group >= world.size:
             return arrays, {}
@@ -164,8 +241,8 @@ class Output:
             if arrays:
                 from .._results.writing import write_share
 
-                write_share(self._real_path, file, arrays)
-        written = gather(world, [(name, file, array.shape) for name, array in arrays.items()])
+                write_share(self.path, file, arrays)
+        written = world.gather([(name, file, array.shape) for name, array in arrays.items()])
         shares: dict[str, list[tuple[str, tuple[int, ...]]]] = {}
         for name, file, shape in (entry for entries in written for entry in entries):
             shares.setdefault(name, []).append((file, shape))
@@ -173,7 +250,7 @@ class Output:
 
     def _collected(self, state: Mapping[str, Floats], totals: list[int]) -> Iterator["StatePiece"]:
         for (name, array), total in zip(state.items(), totals, strict=True):
-            for rows in self.world.collect(array):
+            for rows in self.world.gather_lazily(array):
                 yield name, total, rows
 
     def _all_see_the_folder(self) -> bool:
@@ -196,14 +273,19 @@ class Output:
         yield
         self.seconds += perf_counter() - began
 
-    def _open(self, spec: Spec, note: Note) -> Path:
+    def _open(self, path: Path, spec: Spec) -> Path:
         from .._results.store import Store
 
         for key, source in paths_in(spec.document()):
-            if Path(source).resolve() == self.path.resolve():
-                raise InputError(f"the output {self.path} is also {key}. Choose another with -o.")
-        self.store = Store(self.path, note)
+            if Path(source).resolve() == path.resolve():
+                raise _clash(path, f"also {key}")
+        self.store = Store(path)
         return self.store.layout.path
+
+
+def _clash(path: Path, what: str) -> InputError:
+    remedy = f"Choose another with {option('-o')}."
+    return InputError(f"the output {path} is {what}.", remedy, code="output-is-input")
 
 
 def _side_by_side(blocks: list[Mapping[str, Floats]], axis: int) -> dict[str, Floats]:

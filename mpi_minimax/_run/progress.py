@@ -1,4 +1,4 @@
-"""What a run says on standard error while it works."""
+"""How far a run has come, on standard error."""
 
 import sys
 import time
@@ -16,9 +16,6 @@ class Progress:
     def __init__(self, style: Style) -> None:
         self._style = style
         self._bar: Any = None
-
-    def note(self, text: str) -> None:
-        self._say(f"Note: {text}")
 
     def begin(self, title: str, done: int, rounds: int) -> None:
         self._rounds, self._said = rounds, (done, time.monotonic())
@@ -52,10 +49,5 @@ class Progress:
 
 
 class Silence(Progress):
-    """For a run that is a step in something else, and does not even give notes."""
-
     def __init__(self) -> None:
         super().__init__("none")
-
-    def note(self, text: str) -> None:
-        pass

@@ -8,9 +8,9 @@ import numpy as np
 
 from .._core.arrays import Array, Floats, Integers
 from .._core.costs import COSTS
-from .._parallel.world import gather, tree_mean
+from .._parallel.world import tree_mean
 from .._problems.base import Problem, squared_norms
-from .output import Output
+from .output import Sink
 from .solver import Solver
 
 # `auto`: fifty rounds to a decade, as far as `rounds` may go.
@@ -76,12 +76,12 @@ class Monitor:
     """All ranks call its methods together, except `capture`."""
 
     def __init__(
-        self, problem: Problem, solver: Solver, grids: Mapping[str, Grid], output: Output
+        self, problem: Problem, solver: Solver, grids: Mapping[str, Grid], sink: Sink
     ) -> None:
-        self._problem, self._solver, self._grids, self._output = problem, solver, grids, output
+        self._problem, self._solver, self._grids, self._sink = problem, solver, grids, sink
         self._world, self._agents = problem.world, problem.setting.total_agents
         # Iterates that nobody gathers stay spread over the ranks.
-        spread = output.spread if grids["iterates"].every else max(1, self._world.size // 8)
+        spread = sink.spread if grids["iterates"].every else max(1, self._world.size // 8)
         size = BLOCK_BYTES * spread // (8 * self._agents * problem.dim)
         self._count, self._capacity = 0, min(max(1, size), MAX_CAPTURES)
         self.latest: dict[str, float] = {}
@@ -154,17 +154,17 @@ class Monitor:
         rounds, dim_x = snapshots.rounds.copy(), self._problem.dim_x
         if series == "iterates":
             own = {"iterates/x": snapshots.z[:, :, :dim_x], "iterates/y": snapshots.z[:, :, dim_x:]}
-            self._output.append({"iterates/round": rounds}, rounds.nbytes)
-            self._output.append_iterates(own, rounds.nbytes * self._agents * self._problem.dim)
+            self._sink.append({"iterates/round": rounds}, rounds.nbytes)
+            self._sink.append_iterates(own, rounds.nbytes * self._agents * self._problem.dim)
             return
         metrics = self._measure(snapshots)
         # Copies, so that a column waiting to be written does not keep a larger array alive.
         columns = {f"metrics/{name}": metrics[name].copy() for name in self.latest}
         for name in self.by_agent:
-            blocks = gather(self._world, metrics[name]) or [metrics[name]]
+            blocks = self._world.gather(metrics[name]) or [metrics[name]]
             columns |= {"by_agent/round": rounds, f"by_agent/{name}": np.hstack(blocks)}
         numbers = len(self.latest) + self._agents * len(self.by_agent)
-        self._output.append(columns, rounds.nbytes * numbers)
+        self._sink.append(columns, rounds.nbytes * numbers)
 
     def _measure(self, snapshots: Snapshots) -> dict[str, Array]:
         centroids = self._mean(snapshots.z)

@@ -1,84 +1,148 @@
-"""Everything that comes before the first round: the network, the data and `auto` values."""
+"""Everything that comes before the first round: the data, the network, the problem and `auto`."""
 
+import copy
+import dataclasses
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, Any
+from functools import cache, cached_property
+from typing import Any
 
+import numpy as np
 from msgspec.structs import replace
 
 from .._core.arrays import Integers
 from .._core.errors import InputError
-from .._data.distribute import distribute, open_data
-from .._data.loading import Needs
+from .._core.notes import Note, collecting, warn
+from .._data.load import READING, load_data, open_data
+from .._data.shards import Data
 from .._methods.algorithm import Algorithm
-from .._methods.estimator import Supply
-from .._methods.rehearsal import Traffic, rehearse, traffic
+from .._methods.rehearsal import RoundTraffic, traffic
 from .._network.exchange import Neighbourhood
 from .._network.links import Conditions
-from .._network.spectrum import Spectrum
+from .._network.matrix import MixingMatrix, build_matrix
 from .._parallel.world import World
 from .._problems import Problem, Setting
-from .._problems.base import Curvature
-from .._tuning.conditions import Mixing
-from .._tuning.pairings import cautions, need_for_balance, require_composable
-from .._tuning.steps import needs_curvature, require_compatible, resolve, supply_of
+from .._tuning.tune import Tuned, matrix_needs, require_composable, tune
 from .spec import Spec
 
-if TYPE_CHECKING:
-    from .._network.matrix import MixingMatrix
 
-Note = Callable[[str], None]
+@dataclass(frozen=True)
+class Resolved:
+    """One rank's view of a run that is ready to start. Any number of sessions may run it."""
 
-
-@dataclass
-class Network:
-    agents: int
-    directed_edges: int
-    spectrum: Spectrum
-    lazy: bool
-    around: Neighbourhood
-    matrix: "MixingMatrix | None"  # on rank 0 only
-
-
-@dataclass
-class Plan:
+    given: Spec
     spec: Spec  # with no `auto` left
     world: World
-    network: Network
-    conditions: Conditions
+    data: Data | None
     problem: Problem
-    rows: Integers | None  # of every agent; None for a stream
-    curvature: Callable[[], Curvature]  # all ranks call it together
+    agents: int
+    directed_edges: int
+    around: Neighbourhood  # of this rank's agents
+    matrix: MixingMatrix | None  # on rank 0 only
+    tuned: Tuned
+    notes: tuple[Note, ...]  # that resolving gave
+    data_warnings: tuple[str, ...]  # the texts of those that doubt the data or the problem
 
     @property
-    def is_fused(self) -> bool:
-        """From the spec alone: tracing silently freezes a branch, so it is never just tried."""
-        algorithm, rule = self.spec.algorithm, self.spec.algorithm.rule
-        varies = algorithm.schedule or algorithm.local_steps > 1
-        return rule.linear and not rule.scalars and not varies
+    def algorithm(self) -> Algorithm:
+        return self.spec.algorithm
+
+    @property
+    def conditions(self) -> Conditions:
+        return self.tuned.conditions
+
+    @property
+    def rows(self) -> Integers | None:
+        """Of every agent, or None for a stream."""
+        return self.tuned.rows
+
+    @property
+    def dim(self) -> int:
+        return self.problem.dim
 
     @cached_property
-    def traffic(self) -> Traffic:
-        return traffic(self.spec.algorithm.rule, self.problem)
+    def traffic(self) -> RoundTraffic:
+        return traffic(self.algorithm.rule, self.problem)
 
-    @property
-    def supply(self) -> Supply:
-        return supply_of(self.network.agents, self.rows)
+    def with_steps(self, step_x: float, step_y: float) -> "Resolved":
+        """The same run at other steps, with nothing loaded again. All ranks call it together."""
+        spec = replace(self.spec, algorithm=replace(self.algorithm, step_x=step_x, step_y=step_y))
+        with collecting(hold=True):
+            tuned = tune(spec, self.problem, self.matrix)
+        problem = _with_steps(self.problem, spec.algorithm)
+        return dataclasses.replace(self, given=spec, spec=spec, tuned=tuned, problem=problem)
 
-    def mixing(self) -> Mixing:
-        """On rank 0."""
-        return _mixing(self.spec, self.network, self.problem)
+
+def new_matrix(spec: Spec, note: Any = None) -> MixingMatrix:
+    semi_definite, balance = matrix_needs(spec)
+    return build_matrix(spec.network, spec.seed, semi_definite, wants_balance=balance)
 
 
-def new_matrix(spec: Spec, note: Note) -> "MixingMatrix":
-    from .._network.matrix import build_matrix  # SciPy is for rank 0 alone
+def resolve(
+    given: Spec,
+    world: World | None = None,
+    *,
+    make_matrix: Callable[[Spec], MixingMatrix] = new_matrix,
+    stored_data: Mapping[str, Any] | None = None,
+) -> Resolved:
+    """All ranks call this together, and only rank 0's notes are shown.
 
-    algorithm, balance = spec.algorithm, need_for_balance(spec.algorithm, spec.problem)
-    # FastMix amplifies W's negative eigenvalues.
-    fastmix = algorithm.mixing == "fastmix" and algorithm.mixes != 1 and spec.network.is_plain
-    semi_definite = algorithm.wants_semi_definite or fastmix
-    return build_matrix(spec.network, spec.seed, semi_definite, note, balance)
+    A resumed run passes what restores its matrix, and on rank 0 its record of the data.
+    """
+    world, spec = world or World(), given
+    with collecting(hold=not world.is_root) as notes, np.errstate(all="ignore"):
+        with world.together():
+            require_composable(spec)
+
+        # Rows and files are counted first, since a large graph's spectrum takes minutes.
+        opened = None
+        with collecting() as on_opening:
+            if spec.data:
+                reading = world.broadcast(stored_data["reading"] if stored_data else READING)
+                opened = open_data(spec.data, spec.network.agents, world, reading)
+                spec = with_sites(spec, opened.sites)
+
+        built = cache(lambda: make_matrix(spec))
+        agents, edges, lazy = world.on_root(lambda: _outline(built(), world.size))
+        blocks = [world.block(agents, rank) for rank in range(world.size)]
+        around = world.scatter(lambda: map(built().around, blocks))
+        matrix = built() if world.is_root else None
+
+        data = None
+        with collecting() as on_loading:
+            if opened:
+                data = load_data(
+                    opened,
+                    spec.seed,
+                    agents,
+                    needs_classes=spec.problem.needs_classes,
+                    may_mix=spec.problem.constraint_x is None,
+                    stored=stored_data,
+                )
+                spec = _as_prepared(spec) if data.prepared else spec
+            problem = spec.problem.build(Setting(world, agents, spec.seed, data))
+            if problem.warning:
+                warn("problem-doubtful", problem.warning)
+
+        tuned = tune(spec, problem, matrix)
+
+    network = replace(tuned.conditions.spec, agents=agents, lazy=lazy)
+    doubts = [note.text for note in on_opening + on_loading if note.level >= logging.WARNING]
+    return Resolved(
+        given=given,
+        spec=replace(spec, algorithm=tuned.algorithm, network=network),
+        world=world,
+        data=data,
+        problem=_with_steps(problem, tuned.algorithm),
+        agents=agents,
+        directed_edges=edges,
+        around=around,
+        matrix=matrix,
+        tuned=tuned,
+        notes=tuple(notes),
+        data_warnings=tuple(dict.fromkeys(doubts)),
+    )
 
 
 def with_sites(spec: Spec, sites: tuple[str, ...] | None) -> Spec:
@@ -88,63 +152,15 @@ def with_sites(spec: Spec, sites: tuple[str, ...] | None) -> Spec:
     return replace(spec, network=replace(spec.network, agents=len(sites), sites=sites))
 
 
-def make_plan(
-    spec: Spec,
-    world: World,
-    matrix: Callable[[Spec], "MixingMatrix"],
-    note: Note,
-    earlier: Mapping[str, Any] | None = None,
-) -> Plan:
-    """`spec` has any values that an earlier run resolved. Rank 0 calls `matrix`.
-
-    `earlier` is that run's record of its data, on rank 0.
-    """
-    with world.together():
-        for plugin in spec.algorithm.plugins.values():
-            plugin.build()
-        require_composable(spec.network, spec.algorithm, spec.problem)
-    # Rows and files are counted first, since a large graph's spectrum takes minutes.
-    opened = open_data(spec.data, spec.network.agents, world, earlier) if spec.data else None
-    spec = with_sites(spec, opened.sites if opened else None)
-    network = _share_network(world, partial(matrix, spec))
-    needs = Needs(spec.problem.needs_classes, may_mix=spec.problem.constraint_x is None)
-    data = distribute(opened, spec.seed, network.agents, needs, earlier, note) if opened else None
-    if data and data.prepared:
-        spec = _as_prepared(spec)
-    problem = spec.problem.build(Setting(world, network.agents, spec.seed, data))
-    if world.is_root and problem.warning:
-        note(problem.warning)
-        if data:  # for the summary to say again
-            warnings = *data.record.get("warnings", ()), problem.warning
-            data.record["warnings"] = list(dict.fromkeys(warnings))
-    rows = None if problem.rows is None else world.join(problem.rows)
-    curvature = cache(problem.curvature)
-    algorithm = spec.algorithm
-    with world.together():
-        require_compatible(algorithm, spec.problem.name, rows)
-    if algorithm.plugins:
-        for doubt in world.on_root(lambda: list(rehearse(algorithm, problem))):
-            if world.is_root:
-                note(doubt)
-    if needs_curvature(algorithm):
-        curvature()  # all ranks measure it, and then one decides for all
-
-    def settle() -> tuple[Algorithm, Conditions, Spectrum]:
-        mixing = _mixing(spec, network, problem)
-        resolved = resolve(mixing, rows, network.agents, spec.rounds, curvature)
-        for text in mixing.notes:
-            note(text)
-        steps = float(resolved.step_x), float(resolved.step_y)
-        return resolved, mixing.for_steps(*steps, problem.dim_x), mixing.spectrum
-
-    algorithm, conditions, spectrum = world.on_root(settle)
-    problem.steps = float(algorithm.step_x), float(algorithm.step_y)
-    if world.is_root:
-        for caution in cautions(algorithm, spec.rounds, spectrum, problem.bilinear):
-            note(caution)
-    settled = replace(conditions.spec, agents=network.agents, lazy=network.lazy)
-    spec = replace(spec, algorithm=algorithm, network=settled)
-    return Plan(spec, world, network, conditions, problem, rows, curvature)
+def _outline(matrix: MixingMatrix, ranks: int) -> tuple[int, int, bool]:
+    """What every rank knows of the matrix."""
+    if ranks > matrix.agents:
+        raise InputError(
+            f"{ranks} ranks were started for {matrix.agents} agents.",
+            "Start at most one rank for each agent.",
+            code="ranks-too-many",
+        )
+    return matrix.agents, matrix.directed_edges, matrix.lazy
 
 
 def _as_prepared(spec: Spec) -> Spec:
@@ -155,28 +171,10 @@ def _as_prepared(spec: Spec) -> Spec:
     return replace(spec, data=data, problem=replace(spec.problem, **share))
 
 
-def _mixing(spec: Spec, network: Network, problem: Problem) -> Mixing:
-    assert network.matrix
-    return Mixing(
-        spec.network, spec.algorithm, spec.problem, network.matrix, spec.seed, problem.dim
-    )
+def _with_steps(problem: Problem, algorithm: Algorithm) -> Problem:
+    problem = copy.copy(problem)
+    problem.steps = algorithm.steps
+    return problem
 
 
-def _share_network(world: World, matrix: Callable[[], "MixingMatrix"]) -> Network:
-    built = cache(matrix)
-
-    def facts() -> tuple[int, int, Spectrum, bool]:
-        if world.size > built().agents:
-            raise InputError(
-                f"{world.size} ranks were started for {built().agents} agents. Start at most one "
-                "rank for each agent."
-            )
-        return built().agents, built().directed_edges, built().spectrum, built().lazy
-
-    agents, directed_edges, spectrum, lazy = world.on_root(facts)
-    around = world.scatter(
-        lambda: (built().around(world.block(agents, rank)) for rank in range(world.size))
-    )
-    return Network(
-        agents, directed_edges, spectrum, lazy, around, built() if world.is_root else None
-    )
+Plan = Resolved  # until its last user is gone

@@ -1,83 +1,201 @@
-"""One run on all ranks, from a spec to its outcome."""
+"""One run on all ranks, from a resolved spec to its outcome."""
 
 import math
 from collections.abc import Collection
-from contextlib import ExitStack
+from datetime import UTC, datetime
 from pathlib import Path
 from time import perf_counter
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .._core.errors import InputError, nearest
+from .._core.errors import InputError, counted, nearest, option
+from .._core.notes import Note, collecting
 from .._parallel.provenance import require_same_code
 from .._parallel.signals import stop_requested
-from .._parallel.watch import Watch
+from .._parallel.watchdog import Watchdog
 from .._parallel.world import World
-from .._tuning.pairings import CIRCLING
-from .._tuning.stability import circles, instability, is_stable
-from .._tuning.steps import automatic_steps, rounded
-from .footprint import recording_warning, require_memory_for
-from .output import Output
+from .._tuning.tune import divergence_remedy
+from .footprint import require_disk_for, require_memory_for, warn_of_slow_recording
+from .output import FileSink, MemorySink, Sink
 from .progress import Progress
 from .recorder import Monitor, grids_of
-from .resolve import Plan
-from .resume import Checkpoint
+from .resolve import Resolved, resolve
+from .resume import Earlier
 from .solver import Solver
 from .spec import Spec
 
+if TYPE_CHECKING:
+    from .._results.reader import Result
+    from .._results.sources import Header
+
+EXIT_CODES = {"finished": 0, "diverged": 3, "stopped": 75}
 TARGET_EVERY = 100  # rounds between looks at `stop_at`
 _BLOCK_SECONDS = 0.5  # how long a signal or a divergence may go unnoticed
 _MOST_BLOCK_SECONDS = 4.0
 _MAX_BLOCK = 65536
 
 
-def require_known_target(plan: Plan, metrics: Collection[str]) -> None:
-    target = plan.spec.stop_at
-    with plan.world.together():
-        plan.problem.raise_deferred()
-        if target and target.metric not in metrics:
-            hint = nearest(target.metric, metrics)
-            raise InputError(f"stop_at.metric: this run has no {target.metric}. {hint}")
+class Outcome(NamedTuple):
+    """How a run ended, on every rank. The caller decides when to show the `ending`."""
+
+    status: str
+    ending: Note | None = None  # of a run that did not finish
+
+    @property
+    def advice(self) -> str | None:
+        return self.ending.text if self.ending else None
 
 
-class Driver:
-    """Every decision here rests on values that all ranks share."""
+def run_in_memory(resolved: Resolved) -> "Result":
+    """With no file, and so with no way to resume. Every rank gets the result."""
+    sink = MemorySink(resolved.world)
+    Session(resolved, sink).run()
+    return resolved.world.on_root(sink.result)
 
-    def __init__(self, plan: Plan, solver: Solver, output: Output, progress: Progress) -> None:
-        self._spec, self._problem, self._world = plan.spec, plan.problem, plan.world
-        self._solver, self._output, self._progress = solver, output, progress
-        self.monitor = Monitor(plan.problem, solver, grids_of(plan.spec.output.settings()), output)
-        self._length, self._began = 1, perf_counter()
+
+def run_to_file(
+    spec: Spec,
+    path: Path,
+    world: World | None = None,
+    progress: Progress | None = None,
+    *,
+    resume: bool = False,
+    force: bool = False,
+) -> Outcome:
+    """All ranks call this, inside `world.ending_all_on_crash()`.
+
+    The output is locked, and an existing one refused, before anything slow is loaded.
+    """
+    world = world or World()
+    with Watchdog(world, spec.stall_seconds).running() as watchdog:
+        require_same_code(world, spec.document())
+        with world.together():
+            if resume and force:
+                raise InputError(
+                    f"{option('--resume')} keeps the result and {option('--force')} replaces it.",
+                    "Choose one.",
+                    code="option-conflict",
+                )
+        with FileSink(world, path, spec) as sink:
+            if force or not world.on_root(lambda: _continues(path, resume)):
+                return Session(resolve(spec, world), sink, progress).run(watchdog)
+            earlier = Earlier(world, sink.path, spec)
+            return Session(earlier.resolve(), sink, progress, earlier).run(watchdog)
+
+
+def _continues(path: Path, resume: bool) -> bool:
+    """Whether the output holds a run, which is refused unless it is to be resumed."""
+    from .._results.layout import Layout
+
+    layout = Layout.of(path)
+    if layout.head() and not resume:
+        raise InputError(
+            f"{path if path.exists() else layout.parts} already holds a run.",
+            f"Continue it with {option('--resume')}, replace it with {option('--force')}, or "
+            f"choose another output with {option('-o')}.",
+            code="output-exists",
+        )
+    return layout.head() is not None
+
+
+class Session:
+    """Runs the rounds a block at a time. Every decision rests on values that all ranks share."""
+
+    def __init__(
+        self,
+        resolved: Resolved,
+        sink: Sink,
+        progress: Progress | None = None,
+        earlier: Earlier | None = None,
+    ) -> None:
+        self._resolved, self._sink, self._earlier = resolved, sink, earlier
+        self._spec, self._problem, self._world = resolved.spec, resolved.problem, resolved.world
+        self._progress = progress or Progress("none")
+        self._length = 1  # of the next block, in rounds
         # Of the quickest meeting so far, where ranks are far apart.
         self._latency = math.inf if len(set(self._world.hosts)) > 1 else 0.0
-        self.diverged_at: int | None = None
-        require_known_target(plan, self.monitor.measure_last())
+        self._diverged_at: int | None = None
 
-    def is_finished(self) -> bool:
+    def run(self, watchdog: Watchdog | None = None) -> Outcome:
+        """All ranks call this together, once. Only rank 0's notes are shown."""
+        held = collecting(hold=not self._world.is_root)
+        with held as self._notes, np.errstate(all="ignore"):  # divergence is reported once
+            try:
+                outcome = self._run(watchdog)
+            finally:
+                self._progress.end()
+            self._sink.end(outcome.status)
+        self._world.close_channels()
+        return outcome
+
+    def _run(self, watchdog: Watchdog | None) -> Outcome:
+        resolved, world, earlier = self._resolved, self._world, self._earlier
+        if earlier and earlier.status == "diverged":
+            text = f"{self._sink.path} diverged. Lower the steps and run with {option('--force')}."
+            return Outcome("diverged", Note("run-diverged", text))
+        self._prepare()
+        if earlier and earlier.status == "finished" and self._is_finished():
+            return Outcome("finished")
+        self._begin()
+        if watchdog:
+            watchdog.follow(lambda: self._solver.round, resolved.agents)
+        if not earlier:
+            self._monitor.record_ends(on_the_grid=True)
+        self._commit("running")
+        status = "finished" if self._is_finished() else "running"
+        if status == "running" and world.max([stop_requested.is_set()])[0]:
+            status = "stopped"  # with no new round, a batch script sees that requeueing is futile
+        while status == "running":
+            status = self._block()
+        self._monitor.record_ends(on_the_grid=False)
+        ending = self._ending(status)
+        self._commit(status, ending)
+        if watchdog:
+            watchdog.relax()
+        return Outcome(status, ending)
+
+    def _prepare(self) -> None:
+        """All that may still refuse the run, before anything stored changes."""
+        resolved, world = self._resolved, self._world
+        with world.together():
+            require_memory_for(resolved, world.size, world.ranks_on_node)
+        self._solver = Solver(resolved)
+        if self._earlier:
+            self._earlier.restore(self._solver)
+        require_same_code(world, resolved.given.document())  # with what that code has imported
+        grids = grids_of(self._spec.output.settings())
+        self._monitor = Monitor(self._problem, self._solver, grids, self._sink)
+        self._began = perf_counter()
+        require_known_target(resolved, self._monitor.measure_last())
+
+    def _begin(self) -> None:
+        resolved, earlier, round = self._resolved, self._earlier, self._solver.round
+        warn_of_slow_recording(resolved)
+        if self._world.is_root:
+            self._progress.begin(_title(resolved, round), round, self._spec.rounds)
+        if path := self._sink.path:
+            self._world.on_root(
+                lambda: require_disk_for(resolved, path, round if earlier else None)
+            )
+        self._sink.begin(self._header, earlier.closing_rows if earlier else None)
+
+    def _header(self) -> "Header":
+        from .header import make_header
+
+        header = make_header(self._resolved, self._monitor.latest, self._monitor.by_agent)
+        return self._earlier.continued(header) if self._earlier else header
+
+    def _is_finished(self) -> bool:
         target, round = self._spec.stop_at, self._solver.round
         if round >= self._spec.rounds:
             return True
         if not target or not round or round % TARGET_EVERY:
             return False
-        return target.is_met(self.monitor.measure_last()[target.metric])
+        return target.is_met(self._monitor.measure_last()[target.metric])
 
-    def run(self, checkpoint: Checkpoint) -> str:
-        """Returns the status that the run ends with."""
-        if not checkpoint.status:
-            self.monitor.record_ends(on_the_grid=True)
-        self._commit("running", checkpoint)
-        status = "finished" if self.is_finished() else "running"
-        if status == "running" and self._world.max([stop_requested.is_set()])[0]:
-            status = "stopped"  # with no new round, a batch script sees that requeueing is futile
-        while status == "running":
-            status = self._block(checkpoint)
-        self.monitor.record_ends(on_the_grid=False)
-        self._commit(status, checkpoint)
-        return status
-
-    def _block(self, checkpoint: Checkpoint) -> str:
-        solver, monitor, spec = self._solver, self.monitor, self._spec
+    def _block(self) -> str:
+        solver, monitor, spec = self._solver, self._monitor, self._spec
         first, began = solver.round, perf_counter()
         last = min(first + self._length, spec.rounds)
         if spec.stop_at:
@@ -85,9 +203,9 @@ class Driver:
         last, wanted = monitor.schedule(last)
         diverged = solver.advance(last, wanted, monitor.capture)
         earliest = -self._world.max([-(diverged or math.inf)])[0]
-        self.diverged_at = None if earliest == math.inf else int(earliest)
-        monitor.record_block(self.diverged_at)
-        self._output.close_segment_if_full()
+        self._diverged_at = None if earliest == math.inf else int(earliest)
+        monitor.record_block(self._diverged_at)
+        self._sink.end_block()
         now = perf_counter()
         stop, seconds, unsaved, latency = self._world.max(
             [stop_requested.is_set(), now - began, now - self._saved_at, self._latency]
@@ -99,120 +217,107 @@ class Driver:
         self._length = max(1, min(4 * self._length, affordable, _MAX_BLOCK))
         if self._world.is_root:
             self._progress.update(last, monitor.latest)
-        if self.diverged_at:
+        if self._diverged_at:
             return "diverged"
-        if self.is_finished():
+        if self._is_finished():
             return "finished"
         if stop:
             return "stopped"
         if unsaved >= spec.output.checkpoint_seconds:
-            self._commit("running", checkpoint)
+            self._commit("running")
         return "running"
 
-    def _commit(self, status: str, checkpoint: Checkpoint) -> None:
-        groups = self.monitor.standing()
+    def _ending(self, status: str) -> Note | None:
+        if self._diverged_at:
+            return Note("run-diverged", _divergence_advice(self._resolved, self._diverged_at))
+        if status == "stopped":
+            text = f"Stopped by a signal at round {self._solver.round}."
+            return Note("run-stopped", f"{text} Continue with {option('--resume')}.")
+        return None
+
+    def _commit(self, status: str, ending: Note | None = None) -> None:
+        groups = self._monitor.standing()
         if status in ("finished", "stopped") and self._problem.held_out:
             groups["model"] = self._problem.held_out.judge(**groups["solution"])
         with self._world.together():
             self._problem.raise_deferred()
-        seconds = self._solver.timing() | {"writing": self._output.seconds}
+        seconds = self._solver.timing() | {"writing": self._sink.seconds}
         seconds["measuring"] = perf_counter() - self._began - sum(seconds.values())
-        checkpoint.save(status, groups, seconds, self._solver.state)
+        groups["timing"] = self._timing(seconds)
+        if self._world.is_root:
+            groups |= self._notes_group(ending)
+        attributes = {"status": status, "saved_at": datetime.now(UTC).isoformat(timespec="seconds")}
+        attributes |= self._slowest(seconds["gradients"] + seconds["update"])
+        self._sink.commit(attributes, groups, {} if status == "diverged" else self._solver.state)
         self._saved_at = perf_counter()
 
+    def _notes_group(self, ending: Note | None) -> dict[str, Any]:
+        from .._results.sources import notes_group
 
-EXIT_CODES = {"finished": 0, "diverged": 3, "stopped": 75}
+        notes = list(dict.fromkeys([*self._resolved.notes, *self._notes]))
+        if self._earlier:
+            notes = self._earlier.notes_with(notes)
+        if ending:
+            notes.append(ending)
+        return {"notes": notes_group(notes)} if notes else {}
 
+    def _timing(self, seconds: dict[str, float]) -> dict[str, dict[str, float]]:
+        """Over ranks, from this one's seconds in each phase, added to an earlier run's."""
+        own, world = list(seconds.values()), self._world
+        kinds = {"slowest": world.max(own), "mean": world.sum(own) / world.size}
+        before = self._earlier.timing if self._earlier else {}
+        return {
+            phase: {kind: kinds[kind][i] + before.get(phase, {}).get(kind, 0) for kind in kinds}
+            for i, phase in enumerate(seconds)
+        }
 
-class Outcome(NamedTuple):
-    status: str
-    advice: str | None = None  # for a run that did not finish
-
-
-def execute(
-    spec: Spec,
-    path: Path,
-    world: World,
-    progress: Progress,
-    *,
-    resume: bool = False,
-    force: bool = False,
-) -> Outcome:
-    """All ranks call this, inside `world.ending_all_on_crash()`, and all get the same outcome."""
-    output = Output(world, path)
-    with ExitStack() as stack:
-        stack.callback(output.close)
-        stack.callback(progress.end)
-        stack.enter_context(np.errstate(all="ignore"))  # divergence is reported once, below
-        watch = stack.enter_context(Watch(world, spec.stall_seconds).running())
-        require_same_code(world, spec.document())
-        with world.together():
-            if resume and force:
-                raise InputError("--resume keeps the result and --force replaces it. Choose one.")
-        output.open(spec, progress.note)
-        checkpoint = Checkpoint(output, spec, resume, force)
-        plan, status = checkpoint.plan(progress.note), checkpoint.status
-        if status == "diverged":
-            output.merge(status)
-            return Outcome(status, f"{path} diverged. Lower the steps and run with --force.")
-        with world.together():
-            require_memory_for(plan, world.size, world.ranks_on_node)
-        solver = Solver(plan)
-        checkpoint.restore(solver)
-        require_same_code(world, spec.document())  # again, for what that code has imported
-        driver = Driver(plan, solver, output, progress)
-        if status != "finished" or not driver.is_finished():
-            warning = recording_warning(plan)
-            if world.is_root:
-                if warning:
-                    progress.note(warning)
-                progress.begin(_title(plan, solver.round), solver.round, spec.rounds)
-            checkpoint.begin(plan, driver.monitor)
-            watch.follow(lambda: solver.round, plan.network.agents)
-            status = driver.run(checkpoint)
-            watch.relax()
-        output.merge(status)
-        world.close_channels()
-        if driver.diverged_at:
-            return Outcome(status, _divergence_advice(plan, driver.diverged_at))
-        advice = f"Stopped by a signal at round {solver.round}. Continue with --resume."
-        return Outcome(status, advice if status == "stopped" else None)
+    def _slowest(self, computing: float) -> dict[str, Any]:
+        """The rank that computes longest, which is the one that the others wait for."""
+        world = self._world
+        most, mean = world.max([computing])[0], world.sum([computing])[0] / world.size
+        if world.size == 1 or not mean > 0:
+            return {}
+        rank = int(world.max([world.rank if computing == most else 0])[0])
+        return {
+            "slowest_rank": rank,
+            "slowest_rank_name": world.name_of(rank, self._resolved.agents),
+            "slowest_rank_ratio": most / mean,
+        }
 
 
-def _title(plan: Plan, round: int) -> str:
-    spec, ranks = plan.spec, plan.world.size
-    return (
-        f"{spec.algorithm.title} on {spec.problem.name}: {plan.network.agents} agents on {ranks} "
-        f"rank{'s' * (ranks > 1)}, spectral gap {plan.network.spectrum.gap:.3g}, steps "
-        f"{spec.algorithm.step_x:g} and {spec.algorithm.step_y:g}"
-        + (f", from round {round}" if round else "")
+def require_known_target(resolved: Resolved, metrics: Collection[str]) -> None:
+    target = resolved.spec.stop_at
+    with resolved.world.together():
+        resolved.problem.raise_deferred()
+        if target and target.metric not in metrics:
+            raise InputError(
+                f"stop_at.metric: this run has no {target.metric}.",
+                nearest(target.metric, metrics),
+                code="key-value",
+            )
+
+
+def _title(resolved: Resolved, round: int) -> str:
+    assert resolved.matrix is not None
+    algorithm, gap = resolved.algorithm, resolved.matrix.spectrum.gap
+    title = (
+        f"{algorithm.title} on {resolved.spec.problem.name}: {resolved.agents} agents on "
+        f"{counted(resolved.world.size, 'rank')}, spectral gap {gap:.3g}, steps "
+        f"{algorithm.step_x:g} and {algorithm.step_y:g}"
     )
+    return f"{title}, from round {round}" if round else title
 
 
-def _divergence_advice(plan: Plan, round: int) -> str:
-    algorithm, spectrum = plan.spec.algorithm, plan.world.on_root(lambda: plan.mixing().spectrum)
-    blames = [blame for blame in plan.world.allgather(plan.problem.blame()) if blame]
-    cause = blames[0] if blames else f"an iterate passed {plan.problem.bound:.3g}"
+def _divergence_advice(resolved: Resolved, round: int) -> str:
+    problem = resolved.problem
+    blames = [blame for blame in resolved.world.allgather(problem.blame()) if blame]
+    cause = blames[0] if blames else f"an iterate passed {problem.bound:.3g}"
     message = f"Diverged at round {round}: {cause}. The rounds before it are kept."
-    if plan.problem.checksum:
+    if problem.checksum:
         message += " `mpi-minimax check` tests a custom gradient against its value."
-    if algorithm.plugins:
+    if resolved.algorithm.plugins:
         message += " Your own rule may have divided by zero: its state starts at zero."
-    if not is_stable(algorithm, spectrum):
-        return f"{message} The {instability(algorithm, spectrum)}"
-    if plan.problem.bilinear and circles(algorithm):
-        return f"{message} {CIRCLING}"
-    used = float(algorithm.step_x), float(algorithm.step_y)
-    try:
-        curvature = plan.curvature()
-        safe = plan.world.on_root(
-            lambda: automatic_steps(algorithm, plan.supply, plan.mixing(), curvature)
-        )
-    except InputError:
-        safe = used
-    if used[0] <= safe[0] and used[1] <= safe[1]:
-        safe = rounded(used[0] / 4), rounded(used[1] / 4)
-    return (
-        f"{message} The steps were {used[0]:g} and {used[1]:g}. Try algorithm.step_x: {safe[0]:g} "
-        f"and algorithm.step_y: {safe[1]:g}."
-    )
+    return f"{message} {divergence_remedy(resolved.spec, problem, resolved.matrix, resolved.tuned)}"
+
+
+execute = run_to_file  # until its last user is gone

@@ -7,15 +7,13 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, cast
 
 from .._core.arrays import Floats
-from .._core.costs import COSTS
-from .._methods.direct import Direct
-from .._methods.estimator import Gradients
+from .._methods.engine import build_engine
 from .._methods.fused import Fused
 from .._methods.plugins import users_rule
 from .._methods.symbolic import Trace
 from .._network.exchange import Mixer
 from .._network.links import Links
-from .resolve import Plan
+from .resolve import Resolved
 
 if TYPE_CHECKING:
     from .._parallel.lockstep import Lockstep
@@ -25,27 +23,23 @@ _LINKS = "network/"
 
 
 class Solver:
-    def __init__(self, plan: Plan) -> None:
-        algorithm, problem, around = plan.spec.algorithm, plan.problem, plan.network.around
-        rule, self._loss, self._is_root = algorithm.rule, problem.loss, plan.world.is_root
-        problem.loss.get_ready()
-        estimate = partial(Gradients, algorithm.estimator, algorithm.optimistic, problem)
+    def __init__(self, resolved: Resolved) -> None:
+        algorithm, world, around = resolved.algorithm, resolved.world, resolved.around
+        problem, self._loss = resolved.problem, resolved.problem.loss
+        self._loss.get_ready()
         self._users = " or ".join(plugin.reference for plugin in algorithm.plugins.values())
         self._links: Links | None = None
+        if not (algorithm.is_fused and algorithm.mixes == 1 and resolved.spec.network.is_plain):
+            self._links = Links(world, around, resolved.conditions)
+        self._engine = build_engine(
+            algorithm, problem, self._links or partial(Mixer, world, around)
+        )
         self._lockstep: Lockstep | None = None
-        self._engine: Fused | Direct
-        if plan.is_fused and algorithm.mixes == 1 and plan.spec.network.is_plain:
-            self._engine = Fused(rule, problem, estimate, partial(Mixer, plan.world, around))
-            self._each_round = _costs_of(self._engine.trace, plan)
-        elif plan.is_fused:
-            self._links = Links(plan.world, around, plan.conditions)
-            self._engine = Fused(rule, problem, estimate, self._links)
-        else:
-            self._links = Links(plan.world, around, plan.conditions)
-            self._engine = Direct(rule, algorithm.schedule, problem, estimate, self._links)
-            if "strategy" in algorithm.plugins and plan.world.size > 1:
-                self._lockstep = _lockstep(plan)
-                self._engine.run._on_new_mix = self._lockstep.new_mix
+        if isinstance(self._engine, Fused):
+            self._each_round = _costs_of(self._engine.trace, resolved)
+        elif "strategy" in algorithm.plugins and world.size > 1:
+            self._lockstep = _lockstep(resolved)
+            self._engine.run._on_new_mix = self._lockstep.new_mix
         self._gradients = self._engine.gradients
         self._own = {f"strategy/{name}": array for name, array in self._engine.state.items()}
         self._own |= self._gradients.state
@@ -93,16 +87,12 @@ class Solver:
         """Checkpointed beside the costs, and the same on every rank."""
         return {"round": self.round, "estimates": self._gradients.oracle.calls}
 
-    def carry_on(self, stored: Mapping[str, Any]) -> None:
-        """From stored counters and costs, of which older results lack some. Rank 0 takes sums."""
-
-        def own(cost: str) -> Any:
-            return stored[cost] if self._is_root or COSTS[cost].over_ranks != "sum" else 0
-
-        self.round, self.samples, self.seconds = stored["round"], own("samples"), own("seconds")
-        self._gradients.oracle.calls = stored.get("estimates", self.round)
+    def carry_on(self, counters: Mapping[str, Any]) -> None:
+        """From these values of `counters` and `costs`."""
+        self.round, self._gradients.oracle.calls = counters["round"], counters["estimates"]
+        self.samples, self.seconds = counters["samples"], counters["seconds"]
         if self._links:
-            self._links.costs.update({cost: own(cost) for cost in self._links.costs})
+            self._links.costs.update({cost: counters[cost] for cost in self._links.costs})
 
     def room_for(self, name: str, width: int) -> Floats | None:
         """Where this rank's rows of a stored state array go, or None if the run has no such."""
@@ -136,19 +126,21 @@ class Solver:
         self._busy += elapsed
 
 
-def _lockstep(plan: Plan) -> "Lockstep":
+def _lockstep(resolved: Resolved) -> "Lockstep":
     from .._parallel.lockstep import Lockstep  # which starts MPI
 
-    return Lockstep(cast("MpiWorld", plan.world), plan.spec.algorithm.plugins["strategy"].reference)
+    return Lockstep(
+        cast("MpiWorld", resolved.world), resolved.algorithm.plugins["strategy"].reference
+    )
 
 
-def _costs_of(trace: Trace, plan: Plan) -> dict[str, float]:
+def _costs_of(trace: Trace, resolved: Resolved) -> dict[str, float]:
     """On perfect links, every fused round costs this rank the same."""
-    sizes = [8 * plan.problem.dim * len(mix.inputs) for mix in trace.mixes]
+    sizes = [8 * resolved.dim * len(mix.inputs) for mix in trace.mixes]
     costs: dict[str, float] = {
         "exchanges": len(sizes),
-        "bytes": sum(sizes) * len(plan.network.around.neighbours),
+        "bytes": sum(sizes) * len(resolved.around.neighbours),
     }
-    if link := plan.spec.network.link:
-        costs["link_seconds"] = sum(map(link.seconds, sizes)) if plan.network.agents > 1 else 0.0
+    if link := resolved.spec.network.link:
+        costs["link_seconds"] = sum(map(link.seconds, sizes)) if resolved.agents > 1 else 0.0
     return costs

@@ -18,7 +18,7 @@ from .._core.documents import (
     parse_yaml,
     read_yaml,
 )
-from .._core.errors import InputError
+from .._core.errors import InputError, unset
 from .._core.keys import AutoSeconds, Number, Part, Seconds, Section, Text, Whole
 from .._core.plugins import hold, is_object
 from .._data.known import is_known
@@ -30,6 +30,99 @@ from .._network.spec import NetworkSpec
 from .._problems import PROBLEMS, ProblemSpec
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
+Seed = Annotated[int, Meta(ge=0, le=2**63 - 1, description="a whole number from 0 to 2^63 - 1")]
+Every = Annotated[
+    Annotated[int, Meta(ge=0, le=10**15)] | Literal["auto"],
+    Meta(description="a whole number from 0 to 1e15, or auto"),
+]
+
+
+class Output(Part, frozen=True):
+    iterates_every: Every = 1
+    metrics_every: Every = 1
+    checkpoint_seconds: Seconds = 60.0
+
+
+class StopAt(Part, frozen=True):
+    metric: Text
+    below: Number | None = None
+    above: Number | None = None
+
+    def __post_init__(self) -> None:
+        if (self.below is None) == (self.above is None):
+            raise InputError("stop_at needs exactly one of below and above.", code="key-conflict")
+
+    def is_met(self, value: float) -> bool:
+        if self.below is not None:
+            return value <= self.below
+        return self.above is not None and value >= self.above
+
+
+class Spec(msgspec.Struct, frozen=True):
+    """The checked keys of one run. Any may still be `auto`, until `resolve` has settled them."""
+
+    seed: int
+    rounds: int
+    problem: ProblemSpec
+    data: DataSpec | None
+    network: NetworkSpec
+    algorithm: Algorithm
+    output: Output
+    stop_at: StopAt | None
+    stall_seconds: float | None = None  # None is `auto`
+
+    @classmethod
+    def parse(cls, document: dict[str, Any]) -> Self:
+        top = Section("", document)
+        if "sweep" in top:
+            raise InputError(
+                "this spec has a sweep block.",
+                f"Run it with `mpi-minimax sweep`, or add {unset('sweep')} for the one run it "
+                "describes without that block.",
+                code="key-conflict",
+            )
+        seed, rounds = top.take("seed", Seed, 0), top.take("rounds", Whole, 2000)
+        stall_seconds = top.take("stall_seconds", AutoSeconds, "auto")
+        has_data, has_target = "data" in top, "stop_at" in top
+        problem, data, network, algorithm, output, stop_at = map(
+            top.section, ("problem", "data", "network", "algorithm", "output", "stop_at")
+        )
+        top.take("sweep", Literal[None])  # only so that a misspelt `sweep` is recognised
+        top.finish()
+        kind = PROBLEMS[problem.choose("kind", PROBLEMS, "auc")]
+        if has_data and kind.data_use == "never":
+            raise InputError(
+                f"problem {kind.name} generates its own data.",
+                "Remove `data`.",
+                code="key-conflict",
+            )
+        reads_data = has_data or kind.data_use == "always"
+        return cls(
+            seed,
+            rounds,
+            kind.parse(problem),
+            DataSpec.parse(data) if reads_data else None,
+            NetworkSpec.parse(network),
+            Algorithm.parse(algorithm),
+            output.only(Output),
+            stop_at.only(StopAt) if has_target else None,
+            None if stall_seconds == "auto" else stall_seconds,
+        )
+
+    def document(self) -> dict[str, Any]:
+        """With every default written out. Parsing it gives this spec again."""
+        sections = {
+            "seed": self.seed,
+            "rounds": self.rounds,
+            "problem": {"kind": self.problem.name, **self.problem.settings()},
+            "data": self.data and self.data.settings(),
+            "network": self.network.settings(),
+            "algorithm": self.algorithm.settings(),
+            "output": self.output.settings(),
+            "stop_at": self.stop_at and self.stop_at.settings(),
+            "stall_seconds": self.stall_seconds,
+        }
+        return {key: value for key, value in sections.items() if value is not None}
 
 
 def read_document(spec: Source, overrides: Mapping[str, Any] | None = None) -> Document:
@@ -50,8 +143,10 @@ def _read_file(path: Path) -> Document:
         if not (os.path.isfile(path) and _is_named_like_data(path)):  # noqa: PTH113
             raise
     raise InputError(
-        f"{path} is no spec: it must hold `key: value` lines. A spec is a YAML file that names "
-        "the data, as in `data: {train: table.csv, label: outcome}`."
+        f"{path} is no spec: it must hold `key: value` lines.",
+        "A spec is a YAML file that names the data, as in "
+        "`data: {train: table.csv, label: outcome}`.",
+        code="file-format",
     )
 
 
@@ -73,7 +168,9 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not equals or not key.strip():
-            raise InputError(f"--set takes KEY=VALUE, as in rounds=500, not {assignment!r}.")
+            raise InputError(
+                f"--set takes KEY=VALUE, as in rounds=500, not {assignment!r}.", code="option-value"
+            )
         values[key.strip()] = parse_yaml(text, f"--set {key}")
     return values
 
@@ -88,7 +185,9 @@ def with_values(document: Document, values: Mapping[str, Any]) -> Document:
         for parent in parents:
             inner = place.get(parent)
             if not isinstance(inner, dict | None):
-                raise InputError(f"cannot set {dotted}: {parent} is a value, not a section.")
+                raise InputError(
+                    f"cannot set {dotted}: {parent} is a value, not a section.", code="key-value"
+                )
             place[parent] = place = dict(inner or {})  # a copy, in case it is a YAML alias
         place[last] = copy.deepcopy(value)
     return document
@@ -137,90 +236,3 @@ def _anchor(key: str, value: Any, folder: Path) -> Any:
     if key in CODE_KEYS and not value.rpartition(":")[0].endswith(".py"):
         return value
     return str(folder / os.path.expanduser(value))  # noqa: PTH111 (Path's form can raise)
-
-
-Seed = Annotated[int, Meta(ge=0, le=2**63 - 1, description="a whole number from 0 to 2^63 - 1")]
-Every = Annotated[
-    Annotated[int, Meta(ge=0, le=10**15)] | Literal["auto"],
-    Meta(description="a whole number from 0 to 1e15, or auto"),
-]
-
-
-class Output(Part, frozen=True):
-    iterates_every: Every = 1
-    metrics_every: Every = 1
-    checkpoint_seconds: Seconds = 60.0
-
-
-class StopAt(Part, frozen=True):
-    metric: Text
-    below: Number | None = None
-    above: Number | None = None
-
-    def __post_init__(self) -> None:
-        if (self.below is None) == (self.above is None):
-            raise InputError("stop_at needs exactly one of below and above.")
-
-    def is_met(self, value: float) -> bool:
-        if self.below is not None:
-            return value <= self.below
-        return self.above is not None and value >= self.above
-
-
-class Spec(msgspec.Struct, frozen=True):
-    seed: int
-    rounds: int
-    problem: ProblemSpec
-    data: DataSpec | None
-    network: NetworkSpec
-    algorithm: Algorithm
-    output: Output
-    stop_at: StopAt | None
-    stall_seconds: float | None = None  # None is `auto`
-
-    @classmethod
-    def parse(cls, document: dict[str, Any]) -> Self:
-        top = Section("", document)
-        if "sweep" in top:
-            raise InputError(
-                "this spec has a sweep block. Run it with `mpi-minimax sweep`, or add "
-                "`--set sweep=null` for the one run it describes without that block."
-            )
-        seed, rounds = top.take("seed", Seed, 0), top.take("rounds", Whole, 2000)
-        stall_seconds = top.take("stall_seconds", AutoSeconds, "auto")
-        has_data, has_target = "data" in top, "stop_at" in top
-        problem, data, network, algorithm, output, stop_at = map(
-            top.section, ("problem", "data", "network", "algorithm", "output", "stop_at")
-        )
-        top.take("sweep", Literal[None])  # only so that a misspelt `sweep` is recognised
-        top.finish()
-        kind = PROBLEMS[problem.choose("kind", PROBLEMS, "auc")]
-        if has_data and kind.data_use == "never":
-            raise InputError(f"problem {kind.name} generates its own data. Remove `data`.")
-        reads_data = has_data or kind.data_use == "always"
-        return cls(
-            seed,
-            rounds,
-            kind.parse(problem),
-            DataSpec.parse(data) if reads_data else None,
-            NetworkSpec.parse(network),
-            Algorithm.parse(algorithm),
-            output.only(Output),
-            stop_at.only(StopAt) if has_target else None,
-            None if stall_seconds == "auto" else stall_seconds,
-        )
-
-    def document(self) -> dict[str, Any]:
-        """With every default written out. Parsing it gives this spec again."""
-        sections = {
-            "seed": self.seed,
-            "rounds": self.rounds,
-            "problem": {"kind": self.problem.name, **self.problem.settings()},
-            "data": self.data and self.data.settings(),
-            "network": self.network.settings(),
-            "algorithm": self.algorithm.settings(),
-            "output": self.output.settings(),
-            "stop_at": self.stop_at and self.stop_at.settings(),
-            "stall_seconds": self.stall_seconds,
-        }
-        return {key: value for key, value in sections.items() if value is not None}
