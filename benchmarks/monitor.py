@@ -71,18 +71,17 @@ def count(folder: Path) -> None:
     """On every rank, with one agent each. Rank 0 prints its tallies."""
     from mpi_minimax._parallel.launch import join_world
     from mpi_minimax._run import session as loop
-    from mpi_minimax._run.output import Output
-    from mpi_minimax._run.progress import Progress
-    from mpi_minimax._run.session import execute
+    from mpi_minimax._run.output import FileSink
+    from mpi_minimax._run.session import run_to_file
     from mpi_minimax._run.spec import Spec
 
     loop._BLOCK_SECONDS = 1e6  # the same blocks, however busy the machine is
     world, tally, tallies = join_world(), Tally(), {}
     world._comm, world._large = Counted(world._comm, tally), Counted(world._large, tally)
-    tally.during("block", loop.Driver, "_block")
-    tally.during("commit", loop.Driver, "_commit")
+    tally.during("block", loop.Session, "_block")
+    tally.during("commit", loop.Session, "_commit")
     for method in ("append_iterates", "_close_segment"):
-        tally.during("iterates", Output, method)
+        tally.during("iterates", FileSink, method)
     spec = {
         "rounds": ROUNDS,
         "data": {"train": str(folder / "rows.svm")},
@@ -92,10 +91,10 @@ def count(folder: Path) -> None:
     }
     for way in WAYS:
         if way == "private":
-            Output._all_see_the_folder = lambda self: False
+            FileSink._all_see_the_folder = lambda self: False
         tally.clear()
         with world.ending_all_on_crash():
-            execute(Spec.parse(spec), folder / "run.h5", world, Progress("none"), force=True)
+            run_to_file(Spec.parse(spec), folder / "run.h5", world, force=True)
         tallies[way] = dict(tally)
     if world.is_root:
         print(json.dumps(tallies))

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 
 from mpi_minimax._parallel.launch import join_world
 from mpi_minimax._parallel.watchdog import Watchdog
-from mpi_minimax._run.resolve import make_plan, new_matrix
+from mpi_minimax._run.resolve import resolve
 from mpi_minimax._run.solver import Solver
 from mpi_minimax._run.spec import Spec
 
@@ -19,7 +19,7 @@ from .common import best_seconds, show
 def main(rounds: int = 100_000) -> None:
     world = join_world()
     spec = Spec.parse({"problem": {"kind": "quadratic"}, "network": {"agents": max(2, world.size)}})
-    solver = Solver(make_plan(spec, world, lambda spec: new_matrix(spec, print), print))
+    solver = Solver(resolve(spec, world))
     polling = getattr(world, "wait", None)
 
     def advance(watched: bool) -> None:

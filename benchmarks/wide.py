@@ -10,7 +10,7 @@ from mpi4py import MPI
 
 from mpi_minimax._network.exchange import Mixer
 from mpi_minimax._parallel.launch import join_world
-from mpi_minimax._run.resolve import make_plan, new_matrix
+from mpi_minimax._run.resolve import resolve
 from mpi_minimax._run.solver import Solver
 from mpi_minimax._run.spec import Spec
 
@@ -22,13 +22,13 @@ ROUNDS = 30
 def main(data: Path) -> None:
     comm = MPI.COMM_WORLD
     spec = Spec.parse({"data": {"train": str(data)}, "network": {"agents": 2}})
-    plan = make_plan(spec, join_world(), lambda spec: new_matrix(spec, print), print)
+    plan = resolve(spec, join_world())
     solver, dim = Solver(plan), plan.problem.dim
     vectors = [np.ones(dim) for array in solver.state.values() if array.shape == (1, dim)]
     outbox, inbox = np.ones((2, plan.traffic.numbers))
     graph = comm.Create_dist_graph_adjacent([1 - comm.rank], [1 - comm.rank])
 
-    mixer = Mixer(plan.world, plan.network.around, np.ones((4, 1, dim)), [0, 1], [2, 3])
+    mixer = Mixer(plan.world, plan.around, np.ones((4, 1, dim)), [0, 1], [2, 3])
 
     def floor(*exchange: Callable[[], object]) -> None:
         for _ in range(ROUNDS):

@@ -8,11 +8,11 @@ import pytest
 import yaml
 from faults.fault_jobs import QUADRATIC, game
 from faults.troubled_game import game as factory
+from support import Notes, refused
 
 import mpi_minimax
 from mpi_minimax import InputError
 from mpi_minimax._core.documents import dump_yaml, parse_yaml
-from mpi_minimax._core.errors import python_terms
 from mpi_minimax._core.plugins import held
 
 SHORT = QUADRATIC | {"rounds": 3}
@@ -21,20 +21,20 @@ SHORT = QUADRATIC | {"rounds": 3}
 def test_errors_name_python_s_arguments(tmp_path):
     out = tmp_path / "my --force-d run.h5"
     mpi_minimax.run(SHORT, out)
-    with pytest.raises(InputError) as caught:
+    with refused("output-exists", out, "resume=True", "force=True", "output="):
         mpi_minimax.run(SHORT, out)
-    assert str(caught.value) == (
-        f"{out} already holds a run. Continue it with resume=True, replace it with force=True, "
-        "or choose another output with output=."
-    )
-    with pytest.raises(InputError, match=r'add `overrides=\{"sweep": None\}`'):
+    with refused("key-conflict", 'overrides={"sweep": None}'):
         mpi_minimax.run(SHORT | {"sweep": {"seed": [1]}}, out)
-    assert python_terms("runs/--force and --resume.h5") == "runs/--force and --resume.h5"
 
 
-def test_a_stop_names_python_s_argument(tmp_path, capsys):
-    assert mpi_minimax.run(game(warned_at_start=True), tmp_path / "out.h5").status == "stopped"
-    assert "Continue with resume=True." in capsys.readouterr().err
+def test_a_stop_names_python_s_argument_once(tmp_path):
+    with Notes() as notes:
+        result = mpi_minimax.run(game(warned_at_start=True), tmp_path / "out.h5")
+    assert result.status == "stopped"
+    assert notes.naming("run-stopped", "resume=True") == [result.notes[-1].text]
+    spec = game(warned_at_start=True)
+    again = mpi_minimax.run(spec, tmp_path / "out.h5", resume=True)
+    assert again.notes == result.notes
 
 
 def test_a_run_leaves_the_program_as_it_was(tmp_path):

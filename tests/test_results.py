@@ -1,5 +1,6 @@
 """Recording, stopping, diverging, resuming and reading back."""
 
+import json
 import pickle
 import shutil
 
@@ -9,12 +10,22 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import basic_indices
-from support import assert_same_run, iterates, solve, write_rows
+from support import (
+    Notes,
+    assert_same_run,
+    cli,
+    codes_in,
+    iterates,
+    plan_of,
+    refused,
+    solve,
+    write_rows,
+)
 
 import mpi_minimax
-from mpi_minimax import InputError
 from mpi_minimax._results import store
 from mpi_minimax._run import output
+from mpi_minimax._run.session import run_in_memory
 
 GAME = {
     "rounds": 25,
@@ -42,11 +53,9 @@ def test_the_file_is_plain_hdf5_in_the_documented_layout(tmp_path):
 @pytest.mark.parametrize(
     ("every", "rounds"), [(0, []), (10, [0, 10, 20, 25]), (25, [0, 25]), (99, [0, 25])]
 )
-def test_what_is_recorded_never_changes_the_run(tmp_path, every, rounds):
-    whole = solve(GAME, tmp_path / "whole.h5")
-    sparse = solve(
-        GAME, tmp_path / "some.h5", {"output": {"iterates_every": every, "metrics_every": every}}
-    )
+def test_what_is_recorded_never_changes_the_run(every, rounds):
+    whole = solve(GAME)
+    sparse = solve(GAME, None, {"output": {"iterates_every": every, "metrics_every": every}})
     assert sparse.iterate_rounds.tolist() == rounds
     np.testing.assert_array_equal(iterates(sparse), iterates(whole)[rounds])
     expected = whole.metrics.loc[rounds or [0, 25]].drop(columns="seconds")
@@ -56,7 +65,7 @@ def test_what_is_recorded_never_changes_the_run(tmp_path, every, rounds):
 
 def test_auto_records_a_geometric_grid_that_a_resume_keeps(tmp_path):
     spec = GAME | {"rounds": 1003, "output": {"iterates_every": "auto", "metrics_every": "auto"}}
-    whole = solve(GAME, tmp_path / "whole.h5", {"rounds": 1003})
+    whole = solve(GAME, None, {"rounds": 1003})
     solve(spec, tmp_path / "auto.h5", {"rounds": 101})
     auto = solve(spec, tmp_path / "auto.h5", resume=True)
     rounds = auto.iterate_rounds
@@ -69,9 +78,9 @@ def test_auto_records_a_geometric_grid_that_a_resume_keeps(tmp_path):
 
 
 @pytest.mark.parametrize("agents", [1, 2])
-def test_one_and_two_agents_converge(tmp_path, agents):
+def test_one_and_two_agents_converge(agents):
     spec = GAME | {"rounds": 4000, "network": {"agents": agents}}
-    assert solve(spec, tmp_path / "run.h5").final["distance"] < 1e-9
+    assert solve(spec).final["distance"] < 1e-9
 
 
 def test_no_rounds_gives_the_starting_point(tmp_path):
@@ -87,12 +96,12 @@ def test_the_stored_spec_runs_again_even_where_auto_exceeds_a_shard(tmp_path):
     )
     assert first.spec["algorithm"]["batch"] > first.data["rows"].min()
     (tmp_path / "stored.yaml").write_text(first.attributes["spec"])
-    assert_same_run(solve(tmp_path / "stored.yaml", tmp_path / "2.h5"), first)
+    assert_same_run(solve(tmp_path / "stored.yaml"), first)
 
 
 @pytest.mark.parametrize("every", [1, 7, 0])
 def test_stop_at_ends_at_the_first_hundred_that_meets_it(tmp_path, every):
-    distance = solve(GAME, tmp_path / "whole.h5", {"rounds": 1500}).metrics["distance"]
+    distance = solve(GAME, None, {"rounds": 1500}).metrics["distance"]
     expected = -(-distance.index[distance < 1e-3][0] // 100) * 100
     stop = {
         "rounds": 1500,
@@ -108,7 +117,7 @@ def test_stop_at_ends_at_the_first_hundred_that_meets_it(tmp_path, every):
         )
     further = solve(GAME, tmp_path / "run.h5", stop | {"stop_at.below": 1e-5}, resume=True)
     assert further.rounds_done > expected and further.final["distance"] <= 1e-5
-    with pytest.raises(InputError, match="has no test_auc"):
+    with refused("key-value", "stop_at.metric", "test_auc"):
         solve(GAME, tmp_path / "other.h5", {"stop_at": {"metric": "test_auc", "above": 0.9}})
 
 
@@ -163,7 +172,7 @@ def test_a_loaded_result_outlives_the_merge_and_notices_a_replacement(in_segment
     assert not (tmp_path / "run.h5.parts").exists()
     assert_same_run(pickle.loads(pickle.dumps(loaded)), in_segments[0])
     solve(GAME, tmp_path / "run.h5", force=True)
-    with pytest.raises(InputError, match=r"overwritten|lost"):
+    with refused("result-damaged", "run.h5"):
         loaded.x[0]
 
 
@@ -171,30 +180,28 @@ def test_a_loaded_result_never_shows_a_later_round_as_its_last(tmp_path):
     loaded = solve(GAME, tmp_path / "run.h5", {"output.iterates_every": 10})
     solve(GAME, tmp_path / "run.h5", {"output.iterates_every": 10, "rounds": 40}, resume=True)
     assert loaded.x[:-1].shape == (3, 4, 3) and loaded.metrics.index[-1] == 25
-    with pytest.raises(InputError, match="continued since it was loaded"):
+    with refused("result-changed", "run.h5"):
         loaded.x[-1]
 
 
 def test_an_existing_result_survives_everything_but_a_sound_forced_run(tmp_path):
     solve(GAME, tmp_path / "run.h5")
     before = (tmp_path / "run.h5").read_bytes()
-    for overrides, options, message in [
-        ({}, {}, "--resume"),
-        ({}, {"force": True, "resume": True}, "Choose one"),
-        ({"algorithm.batch": 999}, {"force": True}, "has only 256 rows"),
-        ({"rounds": 10**14}, {"force": True}, "of disk"),
-        ({"problem.dim_x": 10**7}, {"force": True}, "of memory"),
-        ({"seed": 1}, {"resume": True}, "seed was 0 and is now 1"),
-        ({"algorithm.step_x": 0.123}, {"resume": True}, "algorithm.step_x was .* is now 0.123"),
-        ({"network.topology": "star"}, {"resume": True}, "topology was ring and is now star"),
-        (
-            {"algorithm": {"method": "dsgda", "strategy": "ed"}},
-            {"resume": True},
-            "gt and is now ed",
-        ),
-        ({"rounds": 3}, {"resume": True}, "can only be extended"),
+    force, resume = {"force": True}, {"resume": True}
+    other_rule = {"algorithm": {"method": "dsgda", "strategy": "ed"}}
+    for overrides, options, *refusal in [
+        ({}, {}, "output-exists", "resume=True"),
+        ({}, force | resume, "option-conflict"),
+        ({"algorithm.batch": 999}, force, "key-value", 256),
+        ({"rounds": 10**14}, force, "disk-full"),
+        ({"problem.dim_x": 10**7}, force, "memory-limit"),
+        ({"seed": 1}, resume, "resume-changed", "seed", 0, 1),
+        ({"algorithm.step_x": 0.123}, resume, "resume-changed", "algorithm.step_x", 0.123),
+        ({"network.topology": "star"}, resume, "resume-changed", "topology", "ring", "star"),
+        (other_rule, resume, "resume-changed", "algorithm.strategy", "damped-gt"),
+        ({"rounds": 3}, resume, "resume-changed", "rounds", 25, 3),
     ]:
-        with pytest.raises(InputError, match=message):
+        with refused(*refusal):
             solve(GAME, tmp_path / "run.h5", overrides, **options)
     solve(GAME, tmp_path / "run.h5", resume=True)
     assert (tmp_path / "run.h5").read_bytes() == before
@@ -217,10 +224,10 @@ def test_resume_compares_files_by_content_and_keeps_what_auto_chose(tmp_path):
         == first.spec["algorithm"]
     )
     write_rows(tmp_path / "moved", seed=1)
-    with pytest.raises(InputError, match=r"checksum of .*moved differs"):
+    with refused("resume-changed", tmp_path / "moved"):
         solve(spec, tmp_path / "run.h5", moved, resume=True)
     (tmp_path / "edges").write_text("0 1\n0 2\n")
-    with pytest.raises(InputError, match="edges has changed"):
+    with refused("resume-changed", tmp_path / "edges"):
         solve(spec, tmp_path / "run.h5", moved, resume=True)
 
 
@@ -232,17 +239,93 @@ def test_files_that_are_no_result_are_refused(tmp_path):
         file["x"] = 1
     with h5py.File(tmp_path / "newer.h5", "r+") as file:
         file.attrs["format_version"] = 2
-    for name, message in [
-        ("cut", "truncated"),
-        ("text", "not a result"),
-        ("foreign", "not a result"),
-        ("newer", "format version 2.*Upgrade"),
+    for name, *refusal in [
+        ("cut", "result-damaged", "cut.h5"),
+        ("text", "result-damaged", "text.h5"),
+        ("foreign", "file-format", "foreign.h5"),
+        ("newer", "result-version", "newer.h5", 2),
     ]:
-        with pytest.raises(InputError, match=message):
+        with refused(*refusal):
             mpi_minimax.load(tmp_path / f"{name}.h5")
-        with pytest.raises(InputError, match=message):
+        with refused(*refusal):
             solve(GAME, tmp_path / f"{name}.h5", resume=True)
-    with pytest.raises(InputError, match="is a folder"):
+    with refused("file-unreadable", tmp_path):
         mpi_minimax.load(tmp_path)
-    with pytest.raises(InputError, match="does not exist"):
+    with refused("file-missing", "absent.h5"):
         mpi_minimax.load(tmp_path / "absent.h5")
+
+
+def same(first, second):
+    if isinstance(first, dict):
+        return list(first) == list(second) and all(same(first[key], second[key]) for key in first)
+    return type(first) is type(second) and np.array_equal(first, second)
+
+
+@pytest.mark.parametrize("kind", ["auc", "dro"])
+def test_a_run_in_memory_gives_the_result_that_a_file_gives(tmp_path, monkeypatch, kind):
+    monkeypatch.chdir(tmp_path)
+    rows = write_rows("rows")[0]
+    spec = {"rounds": 9, "problem": {"kind": kind}, "data": {"train": "rows", "scale": "max-abs"}}
+    spec |= {"network": {"agents": 3}, "output": {"iterates_every": 2, "metrics_every": 4}}
+    kept = pickle.loads(pickle.dumps(solve(spec)))
+    assert [path.name for path in tmp_path.iterdir()] == ["rows"]
+    stored = solve(spec, tmp_path / "run.h5")
+    assert_same_run(kept, stored)
+    for name in ("spec", "data", "network", "model", "descriptions", "status", "notes"):
+        assert same(getattr(kept, name), getattr(stored, name)), name
+    assert list(kept.by_agent) == list(stored.by_agent)
+    assert all(kept.by_agent[name].equals(stored.by_agent[name]) for name in stored.by_agent)
+    np.testing.assert_array_equal(kept.x[[4, 1], 1:, 2], stored.x[[4, 1], 1:, 2])
+    np.testing.assert_array_equal(kept.predict(rows), stored.predict(rows))
+
+
+def test_a_resolved_spec_runs_again_and_at_other_steps():
+    spec = GAME | {"problem": GAME["problem"] | {"constraint_x": {"kind": "ball", "radius": 0.1}}}
+    resolved = plan_of(spec)
+    assert resolved.given.algorithm.step_x == "auto" != resolved.algorithm.step_x
+    slower = run_in_memory(resolved.with_steps(0.01, 0.02))
+    assert_same_run(slower, solve(spec | {"algorithm": {"step_x": 0.01, "step_y": 0.02}}))
+    assert_same_run(run_in_memory(resolved), solve(spec))
+
+
+def codes(result):
+    return [note.code for note in result.notes]
+
+
+def test_notes_are_kept_once_across_a_resume_and_conclusions_are_renewed(tmp_path):
+    parts = {"method": "dm-hsgd", "estimator": "sgd", "strategy": "atc-gt", "step": 1e-7}
+    spec = GAME | {"algorithm": parts | {"strategy": "ed"}}
+    with Notes() as heard:
+        short = mpi_minimax.run(spec, tmp_path / "run.h5")
+    assert codes(short) == heard.codes != [] and "run-stalled" not in heard.codes
+    for rounds in (500, 510):
+        with Notes() as heard:
+            longer = mpi_minimax.run(spec | {"rounds": rounds}, tmp_path / "run.h5", resume=True)
+        assert longer.notes[:-1] == short.notes and codes(longer)[-1] == "run-stalled"
+        assert heard.codes.count("run-stalled") == 1
+    facts = json.loads(cli("inspect", "--json", tmp_path / "run.h5").stdout)
+    assert [note["code"] for note in facts["notes"]] == codes(longer)
+    assert longer.notes[-1].text in facts["remarks"][-1]
+
+
+@pytest.mark.parametrize(("step", "code"), [(1e-7, "run-stalled"), (1, "run-diverged")])
+def test_the_command_says_once_how_a_run_ended_and_the_result_keeps_it(tmp_path, step, code):
+    spec = GAME | {"rounds": 500, "algorithm": {"step": step}}
+    (tmp_path / "spec.yaml").write_text(json.dumps(spec))
+    done = cli("run", tmp_path / "spec.yaml", "-o", tmp_path / "run.h5")
+    [note] = [one for one in mpi_minimax.load(tmp_path / "run.h5").notes if one.code == code]
+    assert (done.stdout + done.stderr).count(note.text) == 1
+    assert code in codes_in(cli("inspect", tmp_path / "run.h5").stdout)
+
+
+def test_the_warnings_of_an_older_result_become_notes_and_outlive_a_resume(tmp_path):
+    write_rows(tmp_path / "rows")
+    spec = {"rounds": 2, "data": {"train": str(tmp_path / "rows")}, "network": {"agents": 2}}
+    with h5py.File(solve(spec, tmp_path / "run.h5").path, "r+") as file:
+        assert "notes" not in file
+        file["data/warnings"] = ["as an older release said it"]
+    old = mpi_minimax.load(tmp_path / "run.h5")
+    resumed = solve(spec, tmp_path / "run.h5", {"rounds": 4}, resume=True)
+    for result in (old, resumed):
+        assert [note[:2] for note in result.notes] == [("data-warning", *old.data["warnings"])]
+        assert result.data["warnings"] == ["as an older release said it"]

@@ -28,7 +28,7 @@ def test_a_thousand_agents_in_one_process_or_two(tmp_path):
     spec = TORUS | {"problem": {"kind": "quadratic", "samples": 16}}
     (tmp_path / "spec.yaml").write_text(dump_yaml(spec))
     assert command("run", "spec.yaml", ranks=2, cwd=tmp_path).returncode == 0
-    assert_same_run(mpi_minimax.load(tmp_path / "spec.h5"), solve(spec, tmp_path / "alone.h5"))
+    assert_same_run(mpi_minimax.load(tmp_path / "spec.h5"), solve(spec))
 
 
 @pytest.mark.parametrize("kind", ["auc", "robust-regression", "quadratic", "pl-game"])

@@ -11,12 +11,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from click.testing import CliRunner
-from support import assert_same_run, iterates, solve, write_rows
+from support import Notes, assert_same_run, cli, iterates, refused, solve, write_rows
 
 import mpi_minimax
-from mpi_minimax import InputError
-from mpi_minimax._cli import cli
 from mpi_minimax._parallel.signals import stop_requested
 from mpi_minimax._results import layout as lock
 from mpi_minimax._results import store
@@ -67,12 +64,12 @@ def test_a_large_stop_copies_no_round_and_still_opens_in_h5py(tmp_path, monkeypa
             assert view.attrs["status"] == "stopped"
             np.testing.assert_array_equal(view["iterates/x"], unbroken.x[: done + 1])
             assert view["metrics/round"][()].tolist() == [*range(0, done, 7), done]
-    assert "keep them together" in CliRunner().invoke(cli, ["inspect", str(path)]).output
+    assert f"{path.name}.parts" in cli("inspect", path).stdout
     (tmp_path / "elsewhere").mkdir()
     alone = Path(shutil.copy(path, tmp_path / "elsewhere"))
-    with pytest.raises(InputError, match="lost one of its parts"):
+    with refused("result-damaged", alone):
         mpi_minimax.load(alone).x[0]
-    with pytest.raises(InputError, match="held rounds of the run"):
+    with refused("result-damaged", alone):
         solve(GAME, alone, resume=True)
     assert_same_run(solve(GAME, path, resume=True), unbroken)
     assert not tmp_path.joinpath(f"{path.name}.parts").exists()
@@ -105,18 +102,19 @@ def test_without_hard_links_a_continued_result_is_copied_at_a_stop(tmp_path, mon
 
 
 @pytest.mark.parametrize("number", [524, errno.ENOLCK, errno.EWOULDBLOCK, errno.EACCES])
-def test_only_a_held_lock_keeps_a_run_out(tmp_path, monkeypatch, capsys, number):
+def test_only_a_held_lock_keeps_a_run_out(tmp_path, monkeypatch, number):
     def answer(*_):
         raise OSError(number, os.strerror(number))
 
     monkeypatch.setattr(fcntl, "flock", answer)
     monkeypatch.setattr(lock, "_PATIENCE_SECONDS", 0)
     if number in (errno.EWOULDBLOCK, errno.EACCES):
-        with pytest.raises(InputError, match="another run is writing"):
+        with refused("output-locked", "run.h5"):
             solve(GAME, tmp_path / "run.h5")
     else:
-        assert solve(GAME, tmp_path / "run.h5", {"rounds": 1}).status == "finished"
-        assert "this file system has no locks" in capsys.readouterr().err
+        with Notes() as notes:
+            assert solve(GAME, tmp_path / "run.h5", {"rounds": 1}).status == "finished"
+        assert "output-unlocked" in notes.warnings
 
 
 @pytest.mark.parametrize("mode", ["r", "r+"])
@@ -146,6 +144,11 @@ def test_xarray_finds_a_name_for_every_axis(trained, tmp_path, engine):
         assert tree["data/rows"].dims == ("agent",)
         assert tree["state/strategy/z"].dims == ("agent", "coordinate")
         assert not any("phony" in name for node in tree.subtree for name in node.dims)
+    parts = {"method": "dama", "estimator": "sgd", "strategy": "ed", "step": 1e3}
+    noted = solve(GAME | {"algorithm": parts}, tmp_path / "noted.h5")
+    with xarray.open_datatree(noted.path, engine=engine) as tree:
+        assert tree["notes/code"].dims == ("note",)
+        assert tree["notes/code"].values.tolist() == [note.code for note in noted.notes]
     bare = solve(GAME, tmp_path / "bare.h5", {"rounds": 1, "output.iterates_every": 0})
     with xarray.open_datatree(bare.path, engine=engine) as tree:
         assert tree["iterates/y"].shape == (0, 4, 20)
@@ -154,8 +157,8 @@ def test_xarray_finds_a_name_for_every_axis(trained, tmp_path, engine):
 def test_inspect_gives_the_age_of_the_last_checkpoint(tmp_path, monkeypatch):
     path, now = str(stopped_after(3, tmp_path / "run.h5").path), time.time()
     monkeypatch.setattr(time, "time", lambda: now + 3 * 3600)
-    assert "3.0 hours ago" in CliRunner().invoke(cli, ["inspect", path]).output
-    facts = json.loads(CliRunner().invoke(cli, ["inspect", "--json", path]).output)
+    assert "3.0 hours ago" in cli("inspect", path).stdout
+    facts = json.loads(cli("inspect", "--json", path).stdout)
     assert facts["checkpoint_age_seconds"] == pytest.approx(3 * 3600, abs=100)
 
 
@@ -170,22 +173,21 @@ def test_inspect_describes_any_network(tmp_path, network, named):
     changes = {"rounds": 2, "network": {"agents": 4, "link": {"latency": 0.25}, **network}}
     algorithm = {"algorithm": {"method": "gt-sgda", "step": 0.01}}
     result = solve(GAME | changes | algorithm, tmp_path / "run.h5")
-    report = CliRunner().invoke(cli, ["inspect", str(result.path)]).output
+    report = cli("inspect", result.path).stdout
     assert named in report and f"{result.final['link_seconds']:.3g} s on the links" in report
 
 
-def test_slow_links_get_a_warning_with_a_remedy_that_ends_it(tmp_path, capsys):
+def test_slow_links_get_a_warning_with_a_remedy_that_ends_it(tmp_path):
     write_rows(tmp_path / "rows", rows=2000)
     spec = {
         "rounds": 200,
         "data": {"train": str(tmp_path / "rows")},
         "network": {"agents": 3, "link": {"bandwidth": 25_000}},
     }
-    solve(spec, tmp_path / "run.h5")
-    every = capsys.readouterr().err.split("output.iterates_every to ")[1].split()[0]
+    [note] = [note for note in solve(spec).notes if note.code == "recording-slow"]
+    every = note.text.split("output.iterates_every to ")[1].split()[0]
     for change in (
         {"output": {"iterates_every": int(every), "metrics_every": int(every)}},
         {"network.link.latency": 0.1},  # the exchanges then take longer
     ):
-        solve(spec, tmp_path / "run.h5", change, force=True)
-        assert "recording" not in capsys.readouterr().err
+        assert "recording-slow" not in [note.code for note in solve(spec, None, change).notes]

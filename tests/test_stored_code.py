@@ -4,12 +4,9 @@ import hashlib
 import shutil
 
 import pytest
-from click.testing import CliRunner
-from support import ROOT, assert_same_run, solve
+from support import ROOT, assert_same_run, cli, refused, solve
 
 import mpi_minimax
-from mpi_minimax import InputError
-from mpi_minimax._cli import cli
 from mpi_minimax._core.documents import dump_yaml
 
 RULES = """
@@ -45,30 +42,30 @@ def test_a_rule_may_move_but_not_change(spec, tmp_path):
     path, longer = tmp_path / "run.h5", {"rounds": 8}
     checksums = solve(spec, path).data["checksums"]
     assert checksums == {"algorithm.strategy": hashlib.sha256(RULES.encode()).hexdigest()}
-    with pytest.raises(InputError, match=r"was .*:Mine and is now .*:Other"):
+    with refused("resume-changed", ":Mine", ":Other"):
         solve(spec, path, {"algorithm.strategy": f"{tmp_path}/mine.py:Other"}, resume=True)
     moved = {"algorithm.strategy": f"{shutil.copy(tmp_path / 'mine.py', tmp_path / 'b.py')}:Mine"}
     (tmp_path / "mine.py").write_text(RULES.replace("run.step", "2 * run.step"))
-    with pytest.raises(InputError, match=r"checksum of .*mine.py:Mine differs"):
+    with refused("resume-changed", "checksum", "mine.py:Mine"):
         solve(spec, path, longer, resume=True)
     resumed = solve(spec, path, longer | moved, resume=True)
-    assert_same_run(resumed, solve(spec, tmp_path / "unbroken.h5", longer | moved))
+    assert_same_run(resumed, solve(spec, None, longer | moved))
 
 
 def test_a_sweep_does_not_take_an_edited_rule_for_done(spec, tmp_path):
     (tmp_path / "sweep.yaml").write_text(dump_yaml(spec | {"sweep": {"seed": [0]}}))
     arguments = ["sweep", str(tmp_path / "sweep.yaml"), "-o", str(tmp_path / "runs")]
-    assert CliRunner().invoke(cli, arguments).exit_code == 0
+    assert cli(*arguments).returncode == 0
     (tmp_path / "mine.py").write_text(RULES.replace("run.step", "2 * run.step"))
-    again = CliRunner().invoke(cli, arguments)
-    assert again.exit_code == 2 and "its checksum differs" in again.output
+    again = cli(*arguments)
+    assert again.returncode == 2 and "checksum" in again.stderr + again.stdout
 
 
 def test_reading_neither_imports_a_rule_nor_needs_it(spec, tmp_path):
     path = solve(spec, tmp_path / "run.h5").path
     (tmp_path / "mine.imported").unlink()
     for _ in ("with the file", "without it"):
-        assert "mine.py:Mine" in CliRunner().invoke(cli, ["inspect", str(path)]).output
+        assert "mine.py:Mine" in cli("inspect", path).stdout
         assert len(mpi_minimax.load(path).metrics) == 5
         (tmp_path / "mine.py").unlink(missing_ok=True)
     assert not (tmp_path / "mine.imported").exists()
@@ -81,5 +78,5 @@ def test_an_edited_compressor_is_refused(spec, tmp_path):
     spec["network"] |= {"compression": {"kind": f"{tmp_path}/sign.py:Signs"}}
     solve(spec, tmp_path / "run.h5")
     (tmp_path / "sign.py").write_text(source + "# edited")
-    with pytest.raises(InputError, match=r"checksum of .*sign.py:Signs differs"):
+    with refused("resume-changed", "checksum", "sign.py:Signs"):
         solve(spec, tmp_path / "run.h5", {"rounds": 8}, resume=True)

@@ -16,6 +16,9 @@ from .recorder import BLOCK_BYTES, grids_of
 from .resolve import Resolved
 
 _METRICS = 16  # about how many there are
+_WORTH_TELLING_SECONDS = 2.0
+_PROBE_BYTES = 2**16
+_SLOW = 5e6  # bytes a second; the probe is too short to time a faster link
 
 
 def table_bytes(resolved: Resolved) -> int:
@@ -50,15 +53,11 @@ def output_bytes(resolved: Resolved, rounds: int) -> int:
 
 
 def require_memory_for(resolved: Resolved, ranks: int, ranks_on_node: int) -> None:
-    table = table_bytes(resolved) > state_bytes(resolved) / 2
-    require_memory(
-        memory_bytes(resolved, ranks),
-        f"{resolved.agents:,} agents with {resolved.dim:,} coordinates and their batches",
-        "Most is the estimator's table of gradients: page and storm keep none."
-        if table
-        else "Use fewer agents or features, smaller batches, or more nodes.",
-        ranks_on_node,
-    )
+    remedy = "Use fewer agents or features, smaller batches, or more nodes."
+    if table_bytes(resolved) > state_bytes(resolved) / 2:
+        remedy = "Most is the estimator's table of gradients: page and storm keep none."
+    what = f"{resolved.agents:,} agents with {resolved.dim:,} coordinates and their batches"
+    require_memory(memory_bytes(resolved, ranks), what, remedy, ranks_on_node)
 
 
 def require_disk_for(resolved: Resolved, path: Path, rounds_done: int | None) -> None:
@@ -84,44 +83,43 @@ def require_disk_for(resolved: Resolved, path: Path, rounds_done: int | None) ->
         )
 
 
-_FAR_MORE, _LEAST_SECONDS = 2, 2.0
-_PROBE_BYTES = 2**16
-_SLOW = 5e6  # bytes a second; the probe is too short to time a faster link
-
-
 def warn_of_slow_recording(resolved: Resolved) -> None:
-    """All ranks call this together. Each rank has one link; in one process, each agent has."""
+    """If the links would spend over twice as long on what is recorded as on the method.
+
+    All ranks call this together.
+    """
     spec, world, agents = resolved.spec, resolved.world, resolved.agents
     link = spec.network.link or _measured_link(world)
     if not link or not link.bandwidth or agents == 1 or not spec.rounds:
         return
-    hosts, data = world.size if world.size > 1 else agents, resolved.data
-    held_out = world.sum([sum(len(s.labels) for s in data.held_out.values()) if data else 0])[0]
-    vector, elsewhere = 8 * resolved.dim, 1 - 1 / hosts
-    row_bytes = {
-        "iterates": vector * agents * elsewhere,
-        "metrics": 2 * vector * math.ceil(math.log2(hosts)) + 8 * held_out / hosts * elsewhere,
-    }
-    grids = grids_of(spec.output.settings())
-    size = sum(row_bytes[series] * grid.count(spec.rounds) for series, grid in grids.items())
-    recording = size / link.bandwidth
     exchanges = resolved.traffic.exchanges * len(resolved.conditions.polynomial.paces)
     neighbours = 1 if spec.network.changing else resolved.directed_edges / agents
     sent = neighbours * resolved.conditions.bytes_for(resolved.traffic.widths)
     exchanging = spec.rounds * (exchanges * link.latency + sent / link.bandwidth)
-    if not exchanging or recording < max(_FAR_MORE * exchanging, _LEAST_SECONDS):
-        return
-    every = math.ceil(10 * sum(row_bytes.values()) / link.bandwidth * spec.rounds / exchanging)
-    which = "like network.link" if spec.network.link else "like those between these hosts"
-    warn(
-        "recording-slow",
-        f"across slow links {which} ({8 * link.bandwidth / 1e6:.3g} Mbit/s), recording takes "
-        f"over {recording:,.0f} s, {recording / exchanging:.1f} times the method's exchanges. "
-        f"Set output.metrics_every and output.iterates_every to {every} or more, or to auto.",
-    )
+
+    # A row of iterates brings every agent's z to rank 0. A row of metrics takes the centroid
+    # there and back, and an agent's held-out scores.
+    sets = resolved.data.held_out.values() if resolved.data else ()
+    scores = world.sum([sum(len(one.labels) for one in sets)])[0] / agents
+    numbers = {"iterates": agents * resolved.dim, "metrics": 2 * resolved.dim + scores}
+    a_row = {series: 8 * count / link.bandwidth for series, count in numbers.items()}
+    grids = grids_of(spec.output.settings())
+    recording = sum(a_row[series] * grid.count(spec.rounds) for series, grid in grids.items())
+
+    if exchanging and recording > max(2 * exchanging, _WORTH_TELLING_SECONDS):
+        every = math.ceil(10 * sum(a_row.values()) * spec.rounds / exchanging)
+        which = "network.link" if spec.network.link else "those between these hosts"
+        warn(
+            "recording-slow",
+            f"across slow links like {which} ({8 * link.bandwidth / 1e6:.3g} Mbit/s), recording "
+            f"takes about {recording:,.0f} s, {recording / exchanging:.1f} times the method's "
+            f"exchanges. Set output.metrics_every and output.iterates_every to {every} or more, "
+            "or to auto.",
+        )
 
 
 def _measured_link(world: World) -> Link | None:
+    """Between the ranks' hosts, if it is slow enough for a short probe to time."""
     if len(set(world.hosts)) == 1:
         return None
 
@@ -131,9 +129,9 @@ def _measured_link(world: World) -> Link | None:
         world.shift(np.zeros(size, np.uint8), 1)
         return float(world.max([perf_counter() - began])[0])
 
-    latency, transfer = min(seconds(0), seconds(0)), math.inf
-    for _ in range(2):  # the first time, a rank may just have been held up
-        transfer = min(transfer, seconds(_PROBE_BYTES) - latency)
-        if transfer < _PROBE_BYTES / _SLOW:
-            return None
+    # The better of two, since a rank may just have been held up.
+    latency = min(seconds(0), seconds(0))
+    transfer = min(seconds(_PROBE_BYTES), seconds(_PROBE_BYTES)) - latency
+    if transfer < _PROBE_BYTES / _SLOW:
+        return None
     return Link(latency=latency, bandwidth=_PROBE_BYTES / transfer)

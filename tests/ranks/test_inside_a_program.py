@@ -52,7 +52,7 @@ def test_the_caller_s_pending_messages_are_left_alone(comm, shared):
 
 def test_each_rank_uses_its_own_objects(comm, shared):
     on_ranks = mpi_minimax.run(spec_of(pulled_to(lambda agent: comm.rank)), shared / "ranks.h5")
-    alone = join_world(comm).on_root(lambda: solve(spec_of(pulled_to(float)), shared / "one.h5"))
+    alone = join_world(comm).on_root(lambda: solve(spec_of(pulled_to(float))))
     assert_same_run(on_ranks, alone)
 
 

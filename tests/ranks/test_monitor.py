@@ -7,15 +7,17 @@ from functools import partial
 import h5py
 import numpy as np
 import pytest
-from support import assert_same_run, iterates, solve, write_rows
+from support import Notes, assert_same_run, iterates, parse, refused, solve, write_rows
 
 import mpi_minimax
 from mpi_minimax._parallel.launch import join_world
 from mpi_minimax._parallel.signals import stop_requested
-from mpi_minimax._parallel.world import by_point, rejoin, tree_mean
+from mpi_minimax._parallel.world import by_point, tree_mean
 from mpi_minimax._results import store
 from mpi_minimax._results.summary import summary_text
 from mpi_minimax._run import output
+from mpi_minimax._run.resolve import resolve
+from mpi_minimax._run.session import run_in_memory
 from mpi_minimax._run.solver import Solver
 
 pytestmark = pytest.mark.mpi
@@ -56,7 +58,7 @@ def test_scores_regroup_by_point_with_their_rows_in_order(world):
         scores = np.arange(points * rows, dtype=float).reshape(points, rows)
         own = by_point(world, scores[:, world.block(rows)]).reshape(-1, rows)
         np.testing.assert_array_equal(own, scores[world.block(points)])
-        np.testing.assert_array_equal(rejoin(world, own[:, -1]), scores[:, -1])
+        np.testing.assert_array_equal(world.allgatherv(own[:, -1]), scores[:, -1])
 
 
 @pytest.mark.parametrize(
@@ -67,7 +69,7 @@ def test_ranks_that_see_the_folder_write_their_own_agents(
     comm, shared, monkeypatch, most, sees, files
 ):
     world, path = join_world(comm), shared / "100%.h5"
-    expected = world.on_root(lambda: solve(GAME, shared / "alone.h5"))
+    expected = world.on_root(lambda: solve(GAME))
     with monkeypatch.context() as patch:
         patch.setattr(output, "LEAST_SHARE_BYTES", 1)
         patch.setattr(output, "MOST_SHARES", most)
@@ -85,10 +87,10 @@ def test_ranks_that_see_the_folder_write_their_own_agents(
         for lost in [sorted(parts.glob(like))[-1] for like in ("state.*", "segment-*.*.h5")]:
             comm.Barrier()
             world.on_root(partial(lost.rename, shared / "aside"))
-            with pytest.raises(mpi_minimax.InputError, match=f"{lost.name} held rounds"):
+            with refused("result-damaged", lost.name):
                 mpi_minimax.run(GAME, path, resume=True)
             if lost.name.startswith("segment"):
-                with pytest.raises(mpi_minimax.InputError, match="lost one of its parts"):
+                with refused("result-damaged", lost.name):
                     live.x[:]
             comm.Barrier()
             world.on_root(partial((shared / "aside").rename, lost))
@@ -107,7 +109,7 @@ def test_inspect_names_the_rank_that_the_others_wait_for(comm, shared, monkeypat
 
 def test_a_stop_leaves_a_view_of_the_shares_that_one_process_resumes(comm, shared, monkeypatch):
     world, advance = join_world(comm), Solver.advance
-    expected = world.on_root(lambda: solve(GAME, shared / "alone.h5"))
+    expected = world.on_root(lambda: solve(GAME))
     with monkeypatch.context() as patch:
         patch.setattr(output, "LEAST_SHARE_BYTES", 1)
         patch.setattr(store, "COPIED_AT_A_STOP", 0)
@@ -126,8 +128,19 @@ def test_metrics_by_agent_keep_their_order_across_ranks_and_a_resume(comm, share
     world.on_root(lambda: write_rows(shared / "rows"))
     spec = GAME | {"problem": {"kind": "dro"}, "data": {"train": str(shared / "rows")}}
     spec |= {"rounds": 9, "output": {"metrics_every": 4}, "algorithm": {"step": 0.01}}
-    expected = world.on_root(lambda: solve(spec, shared / "alone.h5")).by_agent["agent_loss"]
+    expected = world.on_root(lambda: solve(spec)).by_agent["agent_loss"]
     mpi_minimax.run(spec | {"rounds": 5}, shared / "run.h5")
     found = mpi_minimax.run(spec, shared / "run.h5", resume=True).by_agent["agent_loss"]
     assert found.equals(expected) and found.index.tolist() == [0, 4, 8, 9]
     assert found.loc[9].nunique() == 7
+
+
+def test_a_run_in_memory_on_ranks_gives_all_the_result_and_notes_on_rank_0_alone(comm):
+    world = join_world(comm)
+    spec = GAME | {"algorithm": {"method": "dm-hsgd", "estimator": "sgd", "strategy": "ed"}}
+    expected = world.on_root(lambda: solve(spec))
+    with Notes() as heard:
+        found = run_in_memory(resolve(parse(spec), world))
+    assert_same_run(found, expected)
+    assert found.notes == expected.notes != []
+    assert heard.codes == ([note.code for note in found.notes] if world.is_root else [])
