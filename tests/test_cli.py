@@ -82,7 +82,7 @@ def test_inspect_tells_a_live_run_from_one_that_lost_its_writer(spec, tmp_path, 
         said.append(invoke("inspect", tmp_path / "run.h5").stdout)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("mpi_minimax._run.session.Driver._block", die)
+    monkeypatch.setattr("mpi_minimax._run.session.Session._block", die)
     with pytest.raises(KeyboardInterrupt):
         solve(spec, tmp_path / "run.h5")
     assert "running" in said[0] and "--resume" not in said[0]

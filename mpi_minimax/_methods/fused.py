@@ -44,7 +44,7 @@ class Fused:
         steps: tuple[float, float] | None = None,
     ) -> None:
         steps = steps or vars(problem)["steps"]
-        self.trace = trace = Trace(rule, *steps, problem.constrained)
+        self.trace = trace = Trace(rule, steps[0], steps[1], problem.constrained)
         self._rule, self._number, self._mixer_seconds = rule, 0, 0.0
         self._links = network if isinstance(network, Links) else None
         self._problem, agents, dim = problem, len(problem.setting.agents), problem.dim
