@@ -1,12 +1,33 @@
-"""Problems made of PyTorch modules. Call one of these in a custom problem's factory:
+"""Problems made of PyTorch modules, for a custom problem's factory.
 
-    def make(agent):
-        return mpi_minimax.torch.auc(agent, lambda: Sequential(Linear(9, 4), Tanh(), Linear(4, 1)))
+`problem`, `auc` and `dro` each describe one agent. `load` and `load_adversary` put a result's
+solution back into a module.
 
-A module may be given as a function that builds it, which is called with PyTorch seeded alike on
-every agent. x is its parameters that require a gradient. The arithmetic is in their dtype and on
-their device. The module that is passed is never changed, except by `load`.
+x is the module's parameters that require a gradient. The arithmetic is in their dtype, float32 or
+float64, and on their device. A module that is passed is never changed, except by the two that load.
+
+Examples
+--------
+>>> import tempfile
+>>> from torch.nn import Linear, Sequential, Tanh
+>>> import mpi_minimax.torch
+>>> def network():
+...     return Sequential(Linear(64, 16), Tanh(), Linear(16, 1))
+>>> def make(agent):
+...     return mpi_minimax.torch.auc(agent, network)
+>>> spec = {
+...     "rounds": 20,
+...     "problem": {"kind": "custom", "factory": make},
+...     "data": {"train": "digits", "scale": "max-abs"},
+...     "network": {"agents": 2},
+...     "algorithm": {"method": "gt-sgda", "step": 0.3},
+... }
+>>> result = mpi_minimax.run(spec, f"{tempfile.mkdtemp()}/network.h5")
+>>> trained = mpi_minimax.torch.load(network, result)
 """
+
+# So that `help()` shows the annotations as they are typed.
+from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
@@ -27,14 +48,13 @@ from ._core.arrays import Floats
 from ._core.errors import InputError
 from ._kernels.projection import Map, OntoSimplex, Projection
 from ._problems.custom.interface import Agent, LocalProblem
-from ._problems.neural import modules
-from ._problems.neural.model import Model
-from ._problems.neural.modules import Buildable
+from ._problems.dro import smoothness_of_weights
+from ._problems.neural import AgentModule, Buildable, built, private_copy, trainable
 from ._results.reader import Result
 
 __all__ = ["auc", "dro", "load", "load_adversary", "problem"]
 
-ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE = 4096
 _AUC_CENTRES = 2
 
 
@@ -45,22 +65,53 @@ def problem(
     adversary: Tensor | Buildable,
     *,
     data: tuple[Any, Any] | None = None,
-    rows_at_once: int = ROWS_AT_ONCE,
+    rows_at_once: int = _ROWS_AT_ONCE,
     **more: Any,
 ) -> LocalProblem:
-    """The module descends and the adversary ascends `loss(module, adversary, inputs, targets)`.
+    """Any loss, which a module descends and an adversary ascends.
 
-    The loss is a mean over the batch. The adversary is y: a tensor of any shape that holds its
-    start, or a second module. `data` is this agent's `(inputs, targets)`, by default its rows of
-    the spec's `data`. Larger batches than `rows_at_once` are split. `more` goes to `LocalProblem`.
+    Parameters
+    ----------
+    agent : Agent
+        What the factory was passed.
+    module : torch.nn.Module or callable
+        The model, or a function that builds it.
+        A function is called with PyTorch seeded alike on every agent. A module is copied, and must
+        have the same weights on every rank.
+    loss : callable
+        ``loss(module, adversary, inputs, targets)`` returns the batch's mean, as a tensor.
+    adversary : torch.Tensor, torch.nn.Module or callable
+        y: a tensor of any shape that holds its start, or a second module, given as `module` is.
+    data : tuple, optional
+        This agent's own ``(inputs, targets)``, as arrays or tensors of any shape. By default, its
+        rows of the spec's ``data``.
+    rows_at_once : int, default 4096
+        A larger batch goes through the module in parts.
+    **more
+        Passed on to `LocalProblem`, such as ``metrics``.
+
+    Returns
+    -------
+    LocalProblem
+        For the factory to return. x is the module's weights.
+
+    Examples
+    --------
+    An adversary shifts all inputs, at a cost.
+
+    >>> import torch
+    >>> def loss(module, shift, inputs, targets):
+    ...     return ((module(inputs + shift)[:, 0] - targets) ** 2).mean() - shift @ shift
+    >>> def make(agent):
+    ...     return problem(agent, lambda: torch.nn.Linear(9, 1), loss, torch.zeros(9))
     """
-    model = Model(agent, module, data, rows_at_once)
+    model = AgentModule(agent, module, data, rows_at_once)
     if isinstance(adversary, Tensor):
         own = model.variable(adversary)
         y = [own]
     else:
-        own = modules.private_copy(adversary, agent.seed, "the adversary")
-        y = modules.trainable(own, "the adversary")
+        own = private_copy(adversary, agent.seed, "the adversary")
+        y = trainable(own, "the adversary")
     return model.problem(lambda inputs, targets: loss(model.module, own, inputs, targets), y, more)
 
 
@@ -71,21 +122,50 @@ def auc(
     ridge: float = 0.0,
     positive_share: float | None = None,
     data: tuple[Any, Any] | None = None,
-    rows_at_once: int = ROWS_AT_ONCE,
+    rows_at_once: int = _ROWS_AT_ONCE,
     **more: Any,
 ) -> LocalProblem:
-    """The objective of `problem.kind: auc` on the module's scores, plus (ridge/2) ‖weights‖².
+    """The objective of ``problem.kind: auc`` on a module's scores. Targets above 0 are positive.
 
-    Targets above 0 are positive. With `data` of your own, give `positive_share`: the mean over
-    all agents of their shares of positive rows.
+    Parameters
+    ----------
+    agent : Agent
+        What the factory was passed.
+    module : torch.nn.Module or callable
+        The model, which gives one score a row, or a function that builds it.
+        A function is called with PyTorch seeded alike on every agent. A module is copied, and must
+        have the same weights on every rank.
+    ridge : float, default 0
+        Adds (ridge/2) ‖weights‖² to the loss.
+    positive_share : float, optional
+        The mean over all agents of their shares of positive rows. It is needed only with `data`.
+    data : tuple, optional
+        This agent's own ``(inputs, targets)``, as arrays or tensors of any shape. By default, its
+        rows of the spec's ``data``.
+    rows_at_once : int, default 4096
+        A larger batch goes through the module in parts.
+    **more
+        Passed on to `LocalProblem`, such as ``metrics``.
+
+    Returns
+    -------
+    LocalProblem
+        For the factory to return. x is the module's weights, and then the two classes' centres.
+
+    Examples
+    --------
+    >>> from torch.nn import Linear
+    >>> def make(agent):
+    ...     return auc(agent, lambda: Linear(9, 1), ridge=0.001)
     """
     p = agent.positive_share if positive_share is None and data is None else positive_share
     if p is None or not 0 < p < 1:
         raise InputError(
             "auc needs two classes in the spec's `data`, or with data of your own a positive_share "
-            "above 0 and below 1, which is the same on all agents."
+            "above 0 and below 1, which is the same on all agents.",
+            code="code-invalid",
         )
-    model = Model(agent, module, data, rows_at_once)
+    model = AgentModule(agent, module, data, rows_at_once)
     model.require_two_classes()
     centres, y = model.variable(torch.zeros(_AUC_CENTRES)), model.variable(torch.zeros(1))
 
@@ -107,17 +187,53 @@ def dro(
     rho: float = 1.0,
     ridge: float = 0.0,
     data: tuple[Any, Any] | None = None,
-    rows_at_once: int = ROWS_AT_ONCE,
+    rows_at_once: int = _ROWS_AT_ONCE,
     **more: Any,
 ) -> LocalProblem:
-    """The objective of `problem.kind: dro` over agents, with the module for the linear model.
+    """The objective of ``problem.kind: dro`` over agents, with a module for the linear model.
 
-    `loss(outputs, targets)` is a mean over the batch, as `torch.nn.functional.cross_entropy` is. By
-    default it is the logistic loss, with targets above 0 as positive.
+    It adds the metrics ``worst_loss`` and ``agent_loss``, and for classes ``worst_accuracy`` and
+    ``agent_accuracy``, all on training rows.
+
+    Parameters
+    ----------
+    agent : Agent
+        What the factory was passed.
+    module : torch.nn.Module or callable
+        The model, or a function that builds it.
+        A function is called with PyTorch seeded alike on every agent. A module is copied, and must
+        have the same weights on every rank.
+    loss : callable, optional
+        ``loss(outputs, targets)`` returns the batch's mean, as ``cross_entropy`` does. By default
+        it is the logistic loss, with targets above 0 as positive.
+    rho : float, default 1
+        A large value weighs all agents alike, and 0 minimizes the worst agent's loss.
+    ridge : float, default 0
+        Adds (ridge/2) ‖weights‖² to the loss.
+    data : tuple, optional
+        This agent's own ``(inputs, targets)``, as arrays or tensors of any shape. By default, its
+        rows of the spec's ``data``.
+    rows_at_once : int, default 4096
+        A larger batch goes through the module in parts.
+    **more
+        Passed on to `LocalProblem`, such as ``metrics``.
+
+    Returns
+    -------
+    LocalProblem
+        For the factory to return. y is the agents' weights, on the simplex.
+
+    Examples
+    --------
+    >>> from torch.nn import Linear
+    >>> def make(agent):
+    ...     return dro(agent, lambda: Linear(9, 1), rho=0.1)
     """
     if not rho >= 0:
-        raise InputError(f"dro's rho must be a number, 0 or more, not {rho!r}.")
-    model, count = Model(agent, module, data, rows_at_once), agent.count
+        raise InputError(
+            f"dro's rho must be a number, 0 or more, not {rho!r}.", code="code-invalid"
+        )
+    model, count = AgentModule(agent, module, data, rows_at_once), agent.count
     if loss is None:
         model.require_two_classes()
     y = model.variable(torch.full((count,), 1 / count, dtype=torch.float64))
@@ -153,29 +269,68 @@ def dro(
         "metrics": metrics,
         "over_agents": ways | more.pop("over_agents", {}),
         "concavity": rho * count or None,
-        "smoothness_y": count * max(rho, count / 2, 1),  # as for problem.kind: dro
+        "smoothness_y": smoothness_of_weights(count, count, rho),
     }
     return model.problem(weighted, [y], keys | more)
 
 
 def load(module: Buildable, result: Result) -> Module:
-    """The module with the weights of the result's solution, built first if it is a function."""
+    """Puts the x of a result's solution into a module.
+
+    Parameters
+    ----------
+    module : torch.nn.Module or callable
+        The model of the run, which is changed in place, or the function that builds it.
+        A function is called with PyTorch seeded as in the run, which restores frozen weights too.
+    result : Result
+        Of that run.
+
+    Returns
+    -------
+    torch.nn.Module
+        With the trained weights.
+
+    Raises
+    ------
+    InputError
+        If the module has another number of weights to train than the result holds.
+    """
     return _loaded(module, result, "the module", result.solution.x, _AUC_CENTRES)
 
 
 def load_adversary(module: Buildable, result: Result) -> Module:
-    """As `load`, for an adversary that is a module."""
+    """Puts the y of a result's solution into a module.
+
+    Parameters
+    ----------
+    module : torch.nn.Module or callable
+        The adversary of the run, which is changed in place, or the function that builds it.
+        A function is called with PyTorch seeded as in the run, which restores frozen weights too.
+    result : Result
+        Of that run.
+
+    Returns
+    -------
+    torch.nn.Module
+        With the trained weights.
+
+    Raises
+    ------
+    InputError
+        If the module has another number of weights to train than the result holds.
+    """
     return _loaded(module, result, "the adversary", result.solution.y, 0)
 
 
 def _loaded(module: Buildable, result: Result, role: str, values: Floats, spare: int) -> Module:
-    module = modules.built(module, result.spec["seed"], role)
-    parameters = modules.trainable(module, role)
+    module = built(module, result.spec["seed"], role)
+    parameters = trainable(module, role)
     sizes = [weights.numel() for weights in parameters]
     if len(values) - sum(sizes) not in (0, spare):
         raise InputError(
-            f"{role} has {sum(sizes):,} weights to train, and the result holds {len(values):,}. "
-            "Pass the module that the run trained."
+            f"{role} has {sum(sizes):,} weights to train, and the result holds {len(values):,}.",
+            "Pass the module that the run trained.",
+            code="code-invalid",
         )
     with torch.no_grad():
         pieces = torch.tensor(values[: sum(sizes)]).split(sizes)

@@ -5,9 +5,11 @@ import re
 import numpy as np
 import pytest
 from scipy.optimize import minimize
-from support import parse, plan_of, write_rows
+from support import Notes, parse, plan_of, refused, write_rows
 
-from mpi_minimax import InputError, LocalProblem
+from mpi_minimax import LocalProblem
+
+STEPS = 0.3, 0.05
 
 CONSTRAINTS = {
     "box": {"kind": "box", "low": -0.1, "high": 0.2},
@@ -88,23 +90,23 @@ def test_a_box_may_be_open_on_one_side_or_differ_by_coordinate():
 
 
 @pytest.mark.parametrize(
-    ("given", "message"),
+    ("given", "code", "named"),
     [
-        ({"low": 0}, "constraint_x.kind is required"),
-        ("bal", "cannot be 'bal'.*ball"),
-        ({"kind": "box"}, "needs low, high or both"),
-        ({"kind": "box", "low": 1, "high": -1}, "empty box"),
-        ({"kind": "box", "low": np.nan}, "empty box"),
-        ({"kind": "box", "low": [0, 0]}, "lists 2 numbers for 10 coordinates"),
-        ({"kind": "box", "low": "few"}, "low must be a number, or a list"),
-        ({"kind": "box", "radius": 1}, "radius applies only to ball"),
-        ({"kind": "ball", "radius": 0}, "radius must be a number above 0"),
-        ({"kind": "l1"}, "weight is required"),
-        (3, "constraint_x must hold `key: value` lines"),
+        ({"low": 0}, "key-missing", ["constraint_x.kind"]),
+        ("bal", "key-value", ["'bal'", "ball"]),
+        ({"kind": "box"}, "key-missing", ["low", "high"]),
+        ({"kind": "box", "low": 1, "high": -1}, "key-value", ["low", "high"]),
+        ({"kind": "box", "low": np.nan}, "key-value", ["low", "high"]),
+        ({"kind": "box", "low": [0, 0]}, "key-value", ["constraint_x.low", 2, 10]),
+        ({"kind": "box", "low": "few"}, "key-value", ["constraint_x.low", "few"]),
+        ({"kind": "box", "radius": 1}, "key-conflict", ["constraint_x.radius", "ball"]),
+        ({"kind": "ball", "radius": 0}, "key-value", ["constraint_x.radius"]),
+        ({"kind": "l1"}, "key-missing", ["constraint_x.weight"]),
+        (3, "key-value", [3]),
     ],
 )
-def test_a_faulty_constraint_is_named(given, message):
-    with pytest.raises(InputError, match=message):
+def test_a_faulty_constraint_is_named(given, code, named):
+    with refused(code, "problem.constraint_x", *named):
         plan_of(spec_of(constraint_x=given))
 
 
@@ -117,26 +119,26 @@ def test_stationarity_is_the_proximal_residual_and_distance_is_to_its_zero(kind)
         return np.concatenate([BY_DEFINITION[kind](ahead[at], step[at]) for at in blocks]) - z
 
     blocks, z = (slice(10), slice(10, None)), np.random.default_rng(0).normal(size=20)
-    metrics, residual = problem.measure(z[None]), move(z) / step
+    metrics, residual = problem.measure(z[None], STEPS), move(z) / step
     assert metrics["stationarity_x"] == pytest.approx(residual[:10] @ residual[:10])
     assert metrics["stationarity"] == pytest.approx(residual @ residual)
     assert "primal_value" not in metrics and "proximal" in problem.describe("stationarity")
     for _ in range(3000):
         z += move(z)
-    metrics = problem.measure(z[None])
+    metrics = problem.measure(z[None], STEPS)
     assert metrics["distance"] < 1e-8 and metrics["stationarity"] < 1e-16
     assert np.linalg.norm(z - problem.saddle) > 0.1
 
 
 def test_l1_terms_enter_the_objective_and_the_primal():
     z = np.random.default_rng(0).normal(size=(1, 20))
-    free, both = game().measure(z), game("l1", "l1").measure(z)
+    free, both = game().measure(z, STEPS), game("l1", "l1").measure(z, STEPS)
     sizes = np.abs(z).reshape(2, 10).sum(axis=1)
     assert both["objective"] == pytest.approx(free["objective"] + 0.1 * (sizes[0] - sizes[1]))
     problem = game("l1", dim_x=2)
 
     def primal(x):
-        return problem.measure(np.append(x, np.zeros(10))[None])
+        return problem.measure(np.append(x, np.zeros(10))[None], STEPS)
 
     options = {"xatol": 1e-10, "fatol": 1e-15}
     best = minimize(
@@ -149,22 +151,27 @@ def test_l1_terms_enter_the_objective_and_the_primal():
 
 def test_the_pl_game_has_a_distance_only_while_zero_is_allowed():
     z = np.ones((1, 2))
-    assert "distance" in game("box", "l1", kind="pl-game").measure(z)
-    assert "distance" not in game("simplex", kind="pl-game").measure(z)
+    assert "distance" in game("box", "l1", kind="pl-game").measure(z, STEPS)
+    assert "distance" not in game("simplex", kind="pl-game").measure(z, STEPS)
 
 
 @pytest.mark.parametrize("kind", ["auc", "robust-regression", "dro"])
 def test_problems_on_data_take_constraints(tmp_path, kind):
     write_rows(tmp_path / "rows")
-    spec = spec_of(kind, constraint_x={"kind": "l1", "weight": 100})
-    problem = plan_of(spec | {"data": {"train": str(tmp_path / "rows")}}).problem
-    assert problem.measure(problem.start[None])["stationarity_x"] == 0
-    least = float(re.search(r"from (\S+) on the solution is x = 0", problem.warning)[1])
+
+    def start_with(weight):
+        spec = spec_of(kind, constraint_x={"kind": "l1", "weight": weight})
+        with Notes() as notes:
+            problem = plan_of(spec | {"data": {"train": str(tmp_path / "rows")}}).problem
+        at_rest = problem.measure(problem.start[None], STEPS)["stationarity_x"] == 0
+        return at_rest, notes.naming("solution-zero")
+
+    at_rest, (note,) = start_with(100)
+    assert at_rest
+    least = float(re.search(r"0\.\d+", note)[0])
     for factor in (0.98, 1.02):
-        spec["problem"]["constraint_x"]["weight"] = factor * least
-        problem = plan_of(spec | {"data": {"train": str(tmp_path / "rows")}}).problem
-        at_rest = problem.measure(problem.start[None])["stationarity_x"] == 0
-        assert at_rest == bool(problem.warning) == (factor > 1)
+        at_rest, notes = start_with(factor * least)
+        assert at_rest == bool(notes) == (factor > 1)
 
 
 def custom(project, **keys):
@@ -183,21 +190,21 @@ def test_a_custom_problem_has_its_own_projection():
     problem = custom(lambda y, agent: onto_simplex(y), constraint_x=CONSTRAINTS["box"])
     found = problem.project(np.array([[1.0, -1, 3, 2.5], [0, 0, np.nan, 0]]), np.ones(4))
     np.testing.assert_array_equal(found, [[0.2, -0.1, 0.75, 0.25], [0, 0, np.nan, 0]])
-    assert problem.measure(np.array([[0.2, 0.2, 0.5, 0.5]]))["stationarity"] < 1e-28
+    assert problem.measure(np.array([[0.2, 0.2, 0.5, 0.5]]), STEPS)["stationarity"] < 1e-28
     assert custom(lambda y, agent: y.clip(0)).constrained
 
 
 @pytest.mark.parametrize(
-    ("project", "keys", "message"),
+    ("project", "keys", "code", "named"),
     [
-        (lambda y, agent: y[:1], {}, r"project_y of .* has shape \(1,\)"),
-        (lambda y, agent: y / 2, {}, "moves its own result"),
-        (lambda y, agent: abs(y) / abs(y).sum(), {}, "not return the nearest point"),
-        (lambda y, agent: y * np.nan, {}, "gives NaN"),
-        (lambda y, agent: y.clip(0, 1 + agent.index), {}, "the same project_y"),
-        (lambda y, agent: y.clip(0), {"constraint_y": "ball"}, "keep one"),
+        (lambda y, agent: y[:1], {}, "code-invalid", "(1,)"),
+        (lambda y, agent: y / 2, {}, "code-invalid", "its own result"),
+        (lambda y, agent: abs(y) / abs(y).sum(), {}, "code-invalid", "constraint_y"),
+        (lambda y, agent: y * np.nan, {}, "code-invalid", "NaN"),
+        (lambda y, agent: y.clip(0, 1 + agent.index), {}, "code-invalid", "0 and 1"),
+        (lambda y, agent: y.clip(0), {"constraint_y": "ball"}, "key-conflict", "constraint_y"),
     ],
 )
-def test_a_faulty_projection_is_named(project, keys, message):
-    with pytest.raises(InputError, match=message):
+def test_a_faulty_projection_is_named(project, keys, code, named):
+    with refused(code, "project_y", named):
         custom(project, **keys)

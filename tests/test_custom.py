@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import ROOT, assert_same_run, iterates, plan_of, solve, write_rows
+from support import ROOT, Notes, assert_same_run, iterates, plan_of, refused, solve, write_rows
 
 import mpi_minimax
 from mpi_minimax import InputError, RunError
@@ -144,39 +144,45 @@ def test_check_compares_the_gradient_with_finite_differences(tmp_path):
         (("x[0] - 2 * pull * y", "2 * pull * y - x[0]"), "y"),
         (("centres[batch].mean(axis=0)", "centres.mean(axis=0)"), "x"),
     ]:
-        with pytest.raises(InputError, match=f"gradient in {block} of mine.py:make .* disagrees"):
+        with refused("code-invalid", f"gradient in {block}", "mine.py:make"):
             plan_of(spec_for(tmp_path, edit)).problem.self_test()
 
 
 @pytest.mark.parametrize(
-    ("edit", "message"),
+    ("edit", "named"),
     [
-        (
-            ("return in_x,", "return in_x[:, None],"),
-            r"gradient in x of mine.py:make .* shape \(2, 1\)",
-        ),
-        (("return in_x, x[0] - 2 * pull * y", "return in_x"), "must return a pair"),
-        (("return in_x,", "return in_x * np.nan,"), "gradient of mine.py:make for agent 0 is NaN"),
-        (with_keys("value=lambda *_: np.inf"), "value of .* NaN or infinite"),
-        (with_keys("value=lambda *_: None"), "value of .* real numbers"),
-        (with_keys("x0=agent.rng.random(2)"), "same x0 and y0"),
-        (with_keys("metrics=lambda x, y: {'a/b': 1}"), "has the name 'a/b'"),
-        (("return in_x,", "return in_x + agent.rng.normal(),"), "two answers"),
-        (with_keys("over_agents={'mine': 'max'}"), "names mine, which metrics does not return"),
-        (
-            with_keys("metrics=lambda x, y: {'a': 1}, over_agents={'a': 'maxi'}"),
-            "cannot take a by 'maxi'. Did you mean max",
-        ),
-        (with_keys("rows=0"), "rows of .* 1 or more"),
-        (with_keys("gradient=3"), "gradient of .* must be a function"),
-        (with_keys("metrics=lambda x, y: {'seconds': 1}"), "seconds, which is taken"),
-        (("LocalProblem(**keys)", "keys"), "must return a LocalProblem, not dict"),
-        (("def make", "def made"), "no function make. Did you mean made"),
-        (("pull=1.0", "pull"), "problem.options do not fit"),
+        (("return in_x,", "return in_x[:, None],"), ["gradient in x", "(2, 1)"]),
+        (("return in_x, x[0] - 2 * pull * y", "return in_x"), ["gradient", "pair"]),
+        (("return in_x,", "return in_x * np.nan,"), ["gradient", "agent 0", "NaN"]),
+        (with_keys("value=lambda *_: np.inf"), ["value", "infinite"]),
+        (with_keys("value=lambda *_: None"), ["value", "real numbers"]),
+        (with_keys("x0=agent.rng.random(2)"), ["x0", "agent.shared_rng"]),
+        (with_keys("metrics=lambda x, y: {'a/b': 1}"), ["metrics", "'a/b'"]),
+        (("return in_x,", "return in_x + agent.rng.normal(),"), ["gradient", "rng"]),
+        (with_keys("over_agents={'worst': 'max'}"), ["over_agents", "worst"]),
+        (with_keys("metrics=lambda x, y: {'a': 1}, over_agents={'a': 'maxi'}"), ["'maxi'", "max?"]),
+        (with_keys("rows=0"), ["rows"]),
+        (with_keys("gradient=3"), ["gradient", "function"]),
+        (with_keys("metrics=lambda x, y: {'seconds': 1}"), ["seconds"]),
+        (("LocalProblem(**keys)", "keys"), ["LocalProblem", "dict"]),
     ],
 )
-def test_faults_name_the_function(tmp_path, edit, message):
-    with pytest.raises(InputError, match=message):
+def test_faults_name_the_function(tmp_path, edit, named):
+    with refused("code-invalid", "mine.py:make", *named):
+        solve(spec_for(tmp_path, edit), tmp_path / "run.h5")
+    assert not list(tmp_path.glob("run.h5*"))
+
+
+@pytest.mark.parametrize(
+    ("edit", "code", "named"),
+    [
+        (("def make", "def made"), "code-missing", ["make", "made"]),
+        (("pull=1.0", "pull"), "key-conflict", ["problem.options", "pull"]),
+        (with_keys("score=lambda x, rows: 0"), "key-missing", ["score", "data"]),
+    ],
+)
+def test_a_factory_that_does_not_fit_the_spec_is_named(tmp_path, edit, code, named):
+    with refused(code, *named):
         solve(spec_for(tmp_path, edit), tmp_path / "run.h5")
     assert not list(tmp_path.glob("run.h5*"))
 
@@ -186,9 +192,7 @@ def test_an_exception_mid_run_shows_the_user_s_line_and_keeps_the_checkpoint(tmp
     spec = spec_for(
         tmp_path, edit, rounds=500, algorithm={"step": 0.1}, output={"checkpoint_seconds": 0}
     )
-    with pytest.raises(
-        RunError, match=r'(?s)gradient of mine.py:make.*File "[^"]*mine.py".*ZeroDiv'
-    ):
+    with refused("code-raised", "gradient", 'mine.py", line', "ZeroDivision", kind=RunError):
         solve(spec, tmp_path / "run.h5")
     kept = mpi_minimax.load(tmp_path / "run.h5")
     assert kept.status == "running" and kept.rounds_done > 0 and kept.metrics.notna().all(axis=None)
@@ -204,8 +208,10 @@ def test_a_nan_mid_run_is_a_divergence_that_names_the_function(tmp_path, capsys)
 
 
 def test_forgetting_the_rows_gets_a_warning(tmp_path):
-    assert "one sample" in plan_of(spec_for(tmp_path, with_keys("rows=None"))).problem.warning
-    assert not plan_of(spec_for(tmp_path)).problem.warning
+    for edits in ([with_keys("rows=None")], []):
+        with Notes() as notes:
+            plan_of(spec_for(tmp_path, *edits))
+        assert ("rows-unstated" in notes.warnings) == bool(edits)
 
 
 def test_reading_a_result_never_imports_its_factory(tmp_path):
@@ -248,7 +254,7 @@ def test_a_function_is_a_factory_and_another_does_not_resume_it(tmp_path):
     assert (
         mpi_minimax.run(spec | {"rounds": 99}, tmp_path / "run.h5", resume=True).rounds_done == 99
     )
-    assert not plan_of(spec).problem.curvature().bilinear
+    assert not plan_of(spec).problem.bilinear
 
     def make(agent):
         return maker(lambda x, y, batch: (y, x))(agent)
@@ -256,4 +262,4 @@ def test_a_function_is_a_factory_and_another_does_not_resume_it(tmp_path):
     spec["problem"]["factory"] = make
     with pytest.raises(InputError, match="checksum of python:make differs"):
         mpi_minimax.run(spec | {"rounds": 200}, tmp_path / "run.h5", resume=True)
-    assert plan_of(spec).problem.curvature().bilinear
+    assert plan_of(spec).problem.bilinear

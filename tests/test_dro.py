@@ -5,11 +5,10 @@ import pytest
 from scipy.optimize import minimize
 from scipy.special import expit
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
-from support import QUIET, plan_of, real_data, solve, write_rows
+from support import QUIET, plan_of, real_data, refused, solve, write_rows
 from test_constraints import onto_simplex
 from test_problems import EVERY_ESTIMATOR
 
-from mpi_minimax import InputError
 from mpi_minimax._io.rows import Rows
 from mpi_minimax._kernels.dro import LogisticRows
 
@@ -104,9 +103,10 @@ def test_gradients_and_metrics_are_those_of_the_definition(tmp_path, groups, int
     dense = Dense(signed[record["train_rows"]], record["rows"], groups, 0.2, 0.3)
     xs = random.normal(size=(11, 6 + intercept))
     points = np.hstack([xs, random.dirichlet(np.ones(dense.groups), 11)])
-    metrics = problem.measure(points)
+    step = 0.01
+    metrics = problem.measure(points, (1, step))
     x, y = np.split(points[9], [problem.dim_x])
-    for name, values in problem.measure(points[9:10]).items():
+    for name, values in problem.measure(points[9:10], (1, step)).items():
         assert (values[0] == metrics[name][9]).all() and problem.describe(name), name
 
     z = np.tile(points[9], (3, 1))
@@ -114,7 +114,7 @@ def test_gradients_and_metrics_are_those_of_the_definition(tmp_path, groups, int
     problem.loss.add_gradient(estimate, z, problem.batch(None))
     problem.completion(gradients, estimate, z)()
     np.testing.assert_allclose(gradients.mean(axis=0), dense.gradient(x, y), atol=1e-13)
-    step, (in_x, in_y) = problem.steps[1], np.split(dense.gradient(x, y), [len(x)])
+    in_x, in_y = np.split(dense.gradient(x, y), [len(x)])
     held = signed[record["test_rows"]] @ x
     expected = {
         "objective": dense.value(x, y),
@@ -175,5 +175,5 @@ def test_the_worst_site_s_test_rows_are_judged_only_where_sites_have_their_own(h
 
 
 def test_y_takes_no_other_constraint(hearts):
-    with pytest.raises(InputError, match="on the simplex"):
+    with refused("key-conflict", "problem.constraint_y"):
         plan_of(spec_of(hearts[0], "agents", constraint_y="ball"))

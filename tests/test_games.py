@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from scipy.optimize import linprog, minimize
-from support import QUIET, plan_of, solve
+from support import QUIET, plan_of, refused, solve
 from test_problems import EVERY_ESTIMATOR, full_gradients
 
-from mpi_minimax import InputError
+STEPS = 0.3, 0.3
 
 
 def spec_of(kind, **keys):
@@ -26,38 +26,38 @@ def equilibrium(payoffs):
 def test_the_gap_of_a_matrix_game_closes_at_the_linear_program_s_solution():
     problem = plan_of(spec_of("matrix-game", dim_x=6, dim_y=5)).problem
     (z, value), payoffs = equilibrium(problem.payoffs), problem.payoffs
-    metrics = problem.measure(np.array([z, problem.start]))
+    metrics = problem.measure(np.array([z, problem.start]), STEPS)
     assert metrics["duality_gap"][0] < 1e-12 and metrics["stationarity"][0] < 1e-20
     assert (metrics["objective"][0], metrics["primal_value"][0]) == pytest.approx((value, value))
     assert metrics["duality_gap"][1] == pytest.approx(payoffs.mean(0).max() - payoffs.mean(1).min())
     gradients = full_gradients(problem, z)
     np.testing.assert_allclose(gradients.mean(0), [*payoffs @ z[6:], *z[:6] @ payoffs], atol=1e-15)
-    assert gradients.std(axis=0).max() > 0.01 and problem.curvature().bilinear
+    assert gradients.std(axis=0).max() > 0.01 and problem.bilinear
 
 
 def test_a_matrix_game_takes_payoffs_and_other_sets():
     sets = {"constraint_x": "ball", "constraint_y": {"kind": "box", "low": -1, "high": 2}}
     problem = plan_of(spec_of("matrix-game", payoffs=[[3, 0], [0, -4]], **sets)).problem
     # y's best reply to Aᵀx = (1.5, −2) earns 3 + 2, and x's to Ay = (3, −4) pays −5.
-    assert problem.measure(np.array([[0.5, 0.5, 1, 1]]))["duality_gap"] == 10
+    assert problem.measure(np.array([[0.5, 0.5, 1, 1]]), STEPS)["duality_gap"] == 10
     unbounded = plan_of(spec_of("matrix-game", constraint_x={"kind": "box", "low": 0})).problem
-    assert "duality_gap" not in unbounded.measure(unbounded.start[None])
+    assert "duality_gap" not in unbounded.measure(unbounded.start[None], STEPS)
 
 
 @pytest.mark.parametrize(
-    ("kind", "keys", "message"),
+    ("kind", "keys", "code", "named"),
     [
-        ("matrix-game", {"payoffs": [[1, 2], [3]]}, "equally long"),
-        ("matrix-game", {"payoffs": [1, 2]}, "a list of rows of numbers"),
-        ("matrix-game", {"payoffs": [[1]], "dim_x": 3}, "its own shape"),
-        ("matrix-game", {"dim_x": 10**6, "dim_y": 10**6}, "of memory"),
-        ("policy-evaluation", {"features": 21}, "more than the 20 states"),
-        ("policy-evaluation", {"samples": 1}, "too few states"),
-        ("policy-evaluation", {"states": 10**7}, "of memory"),
+        ("matrix-game", {"payoffs": [[1, 2], [3]]}, "key-value", "problem.payoffs"),
+        ("matrix-game", {"payoffs": [1, 2]}, "key-value", "problem.payoffs"),
+        ("matrix-game", {"payoffs": [[1]], "dim_x": 3}, "key-conflict", "problem.dim_x"),
+        ("matrix-game", {"dim_x": 10**6, "dim_y": 10**6}, "memory-limit", "matrix-game"),
+        ("policy-evaluation", {"features": 21}, "key-conflict", "20 states"),
+        ("policy-evaluation", {"samples": 1}, "key-conflict", "problem.samples"),
+        ("policy-evaluation", {"states": 10**7}, "memory-limit", "problem.states"),
     ],
 )
-def test_a_faulty_game_is_named(kind, keys, message):
-    with pytest.raises(InputError, match=message):
+def test_a_faulty_game_is_named(kind, keys, code, named):
+    with refused(code, named):
         plan_of(spec_of(kind, **keys))
 
 

@@ -7,7 +7,7 @@ from studies import GAME, altered_copy, invoke, labelled_rows, refusal, swept, w
 from support import solve
 
 from mpi_minimax import load
-from mpi_minimax._problems.scoring import Ranking, auc
+from mpi_minimax._problems.held_out import Ranking, auc
 
 ROWS, LABELS = labelled_rows(300)
 NEW_ROWS, NEW_LABELS = labelled_rows(50, seed=1)

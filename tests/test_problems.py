@@ -9,12 +9,12 @@ from scipy.optimize import minimize_scalar
 from scipy.stats import chisquare
 from sklearn.datasets import dump_svmlight_file
 from sklearn.metrics import roc_auc_score
-from support import iterates, plan_of, solve, write_rows
+from support import Notes, iterates, plan_of, solve, write_rows
 
 from mpi_minimax._kernels.sampling import Batch, coin
 from mpi_minimax._methods.estimators import ESTIMATORS
-from mpi_minimax._problems.games import PL_CONSTANT, SMOOTHNESS
-from mpi_minimax._problems.scoring import auc
+from mpi_minimax._problems.games import PL_CONSTANT, PL_SMOOTHNESS
+from mpi_minimax._problems.held_out import auc
 
 UNCONSTRAINED = ["auc", "robust-regression", "quadratic", "pl-game", "policy-evaluation"]
 # The other estimators ask nothing more of a problem than these two do.
@@ -121,7 +121,7 @@ def test_auc_s_metrics_from_moments_are_those_from_the_rows(tmp_path, monkeypatc
     problem.measure(points)
     problem.loss = None  # the rows are not visited again
     found = problem.measure(points)
-    monkeypatch.setattr("mpi_minimax._problems.auc.WIDEST", 0)
+    monkeypatch.setattr("mpi_minimax._problems.auc._WIDEST", 0)
     for name, expected in plan_of(spec).problem.measure(points).items():
         np.testing.assert_allclose(found[name], expected, rtol=1e-12)
 
@@ -135,9 +135,11 @@ def test_real_targets_are_regressed_on(tmp_path):
     np.testing.assert_allclose(result.solution.x, [1, -2, 0.5], atol=1e-6)
     held = result.data["test_rows"]
     assert result.metrics["test_mse"][0] == pytest.approx(np.mean(targets[held] ** 2))
-    assert not plan_of(result.spec).problem.warning
-    dump_svmlight_file(features, targets + 150, str(tmp_path / "rows"), zero_based=False)
-    assert "centre and scale" in plan_of(result.spec).problem.warning
+    for shift in (0, 150):
+        dump_svmlight_file(features, targets + shift, str(tmp_path / "rows"), zero_based=False)
+        with Notes() as notes:
+            plan_of(result.spec)
+        assert ("target-scale" in notes.warnings) == bool(shift)
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
@@ -167,7 +169,7 @@ def test_the_pl_game_has_its_declared_constants(tmp_path):
     metrics = problem.measure(points.T.copy())
     ratios = metrics["stationarity_y"] / (2 * (metrics["primal_value"] - metrics["objective"]))
     assert PL_CONSTANT <= ratios.min() < 1.02 * PL_CONSTANT
-    assert ratios.max() == pytest.approx(SMOOTHNESS, rel=1e-4)
+    assert ratios.max() == pytest.approx(PL_SMOOTHNESS, rel=1e-4)
     assert problem.measure(np.array([[0.5, 2.0]]))["objective"] == pytest.approx(
         0.25 + 3 * np.sin(0.5) ** 2 * np.sin(2) ** 2 - 16 - 10 * np.sin(2) ** 2
     )

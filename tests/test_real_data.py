@@ -9,7 +9,7 @@ import pytest
 from reference import ridge_optimum
 from sklearn.datasets import load_svmlight_file
 from sklearn.metrics import roc_auc_score
-from support import QUIET, ROOT, command, first_only, iterates, real_data, solve
+from support import QUIET, ROOT, Notes, command, first_only, iterates, real_data, solve
 
 import mpi_minimax
 
@@ -107,14 +107,15 @@ def test_other_real_files_train(tmp_path, data, least):
     assert solve(spec, tmp_path / "run.h5", {"output": QUIET}).final["test_auc"] > least
 
 
-def test_the_agents_positive_share_restores_the_auc_on_unequal_shards(tmp_path, capsys):
+def test_the_agents_positive_share_restores_the_auc_on_unequal_shards(tmp_path):
     real_data("a9a")
     uneven = {"data.partition": "dirichlet", "algorithm.method": "dama", "output": QUIET}
-    assert solve(SPEC, tmp_path / "rows.h5", uneven).final["test_auc"] < 0.87
-    assert "problem.positive_share: agents" in capsys.readouterr().err
-    corrected = solve(SPEC, tmp_path / "agents.h5", uneven | {"problem.positive_share": "agents"})
-    assert corrected.final["test_auc"] > 0.89
-    assert "positive_share" not in capsys.readouterr().err
+    with Notes() as notes:
+        assert solve(SPEC, tmp_path / "rows.h5", uneven).final["test_auc"] < 0.87
+    assert notes.naming("positive-share", "problem.positive_share: agents")
+    with Notes() as notes:
+        fixed = solve(SPEC, tmp_path / "agents.h5", uneven | {"problem.positive_share": "agents"})
+    assert fixed.final["test_auc"] > 0.89 and "positive-share" not in notes.codes
 
 
 @pytest.mark.full

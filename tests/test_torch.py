@@ -5,9 +5,7 @@ import os
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
-from support import ROOT, assert_same_run, iterates, plan_of, solve, write_rows
-
-from mpi_minimax import InputError
+from support import ROOT, assert_same_run, iterates, plan_of, refused, solve, write_rows
 
 if not os.environ.get("CI"):
     pytest.importorskip("torch", reason="PyTorch is an extra")
@@ -65,8 +63,8 @@ def test_dro_of_a_linear_module_is_the_built_in_problem(spec, tmp_path):
     ours = solve(ours, tmp_path / "1.h5")
     steps = {key: ours.spec["algorithm"][key] for key in ("step_x", "step_y")}
     theirs = spec({"kind": "dro", **keys}, step=None, batch="full")
-    automatic = plan_of(theirs).problem.steps
-    assert tuple(steps.values()) == pytest.approx(automatic, rel=0.02)
+    automatic = solve(theirs, tmp_path / "0.h5", {"rounds": 0}).spec["algorithm"]
+    assert steps == pytest.approx({key: automatic[key] for key in steps}, rel=0.02)
     theirs["algorithm"] |= steps
     built_in = solve(theirs, tmp_path / "2.h5")
     np.testing.assert_allclose(iterates(ours), iterates(built_in), rtol=0, atol=1e-12)
@@ -106,7 +104,7 @@ def test_dropout_resumes_exactly_and_the_weights_load_back(spec, rows, tmp_path)
     assert roc_auc_score(labels[held], scores) == pytest.approx(whole.final["test_auc"])
     predicted = whole.predict(features[held], factory=document["problem"]["factory"])
     np.testing.assert_allclose(predicted, scores[:, 0], atol=1e-6)
-    with pytest.raises(InputError, match="6 weights to train, and the result holds 31"):
+    with refused("code-invalid", 6, 31):
         adapter.load(linear(), whole)
 
 
@@ -128,28 +126,28 @@ def test_a_module_can_be_the_adversary(spec, rows, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("make", "message"),
+    ("make", "named"),
     [
-        (lambda agent: adapter.auc(agent, network()), "pass a function that builds it"),
+        (lambda agent: adapter.auc(agent, network()), "a function that builds it"),
         (
             lambda agent: adapter.auc(agent, network(lambda: nn.BatchNorm1d(4))),
-            "running statistics",
+            "BatchNorm1d",
         ),
-        (lambda agent: adapter.auc(agent, nn.Linear(6, 2)), "one score a row"),
+        (lambda agent: adapter.auc(agent, nn.Linear(6, 2)), "(2, 2)"),
         (lambda agent: adapter.auc(agent, nn.Tanh()), "no parameter"),
-        (lambda agent: adapter.auc(agent, linear(torch.float16)), "float32 or all float64"),
-        (lambda agent: adapter.auc(agent, 3), "must be a torch.nn.Module"),
+        (lambda agent: adapter.auc(agent, linear(torch.float16)), "float16"),
+        (lambda agent: adapter.auc(agent, 3), "torch.nn.Module"),
         (lambda agent: adapter.auc(agent, linear, data=([[0] * 6], [1])), "positive_share"),
         (lambda agent: adapter.dro(agent, linear, data=([[0.0] * 6], [1, 0])), "1 inputs and 2"),
-        (lambda agent: adapter.dro(agent, linear, data=([[0.0] * 6], [2])), "two classes"),
+        (lambda agent: adapter.dro(agent, linear, data=([[0.0] * 6], [2])), "target 2"),
         (
             lambda agent: adapter.problem(agent, linear, lambda m, y, a, b: m(a), torch.ones(1)),
-            r"one number, the batch's mean, not shape \(80, 1\)",
+            "(80, 1)",
         ),
     ],
 )
-def test_faults_are_named(spec, make, message):
-    with pytest.raises(InputError, match=message):
+def test_faults_are_named(spec, make, named):
+    with refused("code-invalid", named):
         plan_of(spec(make))
 
 

@@ -159,7 +159,7 @@ def predict(
     from .._studies.markup import columns_as_csv
 
     format, trained = _format(output) if output else "csv", load(result)
-    found = Model(trained, note).predict(data, label=_key(label), id=_key(id), factory=factory)
+    found = Model(trained).assess(data, label=_key(label), id=_key(id), factory=factory)
     if probability and found.probabilities is None:
         raise InputError(
             f"{result} holds no calibration. A run on two classes makes one when it ends: extend "

@@ -19,3 +19,8 @@ def offsets(counts: Array | list[int]) -> Integers:
 def auc_error_by_chance(rows: int, pairs: float) -> float:
     """Mann and Whitney's standard error, with that many pairs of a positive and a negative row."""
     return sqrt((rows + 1) / (12 * pairs))
+
+
+def squared_norms(vectors: Floats) -> Floats:
+    """Along the last axis. Unlike a BLAS product, a vector's bits do not depend on the others."""
+    return np.asarray((vectors * vectors).sum(axis=-1))

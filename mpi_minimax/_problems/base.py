@@ -1,36 +1,38 @@
-"""What every problem provides."""
+"""What every problem provides: its keys, each agent's loss, its metrics and its model of rows."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from msgspec.structs import replace
 
 from .._core.arrays import Floats, Integers
+from .._core.arrays import squared_norms as squared_norms
+from .._core.errors import InputError
 from .._core.keys import Part, Registry, Section
 from .._core.random import Stream
-from .._data.distribute import Data
+from .._data.gate import Gate
+from .._data.shards import Data
+from .._io.rows import Rows
 from .._kernels.loss import Loss
 from .._kernels.projection import Map, Projection
 from .._kernels.sampling import Batch
-from .._parallel.world import World, tree_mean
-from .constraints import L1, Box, Constraint, parse_constraint
-
-if TYPE_CHECKING:
-    from .scoring import HeldOut
+from .._parallel.world import World
+from .constraints import L1, Constraint, parse_constraint
+from .held_out import HeldOut
 
 DIVERGENCE_FACTOR = 1e12
 CONSTRAINT_KEYS = ("constraint_x", "constraint_y")
 
 DESCRIPTIONS = {
-    "stationarity": "squared norm of the gradient of J at the centroid",
-    "stationarity_x": "squared norm of the gradient of J in x at the centroid",
-    "stationarity_y": "squared norm of the gradient of J in y at the centroid",
-    "objective": "J at the centroid",
-    "primal_value": "max over y of J at the centroid's x",
-    "primal_stationarity": "squared norm of the gradient of max over y of J at the centroid's x",
+    "stationarity": "squared norm of {slope} of J at the centroid",
+    "stationarity_x": "squared norm of {slope} of J in x at the centroid",
+    "stationarity_y": "squared norm of {slope} of J in y at the centroid",
+    "objective": "J at the centroid{terms}",
+    "primal_value": "max over y of J at the centroid's x{terms}",
+    "primal_stationarity": "squared norm of {slope} of max over y of J at the centroid's x",
     "distance": "Euclidean distance from the centroid to the saddle point",
     "duality_gap": "max over y of J at the centroid's x, less min over x of J at its y",
     "test_auc": "area under the ROC curve of the centroid on the test rows",
@@ -39,9 +41,14 @@ DESCRIPTIONS = {
     "validation_mse": "mean squared error of the centroid on the validation rows",
 }
 
+Steps = tuple[float, float]  # in x and in y, both above 0
+Factory = str | Callable[..., Any]  # a user's function, or `file.py:function`
+
 
 @dataclass(frozen=True)
-class Setting:
+class ProblemSetting:
+    """Where a problem is built."""
+
     world: World
     total_agents: int
     seed: int
@@ -52,66 +59,128 @@ class Setting:
         """This rank's."""
         return self.world.block(self.total_agents)
 
+    @cached_property
+    def gate(self) -> Gate:
+        """All that a problem sends to other ranks goes through this."""
+        return self.data.gate if self.data else Gate(self.world)
+
+
+class ScaleOfY(NamedTuple):
+    """For a y, such as weights on the simplex, whose step has nothing to do with that of x."""
+
+    smoothness: float
+    step_per_sample: float = 0  # the longest step_y that each sample of a minibatch allows
+    lasting_gradient: float = 0  # about ‖∇ in y‖² at the solution, where a constraint holds it
+
 
 @dataclass(frozen=True)
 class Curvature:
-    """What `auto` steps need to know, each for the worst agent."""
+    """What `auto` steps need to know, each for the worst agent. A zero sets no limit."""
 
     smoothness: float  # L, of an agent's mean loss
     row_smoothness: float  # root mean square of its samples' own constants
     concavity: float | None  # of strong concavity in y, or Polyak-Łojasiewicz; None if unknown
-    nonconvexity: float = 0  # the most negative curvature in x that differs between agents
-    smoothness_y: float = 0  # where the curvature in y grows far past L along the way
-    coupling: float = 0  # ‖∂²J/∂x∂y‖, where x has no curvature of its own to damp rotation
+    nonconvexity: float = 0  # the most negative curvature in x of one agent's loss
     mean_nonconvexity: float = 0  # of J itself in x, which only a faster y makes up for
-    bilinear: bool = False  # with no curvature to damp it, descent-ascent circles at every step
-    # Where y has a scale of its own, and all of the above but the concavity is about x alone:
-    own_smoothness_y: float = 0
-    step_y_per_sample: float = 0  # the longest step_y that each sample of a minibatch allows
-    lasting_gradient: float = 0  # about ‖∇ in y‖² at the solution, where a constraint holds it
+    coupling: float = 0  # ‖∂²J/∂x∂y‖, where x has no curvature of its own to damp rotation
+    smoothness_y: float = 0  # where the curvature in y grows far past L along the way
+    own_y: ScaleOfY | None = None  # with it, all the others but the concavity are about x alone
+
+    # Until the tuning has moved to `own_y`.
+    bilinear = False
+    own_smoothness_y = property(lambda self: self.own_y and self.own_y.smoothness)
+    step_y_per_sample = property(lambda self: self.own_y and self.own_y.step_per_sample)
+    lasting_gradient = property(lambda self: self.own_y and self.own_y.lasting_gradient)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """J at some points, without the l1 terms. Each array has a row for each point."""
+
+    gradients: Floats
+    values: Floats | None
+    primal_values: Floats | None = None  # the maximum over y
+    primal_gradients: Floats | None = None  # of that, in x
+    primal_keeps_to_set: bool = False  # or else it is over every y, and void under a constraint
+    others: Mapping[str, Floats] = field(default_factory=dict)  # more metrics, by name
+
+
+@dataclass(frozen=True)
+class StoredSolution:
+    """What a result keeps that scoring rows may need."""
+
+    source: str  # for messages
+    x: Floats
+    features: int
+    seed: int
+    agents: int
+    checksum: str | None  # of the user's code
+
+
+class Block(NamedTuple):
+    """x or y."""
+
+    key: str  # of its constraint in a spec
+    columns: slice
+    constraint: Constraint | None
+    projected: bool  # by that constraint, or by the problem itself
+
+    def penalty(self, points: Floats) -> Floats | float:
+        return self.constraint.penalty(points[:, self.columns]) if self.constraint else 0.0
 
 
 class Problem:
-    """The losses of one rank's agents, as functions of z = (x, y)."""
+    """The losses of one rank's agents, as functions of z = (x, y).
+
+    A subclass gives its `Loss` to `__init__`, and has `evaluate` and `curvature`. Nothing changes
+    a problem once it is built: what depends on a run's steps is passed them.
+    """
 
     checksum = ""  # of any code that the user supplies
-    held_out: "HeldOut | None" = None  # if it scores rows
-    warning = ""  # for the user, before the run
+    held_out: HeldOut | None = None  # if it scores rows
     bilinear = False  # known without `curvature`, which a run with given steps never measures
-    steps = (1.0, 1.0)  # in x and y, once they are settled: the proximal residual needs them
+    warning = ""
+    steps = (1.0, 1.0)
 
     def __init__(
         self,
-        setting: Setting,
+        setting: ProblemSetting,
         spec: "ProblemSpec",
         loss: Loss,
         start: Floats,
         dim_x: int,
         rows: Integers | None,
+        own_projections: tuple[bool, bool] = (False, False),
     ) -> None:
-        """`rows` counts each local agent's samples, and is None for a stream."""
-        self.setting, self.world = setting, setting.world
+        """`rows` counts each local agent's samples, and is None for a stream.
+
+        `own_projections` says whether a subclass's `project` moves x, and whether it moves y.
+        """
+        self.setting, self.world, self.gate = setting, setting.world, setting.gate
         self.loss, self.start, self.rows = loss, start, rows
         self.dim, self.dim_x = len(start), dim_x
         self.bound = DIVERGENCE_FACTOR * max(1.0, float(np.abs(start).max()))
-        self._blocks = slice(dim_x), slice(dim_x, None)
-        self._constraints = spec.constraint_x, spec.constraint_y
-        self._projected = [constraint is not None for constraint in self._constraints]
-        given = zip(CONSTRAINT_KEYS, self._constraints, (dim_x, self.dim - dim_x), strict=True)
-        with self.world.together():
-            maps = [own.map(f"problem.{key}", size) if own else Map() for key, own, size in given]
+        self._penalized = spec.is_penalized
+        self._blocks: list[Block] = []
+        maps, columns = [], (slice(0, dim_x), slice(dim_x, self.dim))
+        with self.gate.together():
+            for name, at, own in zip(CONSTRAINT_KEYS, columns, own_projections, strict=True):
+                key, constraint = f"problem.{name}", getattr(spec, name)
+                self._blocks.append(Block(name, at, constraint, own or constraint is not None))
+                maps.append(constraint.map(key, at.stop - at.start) if constraint else Map())
         self._projection = Projection(maps[0], maps[1], dim_x, self.dim)
+        self.constrained = any(block.projected for block in self._blocks)
 
-    @property
-    def constrained(self) -> bool:
-        return any(self._projected)
+    def evaluate(self, points: Floats) -> Evaluation:
+        """A point's bits must not depend on the other points. All ranks call this together."""
+        raise NotImplementedError
 
-    def joint_constraints(self) -> dict[str, slice]:
-        """The columns of those that tie coordinates together, by their keys."""
-        sides = zip(CONSTRAINT_KEYS, self._projected, self._constraints, self._blocks, strict=True)
-        return {key: at for key, on, own, at in sides if on and not isinstance(own, Box | L1)}
+    def curvature(self) -> Curvature:
+        """All ranks call this together."""
+        raise NotImplementedError
 
     def batch(self, size: int | None, stream: Stream = Stream.BATCHES) -> Batch:
+        """Of that many samples for each agent, or of all."""
         return Batch(stream.key(self.setting.seed), self.setting.agents, self.rows, size)
 
     def completion(self, out: Floats, estimate: Floats, z: Floats) -> Callable[[], object]:
@@ -122,27 +191,52 @@ class Problem:
         """P of each row, for signed steps of shape (dim,) or z's. Leaves `z` as it is."""
         return self._projection(z, step) if self.constrained else z
 
-    def curvature(self) -> Curvature:
-        """All ranks call this together."""
-        raise NotImplementedError
+    def joint_constraints(self) -> dict[str, slice]:
+        """The columns of those that tie coordinates together, by their keys."""
+        return {
+            block.key: block.columns
+            for block in self._blocks
+            if block.projected and not (block.constraint and block.constraint.separable)
+        }
 
-    def measure(self, points: Floats) -> dict[str, Floats]:
-        """Metrics at each point, whatever the others are. All ranks call this together."""
-        metrics = self._measure(points)
-        if self.constrained:
-            for name, sides in (("objective", 2), ("primal_value", 1)):
-                if name in metrics:
-                    metrics[name] = metrics[name] + self._penalties(points, sides)
-        return metrics
+    def by_column(self, in_x: float, in_y: float) -> Floats:
+        return np.repeat(np.array([in_x, in_y], float), [self.dim_x, self.dim - self.dim_x])
+
+    def signed_steps(self, steps: Any = None) -> Floats:
+        """For each column: down in x, and up in y."""
+        steps = self.steps if steps is None else steps
+        signed = np.multiply(steps, (-1, 1)) if isinstance(steps, tuple) else np.full(2, steps)
+        return np.repeat(signed.astype(float), [self.dim_x, self.dim - self.dim_x])
+
+    def measure(self, points: Floats, steps: Steps | None = None) -> dict[str, Floats]:
+        """The metrics at each point, whatever the others are. All ranks call this together.
+
+        Under a constraint, stationarity is the proximal residual at those steps.
+        """
+        steps = steps or self.steps
+        metrics = self.held_out.measure(points) if self.held_out else {}
+        found, (x, y) = self.evaluate(points), self._blocks
+        in_x, in_y = self._stationarity(points, found.gradients, steps)
+        metrics |= {"stationarity": in_x + in_y, "stationarity_x": in_x, "stationarity_y": in_y}
+        if found.values is not None:
+            metrics["objective"] = found.values + (x.penalty(points) - y.penalty(points))
+        if found.primal_values is not None and (found.primal_keeps_to_set or not y.projected):
+            metrics["primal_value"] = found.primal_values + x.penalty(points)
+            if found.primal_gradients is not None:
+                gradients = np.zeros_like(points)
+                gradients[:, x.columns] = found.primal_gradients
+                metrics["primal_stationarity"] = self._stationarity(points, gradients, steps)[0]
+        return metrics | dict(found.others)
 
     def describe(self, metric: str) -> str:
-        text = DESCRIPTIONS[metric]
-        if "stationarity" in metric and self.constrained:
-            return text.replace("the gradient", "the proximal residual")
-        penalized = any(isinstance(constraint, L1) for constraint in self._constraints)
-        return text + ", with the l1 terms" * (
-            penalized and metric in ("objective", "primal_value")
+        return DESCRIPTIONS[metric].format(
+            slope="the proximal residual" if self.constrained else "the gradient",
+            terms=", with the l1 terms" if self._penalized else "",
         )
+
+    def judge(self, x: Floats, y: Floats) -> dict[str, Floats]:
+        """What a result keeps of its last model, beside the point. All ranks call this together."""
+        return self.held_out.judge(x, y) if self.held_out else {}
 
     def raise_deferred(self) -> None:
         """Raises what went wrong inside a round, where raising would have stranded other ranks."""
@@ -155,59 +249,36 @@ class Problem:
         """For `check`: tests code that the user supplies, and says how it went."""
         return None
 
-    def _measure(self, points: Floats) -> dict[str, Floats]:
-        """Without the l1 terms."""
-        raise NotImplementedError
-
-    def _first_order(self, points: Floats, gradients: Floats) -> dict[str, Floats]:
-        in_x, in_y = map(squared_norms, self._residuals(points, gradients))
-        return {"stationarity": in_x + in_y, "stationarity_x": in_x, "stationarity_y": in_y}
-
-    def _primal(self, points: Floats, values: Floats, gradients_x: Floats) -> dict[str, Floats]:
-        """From the maximum of J over every y, which says nothing if y is constrained."""
-        return {} if self._projected[1] else self._primal_within(points, values, gradients_x)
-
-    def _primal_within(
-        self, points: Floats, values: Floats, gradients_x: Floats
-    ) -> dict[str, Floats]:
-        """From the maximum of J over the y that are allowed."""
-        if self._projected[0]:
-            padded = np.pad(gradients_x, [(0, 0), (0, self.dim - self.dim_x)])
-            gradients_x = self._residuals(points, padded)[0]
-        return {"primal_value": values, "primal_stationarity": squared_norms(gradients_x)}
-
-    def _residuals(self, points: Floats, gradients: Floats) -> list[Floats]:
-        """(P(z + μ∇J) − z)/μ in x and in y, which is the gradient where P does nothing."""
+    def _stationarity(self, points: Floats, gradients: Floats, steps: Steps) -> list[Floats]:
+        """‖(P(z + μ∇J) − z)/μ‖² in x and in y, which is ‖∇J‖² where P does nothing."""
         residuals = gradients
         if self.constrained:
             # On a bounded set the residual vanishes as the step grows, wherever z is.
-            step = np.clip(self.signed_steps(), -1, 1)
+            step = np.clip(self.signed_steps(steps), -1, 1)
             residuals = (self.project(points + step * gradients, step) - points) / step
-        pairs = zip(self._projected, self._blocks, strict=True)
-        return [(residuals if projected else gradients)[:, block] for projected, block in pairs]
+        return [
+            squared_norms((residuals if block.projected else gradients)[:, block.columns])
+            for block in self._blocks
+        ]
 
-    def signed_steps(self, steps: float | Floats | None = None) -> Floats:
-        """A step for each column, from one for x and one for y: by default, the run's own."""
-        steps = np.multiply(self.steps, (-1, 1)) if steps is None else np.full(2, steps, float)
-        return np.repeat(steps, [self.dim_x, self.dim - self.dim_x])
+    def _mean(self, what: str, parts: Floats) -> Floats:
+        """(points, this rank's agents, n) to (points, n), with the same bits on any layout."""
+        return self.gate.mean(what, parts, self.setting.total_agents)
 
-    def _penalties(self, points: Floats, sides: int) -> Floats | float:
-        """x pays its own and, with two sides, is paid y's."""
-        terms = list(zip((1, -1), self._constraints, self._blocks, strict=True))[:sides]
-        return sum((sign * own.penalty(points[:, at]) for sign, own, at in terms if own), 0.0)
+    def _running_mean(self, what: str, parts: Floats) -> Floats:
+        """Like `_mean`, but summed in agent order, as all must be that feeds the iterates."""
+        return self.gate.running_mean(what, parts, self.setting.total_agents)
 
-    def _largest(self, parts: Floats) -> Floats:
-        """(points, this rank's agents, n) to (points, n). NaN wins, on any layout."""
+    def _largest(self, what: str, parts: Floats) -> Floats:
+        """Like `_mean`, but the maximum. NaN wins, on any layout."""
         own = parts.max(axis=1)
-        found, undefined = self.world.max(np.stack([np.fmax(own, -np.inf), np.isnan(own)]))
+        found, undefined = self.gate.max(what, np.stack([np.fmax(own, -np.inf), np.isnan(own)]))
         return np.where(undefined, np.nan, found)
-
-    def _mean(self, parts: Floats) -> Floats:
-        """For metrics. What feeds the iterates keeps to `world.mean_over_agents`, and its bits."""
-        return tree_mean(self.world, parts, self.setting.total_agents)
 
 
 class ProblemSpec(Part, frozen=True, kw_only=True):
+    """A problem's keys. It builds the problem, and says what a stored solution does with rows."""
+
     data_use: ClassVar[Literal["always", "never", "optional"]]
     needs_classes: ClassVar[bool] = False
 
@@ -225,14 +296,29 @@ class ProblemSpec(Part, frozen=True, kw_only=True):
             for key, value in super().settings().items()
         }
 
-    def build(self, setting: Setting) -> Problem:
+    @property
+    def is_penalized(self) -> bool:
+        """Whether J has an l1 term, whose proximal map depends on the step."""
+        return isinstance(self.constraint_x, L1) or isinstance(self.constraint_y, L1)
+
+    def for_prepared_data(self) -> Self:
+        return self
+
+    def build(self, setting: ProblemSetting) -> Problem:
         """All ranks call this together."""
         raise NotImplementedError
 
+    def scorer(self, solution: StoredSolution, factory: Factory | None) -> Callable[[Rows], Floats]:
+        """From rows, prepared as in training, to their scores. `factory` is the user's code."""
+        raise InputError(
+            f"{solution.source} solves a {self.name} problem, which scores no rows.",
+            "Read its point from the result's solution.",
+            code="model-missing",
+        )
+
+    def coefficients(self, solution: StoredSolution) -> tuple[Floats, float] | None:
+        """The weight of each feature and the intercept, if the score is linear."""
+        return None
+
 
 PROBLEMS = Registry[ProblemSpec]()
-
-
-def squared_norms(vectors: Floats) -> Floats:
-    """Along the last axis. Unlike a BLAS product, a vector's bits do not depend on the others."""
-    return np.asarray((vectors * vectors).sum(axis=-1))

@@ -1,6 +1,6 @@
 """What a spec may ask of x and of y: a set to stay in, or a penalty with a proximal map."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from msgspec import Meta
@@ -16,6 +16,8 @@ Limits = Annotated[
 
 
 class Constraint(Part, frozen=True):
+    separable: ClassVar[bool] = False  # whether it acts on each coordinate alone
+
     def map(self, key: str, size: int) -> Map:
         """For a block of that many coordinates. `key` names this constraint in the spec."""
         raise NotImplementedError
@@ -41,7 +43,11 @@ def parse_constraint(problem: Section, key: str) -> Constraint:
     section = Section(f"problem.{key}", {"kind": given} if isinstance(given, str) else given)
     kind = section.choose("kind", CONSTRAINTS)
     if kind is None:
-        raise InputError(f"problem.{key}.kind is required: one of {', '.join(CONSTRAINTS)}.")
+        raise InputError(
+            f"problem.{key}.kind is required.",
+            f"Choose from: {', '.join(CONSTRAINTS)}.",
+            code="key-missing",
+        )
     constraint = section.only(CONSTRAINTS[kind], CONSTRAINTS)
     if isinstance(constraint, Box):
         constraint.require_points(f"problem.{key}")
@@ -50,15 +56,21 @@ def parse_constraint(problem: Section, key: str) -> Constraint:
 
 @CONSTRAINTS.register("box")
 class Box(Constraint, frozen=True):
+    separable = True
+
     low: Limits | None = None
     high: Limits | None = None
 
     def require_points(self, key: str) -> None:
         if self.low is None and self.high is None:
-            raise InputError(f"{key} is a box, which needs low, high or both.")
+            raise InputError(f"{key} is a box, which needs low, high or both.", code="key-missing")
         low, high = self._limits(key, max(np.size(side) for side in self.settings().values()))
         if not ((low <= high) & (low < np.inf) & (high > -np.inf)).all():
-            raise InputError(f"{key} is an empty box: low must be a number no greater than high.")
+            raise InputError(
+                f"{key} is an empty box.",
+                "Make low a number no greater than high.",
+                code="key-value",
+            )
 
     def map(self, key: str, size: int) -> Map:
         return Clip(*self._limits(key, size))
@@ -73,7 +85,10 @@ class Box(Constraint, frozen=True):
         sides = {"low": -np.inf, "high": np.inf} | self.settings()
         for name, side in sides.items():
             if isinstance(side, tuple) and len(side) != size:
-                raise InputError(f"{key}.{name} lists {len(side)} numbers for {size} coordinates.")
+                raise InputError(
+                    f"{key}.{name} lists {len(side)} numbers for {size} coordinates.",
+                    code="key-value",
+                )
         return np.full(size, sides["low"], float), np.full(size, sides["high"], float)
 
 
@@ -99,6 +114,8 @@ class Simplex(Constraint, frozen=True):
 
 @CONSTRAINTS.register("l1")
 class L1(Constraint, frozen=True, kw_only=True):
+    separable = True
+
     weight: NonNegative
 
     def map(self, key: str, size: int) -> Map:

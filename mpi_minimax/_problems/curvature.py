@@ -1,15 +1,20 @@
 """Curvature measured from differences of gradients, for all local agents at once."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
 
-from .._core.arrays import Floats
+from .._core.arrays import Floats, squared_norms
 from .._core.random import Stream
 from .._kernels.loss import Loss
 from .._kernels.sampling import Batch
-from .base import Problem, ProblemSpec, squared_norms
-from .constraints import L1
+from .base import Curvature, Problem, ScaleOfY
 
 _ITERATIONS = 30
+_PROBED_SAMPLES = 8
+_RESOLVED = 1e-3  # of the largest curvature: power iteration finds nothing finer
 
 
 class Hessians:
@@ -52,14 +57,65 @@ class Hessians:
         return lengths
 
 
-def warn_if_x_stays_zero(problem: Problem, spec: ProblemSpec) -> None:
-    """For a model that starts at x = 0, where y is at rest. All ranks call this together."""
-    if not isinstance(spec.constraint_x, L1):
-        return
-    gradients = Hessians(problem, problem.batch(None)).gradients[None, :, : problem.dim_x]
-    steepest = np.abs(problem.world.mean_over_agents(gradients, problem.setting.total_agents)).max()
-    if spec.constraint_x.weight >= steepest:
-        problem.warning = (
-            f"{problem.warning} problem.constraint_x.weight is {spec.constraint_x.weight:g}, and "
-            f"from {steepest:.3g} on the solution is x = 0, which scores all rows alike. Lower it."
-        ).lstrip()
+class DeclaredBounds(NamedTuple):
+    """What a user says of one agent's loss, in place of measuring it."""
+
+    smoothness: float | None
+    smoothness_y: float | None
+    concavity: float | None
+
+
+def measure_curvature(
+    problem: Problem, whole: Batch, declared: Sequence[DeclaredBounds]
+) -> Curvature:
+    """For a problem with no formula. All ranks call this together."""
+
+    def largest(values: Floats | list[float]) -> float:
+        return float(problem.gate.max("curvature", [np.nan_to_num(values, nan=np.inf).max()])[0])
+
+    def least_concavity(otherwise: float) -> float:
+        return -largest([-(bounds.concavity or otherwise) for bounds in declared])
+
+    x, y = slice(problem.dim_x), slice(problem.dim_x, None)
+    own_smoothness_y = largest([bounds.smoothness_y or 0 for bounds in declared])
+    scope = x if own_smoothness_y else slice(None)
+    hessians = Hessians(problem, whole)
+    measured = largest(hessians.norms(scope))
+    smoothness = largest([bounds.smoothness or measured for bounds in declared])
+    # Shifted by L, the far end of a block's spectrum becomes its largest eigenvalue.
+    nonconvexity = max(0, largest(hessians.norms(x, -measured)) - measured)
+    if nonconvexity < _RESOLVED * measured:
+        nonconvexity = 0
+    row_smoothness = max(largest(_row_smoothness(problem, scope)), smoothness)
+    found = Curvature(smoothness, row_smoothness, None, nonconvexity)
+    if own_smoothness_y:
+        concavity = least_concavity(otherwise=0)
+        return replace(found, concavity=concavity or None, own_y=ScaleOfY(own_smoothness_y))
+
+    concavity = least_concavity(otherwise=measured - largest(hessians.norms(y, measured)))
+    return replace(
+        found,
+        concavity=concavity if concavity > 1e-6 * measured else None,
+        coupling=largest(hessians.cross_norms(x, y)),
+        mean_nonconvexity=nonconvexity,
+    )
+
+
+def is_bilinear(problem: Problem, whole: Batch) -> bool:
+    """Whether a random move of x changes only the gradient in y, and the other way round."""
+    hessians, in_x = Hessians(problem, whole), np.arange(problem.dim) < problem.dim_x
+    direction = Stream.PROBE.generator(problem.setting.seed).standard_normal(problem.dim)
+    sizes = np.zeros(2)
+    for inside in (in_x, ~in_x):
+        change = np.abs(hessians.times(inside * direction / np.linalg.norm(direction[inside])))
+        sizes += change[:, inside].max(), change[:, ~inside].max()
+    own, crossed = problem.gate.max("curvature", np.nan_to_num(sizes, nan=np.inf))
+    return bool(own < 1e-6 * crossed)
+
+
+def _row_smoothness(problem: Problem, scope: slice) -> Floats:
+    single, squares = problem.batch(1, Stream.PROBE), np.zeros(problem.loss.agents)
+    for draw in range(_PROBED_SAMPLES):
+        single.draw(draw)
+        squares += Hessians(problem, single).norms(scope, iterations=5) ** 2
+    return np.sqrt(squares / _PROBED_SAMPLES)

@@ -4,22 +4,21 @@ J = Σ yⱼ ℓⱼ(x) − (ρM/2) ‖y − 1/M‖² + (ridge/2) ‖x‖²
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta
 
-from .._core.arrays import Floats, offsets
+from .._core.arrays import Floats, offsets, squared_norms
 from .._core.errors import InputError
 from .._core.keys import NonNegative
 from .._data.shards import Shards
 from .._kernels.dro import DroLoss, LogisticRows
 from .._kernels.pull import AddPull
-from .base import PROBLEMS, Curvature, Problem, ProblemSpec, Setting, squared_norms
+from .base import PROBLEMS, Curvature, Evaluation, Problem, ProblemSetting, ScaleOfY, StoredSolution
 from .constraints import Constraint, Simplex
-from .curvature import Hessians, warn_if_x_stays_zero
-from .scoring import HeldOut, score_linearly
+from .curvature import Hessians
+from .linear import LinearProblem, LinearSpec
 
 AutoFlag = Annotated[bool | Literal["auto"], Meta(description="true, false or auto")]
 
@@ -30,8 +29,7 @@ _DESCRIPTIONS = {
 
 
 @PROBLEMS.register("dro")
-class DroSpec(ProblemSpec, frozen=True, kw_only=True):
-    data_use = "always"
+class DroSpec(LinearSpec, frozen=True, kw_only=True):
     needs_classes = True
 
     groups: Literal["agents", "rows"] = "agents"
@@ -40,22 +38,26 @@ class DroSpec(ProblemSpec, frozen=True, kw_only=True):
     intercept: AutoFlag = "auto"
     constraint_y: Constraint | None = Simplex()
 
-    def build(self, setting: Setting) -> Problem:
-        with setting.world.together():
+    def build(self, setting: ProblemSetting) -> Problem:
+        with setting.gate.together():
             if self.constraint_y != Simplex():
                 raise InputError(
-                    "problem dro weighs its groups by y, which is therefore on the simplex. Remove "
-                    "problem.constraint_y; a larger problem.rho keeps the weights more even."
+                    "problem dro weighs its groups by y, which is therefore on the simplex.",
+                    "Remove problem.constraint_y; a larger problem.rho keeps the weights more "
+                    "even.",
+                    code="key-conflict",
                 )
         return Dro(setting, self)
 
+    def coefficients(self, solution: StoredSolution) -> tuple[Floats, float]:
+        weights, intercept = np.split(solution.x, [solution.features])
+        return weights, float(intercept[0]) if len(intercept) else 0.0
 
-class Dro(Problem):
+
+class Dro(LinearProblem):
     """J_k has K times the sum over its own groups. The rest is added outside the estimator."""
 
-    held_out: HeldOut
-
-    def __init__(self, setting: Setting, spec: DroSpec) -> None:
+    def __init__(self, setting: ProblemSetting, spec: DroSpec) -> None:
         data, agents, total = setting.data, setting.agents, setting.total_agents
         assert data is not None
         self._spec, self._train, self._by_rows = spec, data.train, spec.groups == "rows"
@@ -66,13 +68,11 @@ class Dro(Problem):
         self._stiffness = spec.rho * self._groups
         self._rows = self._logistic(data.train)
         self._held_rows = {name: self._logistic(part) for name, part in data.held_out.items()}
-        self.held_out = HeldOut(setting, partial(score_linearly, intercept=self._intercept))
         dim_x = data.train.rows.width + self._intercept
         start = np.concatenate([np.zeros(dim_x), np.full(self._groups, 1 / self._groups)])
         shares = total * np.diff(first_group).astype(np.float64)
         loss = DroLoss(self._rows, len(start), dim_x + first_group, shares, self._by_rows)
-        super().__init__(setting, spec, loss, start, dim_x, data.train.counts)
-        warn_if_x_stays_zero(self, spec)
+        super().__init__(setting, spec, loss, start, dim_x, self._intercept)
 
     def completion(self, out: Floats, estimate: Floats, z: Floats) -> Callable[[], object]:
         return AddPull(
@@ -86,17 +86,15 @@ class Dro(Problem):
         squares = train.rows.squared_norms() + self._intercept
         weights = agents * train.counts / self._groups if self._by_rows else 1
         by_row = (weights * np.sqrt(train.sum_by_agent(squares**2) / train.counts) / 4).max()
-        in_x, by_row = self.world.max([in_x, by_row])
-        return Curvature(
-            in_x + spec.ridge,
-            by_row + spec.ridge,
-            self._stiffness or None,
-            # Until its neighbours pull it back, an agent raises its own weight K times too fast.
-            own_smoothness_y=self._groups * max(spec.rho, agents / 2, 1),
+        in_x, by_row = self.gate.max("curvature", [in_x, by_row])
+        own_y = ScaleOfY(
+            smoothness_of_weights(self._groups, agents, spec.rho),
             # A sampled row's weight jumps by step_y M ℓ / batch, which must stay near 1/M.
-            step_y_per_sample=2 / self._groups**2 if self._by_rows else 0,
+            step_per_sample=2 / self._groups**2 if self._by_rows else 0,
             lasting_gradient=self._groups,
         )
+        concavity = self._stiffness or None
+        return Curvature(in_x + spec.ridge, by_row + spec.ridge, concavity, own_y=own_y)
 
     def describe(self, metric: str) -> str:
         *words, last = metric.split("_")
@@ -106,7 +104,7 @@ class Dro(Problem):
         which = "training" if words[-1] in ("worst", "agent") else words[-1]
         return _DESCRIPTIONS[last].format(f"{whose} {which}")
 
-    def _measure(self, points: Floats) -> dict[str, Floats]:
+    def evaluate(self, points: Floats) -> Evaluation:
         x, y = np.hsplit(points, [self.dim_x])
         losses = np.zeros_like(y)
         if self._by_rows:
@@ -116,21 +114,31 @@ class Dro(Problem):
         else:
             sums = self._rows.sums(points, True)
             losses[:, self._own_groups] = sums[:, :, -2] / self._train.counts
-        losses = self.world.sum(losses)  # exact, as one rank has each and the rest have zero
+        # Exact, as one rank has each and the rest have zero.
+        losses = self.gate.sum("loss of each row" if self._by_rows else "loss of each site", losses)
 
         in_y = losses - self._stiffness * (y - 1 / self._groups)
-        metrics = self._first_order(points, np.hstack([self._gradient_x(x, y, sums), in_y]))
-        metrics["objective"] = self._value(x, y, losses)
-        if self._stiffness:
-            unbounded = np.hstack([x, 1 / self._groups + losses / self._stiffness])
-            y = self.project(unbounded, np.ones(self.dim))[:, self.dim_x :]
-            if self._by_rows:
-                sums = self._rows.sums(points, True, y[:, self._own_groups])
-            values, slopes = self._value(x, y, losses), self._gradient_x(x, y, sums)
-            metrics |= self._primal_within(points, values, slopes)
-        else:  # the maximum over y has kinks, and so no gradient
-            metrics["primal_value"] = losses.max(axis=1) + self._spec.ridge / 2 * squared_norms(x)
-        return self.held_out.measure(points) | metrics | self._fairness(points, sums)
+        gradients = np.hstack([self._gradient_x(x, y, sums), in_y])
+        primal_values, primal_gradients = self._primal(points, losses, sums)
+        return Evaluation(
+            gradients,
+            self._value(x, y, losses),
+            primal_values,
+            primal_gradients,
+            primal_keeps_to_set=True,
+            others=self._fairness(points, sums),
+        )
+
+    def _primal(self, points: Floats, losses: Floats, sums: Floats) -> tuple[Floats, Floats | None]:
+        """The maximum over y, and its gradient in x unless it has kinks."""
+        x = points[:, : self.dim_x]
+        if not self._stiffness:
+            return losses.max(axis=1) + self._spec.ridge / 2 * squared_norms(x), None
+        unbounded = np.hstack([x, 1 / self._groups + losses / self._stiffness])
+        y = self.project(unbounded, np.ones(self.dim))[:, self.dim_x :]
+        if self._by_rows:
+            sums = self._rows.sums(points, True, y[:, self._own_groups])
+        return self._value(x, y, losses), self._gradient_x(x, y, sums)
 
     def _value(self, x: Floats, y: Floats, losses: Floats) -> Floats:
         pull = self._stiffness * squared_norms(y - 1 / self._groups)
@@ -143,7 +151,7 @@ class Dro(Problem):
         parts = sums[:, :, :-2]
         if not self._by_rows:
             parts = parts * (y[:, self._own_groups] / self._train.counts)[:, :, None]
-        return self.setting.total_agents * self._mean(parts) + self._spec.ridge * x
+        return self.setting.total_agents * self._mean("gradient", parts) + self._spec.ridge * x
 
     def _fairness(self, points: Floats, train_sums: Floats) -> dict[str, Floats]:
         data = self.setting.data
@@ -152,7 +160,8 @@ class Dro(Problem):
         for name, rows in self._held_rows.items():
             sums, shards = rows.sums(points, False), data.held_out[name]
             counts = np.broadcast_to(shards.counts[:, None], (*sums.shape[:2], 1))
-            loss, right, count = self._mean(np.concatenate([sums, counts], axis=2)).T
+            totals = np.concatenate([sums, counts], axis=2, dtype=float)
+            loss, right, count = self._mean("held-out loss and accuracy", totals).T
             metrics |= {f"{name}_loss": loss / count, f"{name}_accuracy": right / count}
             if name in data.own_held_out:
                 metrics |= self._by_agent(f"{name}_", sums, shards)
@@ -161,7 +170,8 @@ class Dro(Problem):
     def _by_agent(self, prefix: str, sums: Floats, shards: Shards) -> dict[str, Floats]:
         counts = shards.counts[:, None]  # an agent may have no held-out rows
         means = sums / np.where(counts, counts, np.nan)
-        worst = self._largest(np.where(counts, means * [1, -1], -np.inf))
+        badness = np.where(counts, means * [1, -1], -np.inf)
+        worst = self._largest("worst loss and accuracy", badness)
         return {
             f"worst_{prefix}loss": worst[:, 0],
             f"worst_{prefix}accuracy": -worst[:, 1],
@@ -171,3 +181,8 @@ class Dro(Problem):
 
     def _logistic(self, shards: Shards) -> LogisticRows:
         return LogisticRows(shards.rows, shards.labels, shards.first_row, self._intercept)
+
+
+def smoothness_of_weights(groups: int, agents: int, rho: float) -> float:
+    """Until its neighbours pull it back, an agent raises its own weight K times too fast."""
+    return groups * max(rho, agents / 2, 1)

@@ -10,14 +10,14 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from .._core.arrays import Floats, Integers
+from .._core.arrays import Floats, Integers, squared_norms
 from .._core.errors import InputError
 from .._core.keys import Count, NonNegative
 from .._core.limits import require_memory
 from .._core.random import Stream
 from .._kernels.pull import AddPull
 from .._kernels.transitions import TransitionLoss
-from .base import PROBLEMS, Curvature, Problem, ProblemSpec, Setting, squared_norms
+from .base import PROBLEMS, Curvature, Problem, ProblemSetting, ProblemSpec
 from .games import QuadraticSaddle
 
 Discount = Annotated[float, Meta(ge=0, lt=1, description="a number from 0 to below 1")]
@@ -39,17 +39,19 @@ class PolicyEvaluationSpec(ProblemSpec, frozen=True):
         if self.features > self.states:
             raise InputError(
                 f"problem.features is {self.features}, more than the {self.states} states that "
-                "they describe. Lower it, or raise problem.states."
+                "they describe.",
+                "Lower it, or raise problem.states.",
+                code="key-conflict",
             )
 
-    def build(self, setting: Setting) -> Problem:
+    def build(self, setting: ProblemSetting) -> Problem:
         each = 4 * self.samples * (self.features + 1) + 16 * self.features**2 + 3 * self.states
-        with setting.world.together():
+        with setting.gate.together():
             require_memory(
                 8 * (3 * self.states**2 + len(setting.agents) * each),
                 f"problem {self.name} for {setting.total_agents:,} agents",
                 "Lower problem.states, problem.features, problem.samples or network.agents.",
-                setting.world.ranks_on_node,
+                setting.gate.ranks_on_node,
             )
         return PolicyEvaluation(setting, self)
 
@@ -57,7 +59,7 @@ class PolicyEvaluationSpec(ProblemSpec, frozen=True):
 class PolicyEvaluation(QuadraticSaddle):
     """Each agent follows one Markov chain on a path of its own, and has its own rewards."""
 
-    def __init__(self, setting: Setting, spec: PolicyEvaluationSpec) -> None:
+    def __init__(self, setting: ProblemSetting, spec: PolicyEvaluationSpec) -> None:
         self._spec, width = spec, spec.features
         random = Stream.PROBLEM.generator(setting.seed)
         self.features = random.standard_normal((spec.states, width)) / width**0.5
@@ -70,13 +72,14 @@ class PolicyEvaluation(QuadraticSaddle):
         columns = np.concatenate([changes, now, self.rewards[:, :, None]], axis=2)
         self._moments = now.transpose(0, 2, 1) @ columns / spec.samples  # each agent's [A, C, b]
         flat = self._moments.reshape(1, len(rows), -1)
-        moments = self.world.mean_over_agents(flat, setting.total_agents).reshape(width, -1)
+        moments = self._running_mean("moments", flat).reshape(width, -1)
         hessian = self._hessian_of(moments)
-        with self.world.together():
+        with self.gate.together():
             if np.linalg.cond(hessian) > 1e12 or np.linalg.cond(hessian[width:, width:]) > 1e12:
                 raise InputError(
-                    f"the agents' paths visit too few states to settle {width} features. Raise "
-                    "problem.samples, or lower problem.features."
+                    f"the agents' paths visit too few states to settle {width} features.",
+                    "Raise problem.samples, or lower problem.features.",
+                    code="key-conflict",
                 )
         linear = np.concatenate([np.zeros(width), moments[:, -1]])
         saddle = np.linalg.solve(hessian, -linear)
@@ -88,11 +91,12 @@ class PolicyEvaluation(QuadraticSaddle):
     def curvature(self) -> Curvature:
         now, changes = map(squared_norms, self._transitions())
         by_row = now / 2 + np.sqrt(now**2 / 4 + now * changes) + self._spec.ridge
-        smoothness, row_smoothness = self.world.max(
+        smoothness, row_smoothness = self.gate.max(
+            "curvature",
             [
                 np.abs(np.linalg.eigvalsh([self._hessian_of(own) for own in self._moments])).max(),
                 np.sqrt((by_row**2).mean(axis=1)).max(),
-            ]
+            ],
         )
         width = self.dim_x
         concavity = np.linalg.eigvalsh(-self.hessian[width:, width:]).min()
@@ -110,7 +114,7 @@ class PolicyEvaluation(QuadraticSaddle):
 
 
 def _walk(
-    spec: PolicyEvaluationSpec, setting: Setting, random: np.random.RandomState
+    spec: PolicyEvaluationSpec, setting: ProblemSetting, random: np.random.RandomState
 ) -> tuple[Integers, Floats]:
     """This rank's agents' paths from a state picked at random, and the reward at each step."""
     chances = random.dirichlet(np.full(spec.states, _SPARSITY), spec.states)

@@ -4,46 +4,45 @@ from functools import partial
 
 import numpy as np
 
-from .._core.arrays import Floats
+from .._core.arrays import Floats, squared_norms
 from .._core.keys import AtLeastOne
+from .._core.notes import warn
 from .._kernels.robust import RobustLoss
-from .base import PROBLEMS, Curvature, Problem, ProblemSpec, Setting, squared_norms
-from .curvature import Hessians, warn_if_x_stays_zero
-from .scoring import HeldOut
+from .base import PROBLEMS, Curvature, Evaluation, Problem, ProblemSetting
+from .curvature import Hessians
+from .linear import LinearProblem, LinearSpec
 
 _LARGEST_SLOPE = 2**-0.5  # of log(1 + r²/2)
 _SHRINK = 1e-6
 
 
 @PROBLEMS.register("robust-regression")
-class RobustRegressionSpec(ProblemSpec, frozen=True):
-    data_use = "always"
-
+class RobustRegressionSpec(LinearSpec, frozen=True):
     concavity: AtLeastOne = 1.0
 
-    def build(self, setting: Setting) -> Problem:
+    def build(self, setting: ProblemSetting) -> Problem:
         return RobustRegression(setting, self)
 
 
-class RobustRegression(Problem):
-    loss: RobustLoss
-    held_out: HeldOut
+class RobustRegression(LinearProblem):
+    """A row (a, b) has the loss log(1 + (b − xᵀ(a + y))²/2) − (c/2)(1 + ‖x‖²)‖y‖²."""
 
-    def __init__(self, setting: Setting, spec: RobustRegressionSpec) -> None:
+    loss: RobustLoss
+
+    def __init__(self, setting: ProblemSetting, spec: RobustRegressionSpec) -> None:
         assert setting.data is not None
         self._train, self._concavity = setting.data.train, spec.concavity
         features = self._train.rows.width
         loss = self._loss_for(self._train.labels)
-        super().__init__(setting, spec, loss, np.zeros(2 * features), features, self._train.counts)
-        self.held_out = HeldOut(setting)
+        super().__init__(setting, spec, loss, np.zeros(2 * features), features)
         sizes = self._train.sum_by_agent(np.abs(self._train.labels)) / self._train.counts
-        if (size := self._mean(sizes[None, :, None]).item()) > 10:
-            self.warning = (
+        if (size := self._mean("size of the targets", sizes[None, :, None]).item()) > 10:
+            warn(
+                "target-scale",
                 f"the targets average {size:.3g} in size, but this loss treats a residual well "
                 "above 1 as an outlier, and has no intercept. Set data.prepare: true to centre and "
-                "scale them."
+                "scale them.",
             )
-        warn_if_x_stays_zero(self, spec)
 
     def curvature(self) -> Curvature:
         # The loss bends most at a residual of zero, not at the start, and there it is least
@@ -52,7 +51,7 @@ class RobustRegression(Problem):
         squares = Hessians(self, self.batch(None), self._loss_for(_SHRINK * train.labels))
         in_x = squares.norms(slice(self.dim_x)).max()
         by_row = np.sqrt(train.sum_by_agent(train.rows.squared_norms() ** 2) / train.counts)
-        in_x, by_row = self.world.max([in_x, by_row.max()])
+        in_x, by_row = self.gate.max("curvature", [in_x, by_row.max()])
         # The curvature in y is up to c + (c + 1) ‖x‖². Allow x twice the least-squares length.
         reach = 4 * self._least_squares_norm(squares) ** 2
         return Curvature(
@@ -63,10 +62,9 @@ class RobustRegression(Problem):
             coupling=_LARGEST_SLOPE,
         )
 
-    def _measure(self, points: Floats) -> dict[str, Floats]:
-        means = self._mean(self.loss.evaluate(points))
-        metrics = self.held_out.measure(points) | self._first_order(points, means[:, :-1])
-        return metrics | {"objective": means[:, -1]}
+    def evaluate(self, points: Floats) -> Evaluation:
+        means = self._mean("gradient and loss", self.loss.evaluate(points))
+        return Evaluation(means[:, :-1], means[:, -1])
 
     def _loss_for(self, targets: Floats) -> RobustLoss:
         return RobustLoss(self._train.rows, targets, self._train.first_row, self._concavity)
@@ -74,7 +72,7 @@ class RobustRegression(Problem):
     def _least_squares_norm(self, squares: Hessians) -> float:
         """By conjugate gradients on all agents' rows, written out to keep sums in agent order."""
         in_x = np.arange(self.dim) < self.dim_x
-        mean = partial(self.world.mean_over_agents, agents=self.setting.total_agents)
+        mean = partial(self._running_mean, "least-squares gradient")
         residual = in_x * mean(squares.gradients[None])[0] / -_SHRINK
         solution, direction = np.zeros(self.dim), residual
         size = first_size = squared_norms(residual)

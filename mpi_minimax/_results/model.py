@@ -1,23 +1,22 @@
 """A result as a model: it scores new rows, prepared as the training rows were."""
 
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from .._core.arrays import Array, Floats
-from .._core.errors import InputError, python_terms
-from .._core.plugins import hold, holding, load
-from .._data.encoder import Encoder
-from .._data.new_rows import Key, Note, read_new_rows, without_advice_on_training
-from .._data.sample import Sample
-from .._data.scaling import Scaling
+from .._core.errors import InputError
+from .._core.keys import Section
+from .._core.notes import collecting, emit, inform, warn
+from .._data.new_rows import Key, encode_new_rows
+from .._data.recipe import Recipe
+from .._data.sources import Source
 from .._io.rows import Rows
-from .._kernels.scoring import linear_scores
-from .._problems.custom.scoring import custom_scores
-from .._problems.scoring import auc, mean_squared_error, probabilities
+from .._problems import PROBLEMS
+from .._problems.base import Factory as Factory
+from .._problems.base import StoredSolution
+from .._problems.held_out import auc, mean_squared_error, probabilities
 from .remarks import is_unstable
 
 if TYPE_CHECKING:
@@ -25,16 +24,13 @@ if TYPE_CHECKING:
 
     from .reader import Result
 
-_LINEAR = ("auc", "robust-regression", "dro")
-Factory = str | Callable[..., Any]
-
 
 class Prediction(NamedTuple):
     scores: Floats
     probabilities: Floats | None  # of the positive class
     id_name: str
     ids: Array | None  # as they were typed
-    quality: str | None  # like `auc 0.9 on 50 rows`, where the rows have labels
+    quality: str | None = None  # like `auc 0.9 on 50 rows`, if they were judged by their labels
 
     def columns(self, with_probability: bool = True) -> dict[str, Array]:
         name = "id" if self.id_name in ("", "score", "probability") else self.id_name
@@ -56,129 +52,110 @@ class Prediction(NamedTuple):
         return frame
 
 
-def python_note(text: str) -> None:
-    """In a notebook, only what casts doubt on the scores is worth a line."""
-    if "the labels" not in text and "not judged" not in text:
-        print(f"Note: {python_terms(text)}", file=sys.stderr)
-
-
 class Model:
-    def __init__(self, result: "Result", note: Note = python_note) -> None:
-        self._result, self._note, self._kind = result, note, result.spec["problem"]["kind"]
-        if self._kind not in (*_LINEAR, "custom") or "data" not in result.spec:
-            raise InputError(
-                f"{result.path} solves a {self._kind} problem without data, so it scores no rows. "
-                "Read its point with mpi_minimax.load(path).solution."
-            )
-        if result.status == "diverged":
-            raise InputError(
-                f"{result.path} diverged, so it has no model. Lower the steps and rerun."
-            )
-        if is_unstable(result):
-            note(f"{result.path} is unstable: it was blowing up when it ended. Lower the steps.")
-        if result.status != "finished":
-            rounds = result.rounds_done
-            note(f"{result.path} is {result.status}. This is its model at round {rounds}.")
-        self._encoder = Encoder.from_record(result.data)
-        self._scaling = Scaling(result.data["scale"], result.data.get("scale_divisors"))
+    """The recipe gives the features, and the problem scores them. It keeps no hold of the run."""
+
+    def __init__(self, run: "Result") -> None:
+        _require_model(run)
+        section = Section("problem", run.spec["problem"])
+        self._problem = PROBLEMS[section.choose("kind", PROBLEMS)].parse(section)
+        self._data_spec, self._recipe = run.spec["data"], Recipe.from_record(run.data)
+        self._solution = StoredSolution(
+            source=str(run.path),
+            x=run.solution.x,
+            features=int(run.data["features"]),
+            seed=run.spec["seed"],
+            agents=run.spec["network"]["agents"],
+            checksum=run.data["checksums"].get("factory"),
+        )
+        self.calibration: Floats | None = run.model.get("calibration")  # a slope and an offset
 
     def predict(
-        self,
-        rows: Any,
-        *,
-        label: Key | None = None,
-        id: Key | None = None,
-        factory: Factory | None = None,
+        self, rows: Any, *, id: Key | None = None, factory: Factory | None = None
     ) -> Prediction:
-        result = self._result
-        self._require_factory(factory)
-        keys: dict[str, Any] = {"label": label, "id": id, "usual_id": result.data.get("id_name")}
-        keys["as_released"] = result.data["reading"] == 1
-        sample = read_new_rows(rows, self._encoder, result.spec["data"], self._note, **keys)
-        with without_advice_on_training():
-            raw = self._encoder.raw(sample)
-        for text in self._encoder.doubts(sample, raw):
-            self._note(text)
-        scores, calibration = self._scores(raw, factory), result.model.get("calibration")
-        return Prediction(
-            scores,
-            None if calibration is None else probabilities(scores, calibration),
-            sample.id.name if sample.id else "",
-            sample.id.text() if sample.id else None,
-            self._quality(scores, sample),
-        )
+        """`rows` is a path, a known name or an object. Any labels in it are passed over."""
+        score = self._problem.scorer(self._solution, factory)
+        with collecting(hold=True) as notes:
+            source, encoded = encode_new_rows(rows, self._recipe, self._data_spec, id=id)
+        for note in notes:
+            if note.code != "label-column":
+                emit(note)
+        return self._prediction(source, self._scores(score, encoded))
 
-    def scores(self, sample: Sample, factory: Factory | None = None) -> Floats:
-        return self._scores(self._encoder.raw(sample), factory)
+    def assess(
+        self, rows: Any, *, label: Key | None, id: Key | None, factory: Factory | None
+    ) -> Prediction:
+        """As `predict`, and with the quality of the scores if the rows have labels."""
+        score = self._problem.scorer(self._solution, factory)
+        source, encoded = encode_new_rows(rows, self._recipe, self._data_spec, label=label, id=id)
+        found = self._prediction(source, self._scores(score, encoded))
+        return found._replace(quality=self._quality(source, found.scores))
 
-    def _scores(self, raw: Rows, factory: Factory | None) -> Floats:
-        encoder, x = self._encoder, self._result.solution.x
-        rows = self._scaling.apply(encoder.finish(raw))
-        if factory is None:
-            scores = linear_scores(rows, x[None])[0] + self._offset()
-        else:
-            scores = self._custom_scores(rows, factory)
-        centre, scale = encoder.recipe.target if encoder.recipe else (0, 1)
-        return np.asarray(scores if (centre, scale) == (0, 1) else scores * scale + centre)
+    def scores(self, source: Source, factory: Factory | None = None) -> Floats:
+        """Of rows that are already read."""
+        score = self._problem.scorer(self._solution, factory)
+        return self._scores(score, self._recipe.encode(source))
 
     def coefficients(self) -> tuple["pandas.Series", float]:
         """The weight of each term in its own unit, and the intercept."""
         import pandas
 
-        if self._kind not in _LINEAR or self._scaling.kind == "unit-rows":
-            reason = "scales each row" if self._kind in _LINEAR else "solves a custom problem"
+        recipe, own = self._recipe, self._problem.coefficients(self._solution)
+        if own is None or recipe.scale == "unit-rows":
+            reason = "scales each row" if own else f"solves a {self._problem.name} problem"
             raise InputError(
-                f"{self._result.path} {reason}, so its columns have no weights of their own. Read "
-                "its point from the result's solution."
+                f"{self._solution.source} {reason}, so its columns have no weights of their own.",
+                "Read its point from the result's solution.",
+                code="model-nonlinear",
             )
-        weights, intercept = self._result.solution.x[: self._result.data["features"]], 0.0
-        if recipe := self._encoder.recipe:
-            weights, intercept = recipe.weights(weights)
-        elif self._scaling.divisors is not None:
-            weights = weights / self._scaling.divisors
-        named = pandas.Series(weights, self._encoder.feature_names, name="weight")
-        return named, intercept + self._offset()
+        weights, intercept = recipe.coefficients(own[0])
+        named = pandas.Series(weights, recipe.feature_names, name="weight")
+        return named, intercept + own[1] * recipe.target[1]
 
-    def _offset(self) -> float:
-        """`dro` may have an intercept after its weights."""
-        rest = self._result.solution.x[self._result.data["features"] :]
-        return float(rest.sum()) if self._kind == "dro" else 0.0
+    def _scores(self, score: Callable[[Rows], Floats], encoded: Rows) -> Floats:
+        """In the targets' own units."""
+        scores, (centre, scale) = score(self._recipe.features(encoded)), self._recipe.target
+        return np.asarray(scores if (centre, scale) == (0, 1) else scores * scale + centre)
 
-    def _require_factory(self, factory: Factory | None) -> None:
-        path = self._result.path
-        if self._kind == "custom" and factory is None:
-            raise InputError(
-                f"{path} solves a custom problem, and a result never runs code by itself. Name "
-                f"its function with --factory. It was {self._result.spec['problem']['factory']}."
-            )
-        if self._kind != "custom" and factory is not None:
-            raise InputError(f"{path} solves {self._kind}, which is built in. Leave out --factory.")
+    def _prediction(self, source: Source, scores: Floats) -> Prediction:
+        chances = None if self.calibration is None else probabilities(scores, self.calibration)
+        if source.id is None:
+            return Prediction(scores, chances, "", None)
+        return Prediction(scores, chances, source.id.name, source.id.text())
 
-    def _custom_scores(self, rows: Rows, factory: Factory) -> Floats:
-        result = self._result
-        with holding():
-            reference = factory if isinstance(factory, str) else hold(factory.__name__, factory)
-            function, checksum = load("--factory", reference, "function")
-        if checksum != result.data["checksums"].get("factory"):
-            self._note(f"{reference} is not the very code that {result.path} was trained with.")
-        options, agents = (
-            result.spec["problem"].get("options", {}),
-            result.spec["network"]["agents"],
-        )
-        name, seed = Path(reference).name, result.spec["seed"]
-        return custom_scores(function, name, options, seed, agents, result.solution.x, rows)
-
-    def _quality(self, scores: Floats, sample: Sample) -> str | None:
-        if sample.labels is None:
+    def _quality(self, source: Source, scores: Floats) -> str | None:
+        """New rows often carry dummy labels, and still need their scores."""
+        if source.labels is None:
             return None
-        rule, scores = self._encoder.labels, scores[None, sample.usable]
+        rule, scores = self._recipe.labels, scores[None, source.usable]
         try:
-            targets = rule.encode(sample.source, sample.labels)[sample.usable]
-            if rule.classifies and len(np.unique(targets)) < 2:
-                raise InputError(f"{sample.source} has one class only, and an AUC needs two.")
-        except InputError as error:  # new rows often carry dummy labels, and still need scores
-            self._note(f"the scores are not judged: {error}")
+            targets = rule.encode(source.name, source.labels)[source.usable]
+        except InputError as error:
+            inform("scores-unjudged", f"the scores are not judged: {error.fact}")
             return None
-        if rule.classifies:
-            return f"auc {auc(scores, targets)[0]:.6f} on {len(targets):,} rows"
-        return f"mse {mean_squared_error(scores, targets)[0]:.6g} on {len(targets):,} rows"
+        if not rule.classifies:
+            return f"mse {mean_squared_error(scores, targets)[0]:.6g} on {len(targets):,} rows"
+        if len(np.unique(targets)) < 2:
+            reason = f"{source.name} has one class only, and an AUC needs two."
+            inform("scores-unjudged", f"the scores are not judged: {reason}")
+            return None
+        return f"auc {auc(scores, targets)[0]:.6f} on {len(targets):,} rows"
+
+
+def _require_model(run: "Result") -> None:
+    if "data" not in run.spec:
+        raise InputError(
+            f"{run.path} solves a {run.spec['problem']['kind']} problem without data, so it scores "
+            "no rows.",
+            "Read its point with mpi_minimax.load(path).solution.",
+            code="model-missing",
+        )
+    if run.status == "diverged":
+        fact = f"{run.path} diverged, so it has no model."
+        raise InputError(fact, "Lower the steps and rerun.", code="model-missing")
+    if is_unstable(run):
+        text = f"{run.path} is unstable: it was blowing up when it ended. Lower the steps."
+        warn("run-unstable", text)
+    if run.status != "finished":
+        text = f"{run.path} is {run.status}. This is its model at round {run.rounds_done}."
+        warn("model-unfinished", text)

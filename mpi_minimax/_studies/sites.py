@@ -136,7 +136,7 @@ class _Trainer(NamedTuple):
                 return []
 
     def score(self, result: Result, parts: Sequence[Part]) -> list[Floats]:
-        model, factory = Model(result, self.note), getattr(self.spec.problem, "factory", None)
+        model, factory = Model(result), getattr(self.spec.problem, "factory", None)
         samples = {id(part.sample): part.sample for part in parts}
         scores = {key: model.scores(sample, factory) for key, sample in samples.items()}
         return [scores[id(part.sample)][part.sets["test"]] for part in parts]

@@ -1,0 +1,161 @@
+"""Tests of a user's functions: at the start of every run, and of the gradient for `check`."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..._core.arrays import Floats, Integers
+from ..._core.errors import InputError, nearest
+from ..._core.random import Stream
+from .functions import OPTIONAL, PROJECTIONS, AgentFunctions
+
+OVER_AGENTS = {
+    "mean": "averaged over the agents",
+    "max": "the largest over the agents",
+    "min": "the least over the agents",
+    "each": "for each agent",
+}
+START, METRICS = "x0 and y0", "metrics and over_agents"  # two of the traits
+
+_TOLERANCE = 1e-3
+_NUDGES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)  # single precision needs large ones, kinks small
+_DIRECTIONS = 3
+
+
+def traits_of(agent: AgentFunctions, samples: Integers, seed: int) -> dict[str, Any]:
+    """What all agents must share. Calls each function once, so that faults show at once."""
+    local, start = agent.local, agent.start
+    results = {
+        "gradient": agent.gradient(start, samples),
+        "expected_gradient": agent.exact_gradient(start, samples),
+        "value": agent.value(start, samples) if local.value else 0,
+    }
+    for function, result in results.items():
+        if not np.isfinite(result).all():
+            raise InputError(
+                f"{agent.name(function)} is NaN or infinite at the start.", code="code-invalid"
+            )
+    again = agent.gradient(start, samples)
+    if np.abs(again - results["gradient"]).max() > 1e-5 * np.abs(again).max():
+        raise InputError(
+            f"{agent.name('gradient')} gave two answers for one point and batch.",
+            "It must draw no random numbers, and draw must use only the rng that it is passed.",
+            code="code-invalid",
+        )
+    names = sorted(agent.metrics(start)) if local.metrics else []
+    random, blocks = Stream.PROBE.generator(seed), (slice(agent.dim_x), slice(agent.dim_x, None))
+    images = {
+        function: hashlib.sha256(_probe_projection(agent, function, block, random).data).digest()
+        for function, block in zip(PROJECTIONS, blocks, strict=True)
+        if getattr(local, function)
+    }
+    return {
+        START: (agent.dim_x, hashlib.sha256(start.tobytes()).digest()),
+        "functions": [key for key in OPTIONAL if getattr(local, key)],
+        **images,
+        METRICS: _ways_over_agents(agent, names),
+    }
+
+
+def _ways_over_agents(agent: AgentFunctions, names: list[str]) -> dict[str, str]:
+    """Each metric's key in `OVER_AGENTS`."""
+    what, given = agent.name("over_agents"), agent.local.over_agents
+    if not isinstance(given, Mapping | None):
+        raise InputError(
+            f"{what} must be a dict, as in {{'worst_loss': 'max'}}.", code="code-invalid"
+        )
+    for name, way in (given or {}).items():
+        if name not in names:
+            hint = nearest(name, names) if names else ""
+            raise InputError(
+                f"{what} names {name}, which metrics does not return.", hint, code="code-invalid"
+            )
+        if not isinstance(way, str) or way not in OVER_AGENTS:
+            raise InputError(
+                f"{what} cannot take {name} by {way!r}.",
+                nearest(way, OVER_AGENTS),
+                code="code-invalid",
+            )
+    return dict.fromkeys(names, "mean") | dict(given or {})
+
+
+def _probe_projection(
+    agent: AgentFunctions, function: str, block: slice, random: np.random.RandomState
+) -> Floats:
+    """Where it sends some points near the start and far from it."""
+    start = agent.start[block]
+    points = start + np.array([[0], [0.1], [1], [100]]) * random.standard_normal((4, len(start)))
+    images = np.array([agent.project(function, point) for point in points])
+    if not np.isfinite(images).all():
+        raise InputError(
+            f"{agent.name(function)} gives NaN or infinity, at or around the start.",
+            code="code-invalid",
+        )
+    again = np.array([agent.project(function, image) for image in images])
+    if np.abs(again - images).max() > 1e-5 * max(1.0, np.abs(images).max()):
+        raise InputError(
+            f"{agent.name(function)} moves its own result, so it is no projection.",
+            "It must return the nearest point of a convex set.",
+            code="code-invalid",
+        )
+    # Every point of a convex set lies at a right or obtuse angle from v, as seen from P(v).
+    for point, image in zip(points, images, strict=True):
+        away, others = point - image, images - image
+        slack = 1e-4 * np.linalg.norm(away) * (1 + np.linalg.norm(others, axis=1))
+        if (others @ away > slack + 1e-9).any():
+            raise InputError(
+                f"{agent.name(function)} does not return the nearest point of a convex set, so "
+                "the run would stop at a wrong point.",
+                "Dividing by the sum, for one, is not the simplex's projection: "
+                "problem.constraint_x and constraint_y have that.",
+                code="code-invalid",
+            )
+    return images
+
+
+def compare_with_differences(
+    agent: AgentFunctions, samples: Integers, random: np.random.RandomState
+) -> float:
+    """The largest relative error along random directions, on all the samples and on a few."""
+    # Away from the start, where wrong terms often vanish.
+    z = agent.start + 0.1 * random.standard_normal(len(agent.start))
+    blocks = {"x": np.arange(len(z)) < agent.dim_x, "y": np.arange(len(z)) >= agent.dim_x}
+    worst = 0.0
+    for batch in (samples, samples[-3:]):
+        gradient = agent.gradient(z, batch)
+        for name, inside in blocks.items():
+            directions = inside * random.standard_normal((_DIRECTIONS, len(z)))
+            directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+            claimed = directions @ gradient
+            trials = [_slopes(agent, z, batch, directions, nudge) for nudge in _NUDGES]
+            error, measured = min(
+                ((_relative_error(claimed, slopes), slopes) for slopes in trials),
+                key=lambda trial: trial[0],
+            )
+            if error > _TOLERANCE:
+                at = np.abs(claimed - measured).argmax()
+                raise InputError(
+                    f"{agent.name(f'gradient in {name}')} disagrees with its value: along one "
+                    f"direction it gives the slope {claimed[at]:.6g}, and finite differences give "
+                    f"{measured[at]:.6g}.",
+                    "Both must be means over the batch, and neither negated.",
+                    code="code-invalid",
+                )
+            worst = max(worst, error)
+    return worst
+
+
+def _slopes(
+    agent: AgentFunctions, z: Floats, batch: Integers, directions: Floats, nudge: float
+) -> Floats:
+    rises = [
+        agent.value(z + step, batch) - agent.value(z - step, batch) for step in nudge * directions
+    ]
+    return np.array([rise / (2 * nudge) for rise in rises])
+
+
+def _relative_error(claimed: Floats, measured: Floats) -> float:
+    scale = max(np.abs(claimed).max(), np.abs(measured).max(), 1e-9)
+    return float(np.nan_to_num(np.abs(claimed - measured).max() / scale, nan=np.inf))
