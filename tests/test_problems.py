@@ -13,8 +13,11 @@ from support import Notes, iterates, plan_of, solve, write_rows
 
 from mpi_minimax._kernels.sampling import Batch, coin
 from mpi_minimax._methods.estimators import ESTIMATORS
+from mpi_minimax._problems import PROBLEMS
 from mpi_minimax._problems.games import PL_CONSTANT, PL_SMOOTHNESS
 from mpi_minimax._problems.held_out import auc
+from mpi_minimax._problems.linear import LinearSpec
+from mpi_minimax._problems.robust import RobustRegressionSpec
 
 UNCONSTRAINED = ["auc", "robust-regression", "quadratic", "pl-game", "policy-evaluation"]
 # The other estimators ask nothing more of a problem than these two do.
@@ -140,6 +143,23 @@ def test_real_targets_are_regressed_on(tmp_path):
         with Notes() as notes:
             plan_of(result.spec)
         assert ("target-scale" in notes.warnings) == bool(shift)
+
+
+def test_a_newly_registered_linear_problem_predicts(tmp_path, monkeypatch):
+    class Mine(LinearSpec, frozen=True):
+        name = "mine"
+
+        def build(self, setting):
+            return RobustRegressionSpec().build(setting)
+
+    monkeypatch.setitem(PROBLEMS, "mine", Mine)
+    features = np.random.default_rng(0).normal(size=(400, 3)) * [1, 10, 100]
+    targets = features @ [1, -0.2, 0.005] + 7
+    data = {"train": (features, targets), "prepare": True}
+    spec = {"problem": {"kind": "mine"}, "data": data, "network": {"agents": 2}}
+    result = solve(spec | {"rounds": 300}, tmp_path / "run.h5")
+    np.testing.assert_allclose(result.predict(features), targets, atol=0.1)
+    np.testing.assert_allclose([*result.coefficients, result.intercept], [1, -0.2, 0.005, 7], 0.02)
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
