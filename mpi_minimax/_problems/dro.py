@@ -114,8 +114,7 @@ class Dro(LinearProblem):
         else:
             sums = self._rows.sums(points, True)
             losses[:, self._own_groups] = sums[:, :, -2] / self._train.counts
-        # Exact, as one rank has each and the rest have zero.
-        losses = self.gate.sum("loss of each row" if self._by_rows else "loss of each site", losses)
+        losses = self.gate.merge("loss of each group", losses, "row" if self._by_rows else "site")
 
         in_y = losses - self._stiffness * (y - 1 / self._groups)
         gradients = np.hstack([self._gradient_x(x, y, sums), in_y])
