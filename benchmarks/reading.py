@@ -66,7 +66,7 @@ def peak_bytes() -> int:
 def measure(reader: str, path: Path, options: dict[str, str]) -> None:
     import pandas as pd
 
-    from mpi_minimax._io import delimited, source
+    from mpi_minimax._io import delimited, read_raw, source  # noqa: F401 (imports are not timed)
 
     before, began, began_cpu = peak_bytes(), time.perf_counter(), time.process_time()
     if reader == "pandas":
@@ -74,7 +74,7 @@ def measure(reader: str, path: Path, options: dict[str, str]) -> None:
     elif reader == "checksum":
         source.checksum(path)
     else:
-        *features, label = delimited.read_delimited(path, None).columns
+        *features, label = read_raw(path).columns
         _ = [column.numbers() for column in features], label.categories()
     times = time.perf_counter() - began, time.process_time() - began_cpu
     print(json.dumps([*times, peak_bytes() - before]))

@@ -5,6 +5,7 @@ import datetime
 import gzip
 import io
 import sys
+import time
 
 import h5py
 import numpy as np
@@ -14,9 +15,9 @@ import pytest
 import scipy.io
 import scipy.sparse
 from numpy.testing import assert_array_equal
+from support import Notes, refused
 
 import mpi_minimax
-from mpi_minimax._core.errors import InputError
 from mpi_minimax._io import read_frame, read_raw
 
 NAMES = ["id", "dose", "ward", "seen", "ill"]
@@ -128,32 +129,32 @@ def test_a_frame_is_typed_as_a_file_is():
     code, mixed, id = read_frame(pd.DataFrame(odd), "rows").columns
     assert (code.kind, code.categories()[0]) == ("text", ["1", "3"])
     assert id.text().tolist() == ["1000000000000000", "", "2"]
-    with pytest.raises(InputError, match=r"rows, row 3, column 2 \(mixed\): 'x' is not a number"):
+    with refused("cell-value", "rows, row 3, column 2 (mixed)", "'x'"):
         mixed.numbers()
 
 
 @pytest.mark.parametrize(
-    ("cells", "kind", "fault"),
+    ("cells", "kind", "code", "line", "cell"),
     [
-        (["2", "3", "4", "5more"] * 5, "text", "line 5, .*'5more'"),
-        (["0", "fraud"], "text", "line 3, .*'fraud'"),
-        (["1.5", "2.5", "3.5", "oops"], "number", r"line 5, column 2 \(x\): 'oops'"),
-        ([*range(30), *["<5"] * 9], "number", "line 32, .*'<5'"),
+        (["2", "3", "4", "5more"] * 5, "text", "cell-value", 5, "5more"),
+        (["0", "fraud"], "text", "cell-value", 3, "fraud"),
+        (["1.5", "2.5", "3.5", "oops"], "number", "cell-value", 5, "oops"),
+        ([*range(30), *["<5"] * 9], "number", "cell-value", 32, "<5"),
         *(
-            (["7", cell, cell], "number", "line 3, .*plain numbers")
+            (["7", cell, cell], "number", "cell-value", 3, cell)
             for cell in ("$5", "1,200.5", "1.200,5", "1\xa0200", "(0.5)", "0.5-")
         ),
-        (["5 mg", "10 mg", "10-19", "1.2.3"], "text", "line 2, .*'5 mg'"),
-        ([f"{n} kg" for n in range(30)], "number", "line 2, .*no units"),
-        ([f"P{n}" for n in range(30)], "text", "line 2, .*'P0'"),
-        (["1", "-inf"], "number", "line 3, .*not a finite"),
-        (["1,234", "5"], "number", "line 2, .*thousands"),
+        (["5 mg", "10 mg", "10-19", "1.2.3"], "text", "cell-value", 2, "5 mg"),
+        ([f"{n} kg" for n in range(30)], "number", "cell-value", 2, "0 kg"),
+        ([f"P{n}" for n in range(30)], "text", "cell-value", 2, "P0"),
+        (["1", "-inf"], "number", "cell-value", 3, "-inf"),
+        (["1,234", "5"], "number", "cell-ambiguous", 2, "1,234"),
     ],
 )
-def test_words_among_numbers_are_faults_only_when_used(column, cells, kind, fault):
+def test_words_among_numbers_are_faults_only_when_used(column, cells, kind, code, line, cell):
     found = column(cells)
     assert (found.kind, found.text().tolist()) == (kind, list(map(str, cells)))
-    with pytest.raises(InputError, match=fault):
+    with refused(code, f"line {line}, column 2 (x)", repr(cell)):
         found.numbers()
 
 
@@ -176,22 +177,24 @@ def test_dates_as_people_write_them(column, cells):
 
 
 @pytest.mark.parametrize(
-    ("cells", "fault"),
+    ("cells", "code", "row"),
     [
-        (["01/01/2024", "01/02/2024"], "line 3, .*the day or the month first"),
-        (["13/01/2024", "01/13/2024"], "line 3, .*the day or the month first"),
-        (["25/04/98", "25/04/68"], "line 3, .*which century"),
-        (["25 Apr 69", "25 Apr 2001"], "line 2, .*which century"),
-        (["2024-01-01", "2024-02-30"], "line 3, .*'2024-02-30' is not a date"),
-        (["2024-01-01", "2024-01-02", "soon"], "line 4, .*'soon' is not a date"),
+        (["01/01/2024", "01/02/2024"], "cell-ambiguous", 1),
+        (["13/01/2024", "01/13/2024"], "cell-ambiguous", 1),
+        (["25/04/98", "25/04/68"], "cell-ambiguous", 1),
+        (["25 Apr 69", "25 Apr 2001"], "cell-ambiguous", 0),
+        (["2024-01-01", "2024-02-30"], "cell-value", 1),
+        (["2024-01-01", "2024-01-02", "soon"], "cell-value", 2),
     ],
 )
-def test_dates_are_not_guessed(column, cells, fault):
-    with pytest.raises(InputError, match=fault):
+def test_dates_are_not_guessed(column, cells, code, row):
+    with refused(code, f"line {row + 2},", cells[row]):
         column(cells).dates()
 
 
-def test_years_of_two_digits_do_not_follow_the_clock(column):
+@pytest.mark.parametrize("year", [2025, 2050, 2080])
+def test_years_of_two_digits_do_not_follow_the_clock(column, monkeypatch, year):
+    monkeypatch.setattr(time, "gmtime", lambda *_: time.struct_time((year, 1, 1, 0, 0, 0, 0, 1, 0)))
     found = column(["25/04/70", "25-Apr-75 10:30", "25/04/00", "25APR24"]).dates()
     expected = ["1970-04-25", "1975-04-25T10:30", "2000-04-25", "2024-04-25"]
     assert_array_equal(found, np.array(expected, "M8[s]"))
@@ -236,7 +239,7 @@ def test_text_and_gaps_do_not_hide_the_shape(read, text, header, first):
 
 @pytest.mark.parametrize("second", ["u,v,fault", "kg,cm,", "-,-,-"])
 def test_a_second_header_is_named(read, second):
-    with pytest.raises(InputError, match="line 2: this is a second header"):
+    with refused("file-layout", "line 2"):
         read(f"X1,X2,Y\n{second}\n1.5,2,0\n3,4,1\n")
 
 
@@ -250,17 +253,19 @@ def test_a_name_may_have_several_lines(read, rows, title, name):
 
 
 def test_a_comment_that_may_be_a_row_is_noted(read):
-    table = read("# a,b,c\nnote,x,y\n# of falls: 2,1,0\nnone,2,1\n# the end\nfew,3,0\n")
-    assert len(table) == 2
-    assert "lines like '# of falls: 2,1,0' are skipped as comments" in table.notes[0]
-    assert not read("# a,b,c\nnote,x,y\nnone,2,1\n# the end\nfew,3,0\n").notes
+    with Notes() as notes:
+        table = read("# a,b,c\nnote,x,y\n# of falls: 2,1,0\nnone,2,1\n# the end\nfew,3,0\n")
+        read("# a,b,c\nnote,x,y\nnone,2,1\n# the end\nfew,3,0\n")
+    assert (len(table), notes.codes) == (2, ["row-doubtful"])
+    assert notes.naming("row-doubtful", "# of falls: 2,1,0")
 
 
 def test_a_quoted_cell_holds_no_comment(read):
     notes = ['seen "twice"\n# of falls: 2', "a\n#\nb", "# of beds"]
     frame = pd.DataFrame({"note": notes, "x": [1, 2, 3], "y": [0, 1, 0]})
-    table = read('# 5" nails\n' + frame.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC))
-    assert (table.columns[0].text().tolist(), table.notes) == (notes, ())
+    with Notes() as told:
+        table = read('# 5" nails\n' + frame.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC))
+    assert (table.columns[0].text().tolist(), told.codes) == (notes, [])
 
 
 def test_a_released_result_takes_no_comment_for_a_header(tmp_path):
@@ -276,7 +281,7 @@ def test_a_released_result_takes_no_comment_for_a_header(tmp_path):
 
 
 def test_a_row_of_totals_is_no_sample(read):
-    with pytest.raises(InputError, match=r"line 4, column 1 .*totals"):
+    with refused("file-layout", "line 4, column 1", "Total"):
         read("name,x,y\nAnn,1,0\nBo,2,1\nTotal,3,1\n")
     assert len(read("cover,x,y\ntotal,1,0\npartial,2,1\ntotal,3,1\n")) == 3
 
@@ -285,24 +290,26 @@ def test_a_row_of_totals_is_no_sample(read):
     ("corner", "options"), [("", {}), ("name", {"label": "name"}), ("name", {"features": 2})]
 )
 def test_totals_that_the_release_read_get_a_note(read, corner, options):
-    table = read(f"{corner},x,y\nAnn,1,0\nBo,2,1\nTotal,3,1\n", **options)
+    with Notes() as notes:
+        table = read(f"{corner},x,y\nAnn,1,0\nBo,2,1\nTotal,3,1\n", **options)
     assert len(table) == 3
-    assert "'Total' starts a row of totals" in table.notes[0]
+    assert notes.naming("row-doubtful", "line 4", "'Total'")
 
 
 def test_the_largest_sheet_of_a_workbook_is_read(read):
     day = datetime.datetime(2024, 1, 31, 8, 30)
     rows = [["Survey"], [], ["n", "at", "y"], [1, day, "two\nlines"], [0.1 + 0.7, day, "b"]]
-    table = read(workbook(cover=[["Read me"]], rows=rows), "d.xlsx")
+    with Notes() as notes:
+        table = read(workbook(cover=[["Read me"]], rows=rows), "d.xlsx")
     assert table.columns[0].numbers().tolist() == [1, 0.1 + 0.7]
     assert table.columns[1].dates().tolist() == [day, day]
     assert table.columns[2].where(1).endswith("row 5, column 3 (y)")
-    assert "'rows', is read, and 'cover' is not" in table.notes[0]
+    assert notes.naming("sheet-chosen", "'rows'", "'cover'")
 
 
 def test_workbooks_name_their_extra(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "python_calamine", None)
-    with pytest.raises(InputError, match=r"mpi-minimax\[excel\]"):
+    with refused("extra-missing", "mpi-minimax[excel]"):
         read(b"", "d.xlsx")
 
 
@@ -326,19 +333,19 @@ def test_sparse_arff_stays_sparse(read, label):
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "fault"),
+    ("name", "content", "code", "named"),
     [
-        ("d.arff", ARFF + "1,50%,d\n", "line 15"),
-        ("d.arff", ARFF.partition("007")[0], "is empty"),
-        ("d.arff", "a,b\n1,2\n", "no @data line"),
-        ("d.parquet", "a,b\n1,2\n", "not a Parquet file"),
-        ("d.xlsx", "a,b\n1,2\n", "not a workbook"),
-        ("d.mat", "a,b\n1,2\n" * 20, "not a MATLAB file"),
-        ("d.mat", "", "not a MATLAB file"),
+        ("d.arff", ARFF + "1,50%,d\n", "file-damaged", "line 15"),
+        ("d.arff", ARFF.partition("007")[0], "file-empty", "d.arff"),
+        ("d.arff", "a,b\n1,2\n", "file-format", "@data"),
+        ("d.parquet", "a,b\n1,2\n", "file-damaged", "Parquet"),
+        ("d.xlsx", "a,b\n1,2\n", "file-damaged", "workbook"),
+        ("d.mat", "a,b\n1,2\n" * 20, "file-damaged", "MATLAB"),
+        ("d.mat", "", "file-damaged", "MATLAB"),
     ],
 )
-def test_damaged_files(read, name, content, fault):
-    with pytest.raises(InputError, match=fault):
+def test_damaged_files(read, name, content, code, named):
+    with refused(code, named):
         read(content, name)
 
 
@@ -369,5 +376,5 @@ def test_matlab_structs_text_and_gaps(read):
     content = saved(scipy.io.savemat, {"data": {"X": np.where(X, X, np.nan), "y": labels}})
     data = read(content, "d.mat", gaps=True)
     assert (data.labels.tolist(), np.isnan(data.rows.values).sum()) == (labels.tolist(), 2)
-    with pytest.raises(InputError, match=r"data/X\[0, 1\] is nan"):
+    with refused("cell-missing", "data/X[0, 1]"):
         read(content, "d.mat")

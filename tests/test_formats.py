@@ -2,7 +2,7 @@ import bz2
 import gzip
 import hashlib
 import io
-import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -15,13 +15,12 @@ import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from support import real_data, refused, solve
 
-from mpi_minimax._core.errors import InputError
-from mpi_minimax._data.choice import for_model, for_training
-from mpi_minimax._data.sources import read_sample
-from mpi_minimax._data.spec import DataSpec
-from mpi_minimax._io import Table, format_of, read_raw
+import mpi_minimax
+from mpi_minimax._io import Dataset, Table, format_of, read_raw
 from mpi_minimax._io._libsvm import BadToken, tokenize
+from mpi_minimax._io.rows import Rows
 
 X = np.array([[31, 1200.5, -0.25], [45, 0, 0.5], [27, 830.75, 1.125]])
 Y = np.array([1.0, 0.0, 1.0])
@@ -32,14 +31,36 @@ CSV = HEADER + BODY
 SVM = "+1 1:0.5 3:2\n-1\n+1 2:-1e-3\n"
 
 
-def read_dataset(path, *, format=None, label=None, features=None, names=None):
-    """Complete numbers. `features` and `names` describe a model, and make the labels optional."""
-    raw = read_raw(path, format=format, label=label, features=features)
+def read_dataset(path, **options):
+    """A table's last column is the label. No cell may be a gap."""
+    raw = read_raw(path, **options)
     if not isinstance(raw, Table):
         return raw
-    if features is None:
-        return for_training(raw, DataSpec(train=str(path), label=label, prepare=False)).dataset()
-    return for_model(raw, label, features, names).dataset()
+    *features, label = raw.columns
+    rows = Rows.from_columns([column.numbers() for column in features])
+    for column in raw.columns:
+        if column.gaps().any():
+            raise column.gap_error(column.gaps().argmax())
+    labels = label.numbers() if label.kind == "number" else label.text()
+    return Dataset(rows, labels, tuple(x.name for x in features) if raw.named else None, None)
+
+
+def train(path, **keys):
+    """The result of a run of no rounds on the file, and the agent that holds its rows."""
+    agents = []
+
+    def factory(agent):
+        agents.append(agent)
+        return mpi_minimax.LocalProblem(x0=[0.0], y0=[0.0], gradient=lambda x, y, _: (x, -y))
+
+    spec = {
+        "rounds": 0,
+        "problem": {"kind": "custom", "factory": factory},
+        "data": {"train": str(path), "test": 0, "prepare": False} | keys,
+        "algorithm": {"estimator": "sgd", "strategy": "atc-gt", "step_x": 0.1, "step_y": 0.1},
+        "network": {"agents": 1},
+    }
+    return mpi_minimax.run(spec, path.with_name("run.h5")), agents[0]
 
 
 @pytest.fixture
@@ -50,13 +71,6 @@ def read(tmp_path):
         return read_dataset(path, **options)
 
     return read
-
-
-@pytest.fixture
-def real_data():
-    if not os.environ.get("MPI_MINIMAX_DATA"):
-        pytest.skip("MPI_MINIMAX_DATA does not name a folder of real data sets")
-    return Path(os.environ["MPI_MINIMAX_DATA"])
 
 
 def dense(dataset):
@@ -144,27 +158,27 @@ def test_libsvm_takes_only_what_is_a_number(text):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("text", "code", "values"),
     [
-        ("1 1:1\r\n\r\n1 2:1 1:1 2:0", "line 3: index 2 appears twice"),
-        ("1 1:1\n1 1:nan", "line 2: '1:nan' has a value that is not a finite"),
-        ("1 1:1e999", "not a finite"),
-        ("1 1:0,5", "not a finite"),
-        ("1 1:", "not a finite"),
-        ("inf 1:1", "line 1: 'inf' is not a finite, numeric label"),
-        ("1 1:1 7", "'7' is not an index:value pair"),
-        ("1 -1:1", "not an index:value pair"),
-        ("1 1:2:3", "not an index:value pair"),
-        ("1 2147483647:1", "index above"),
-        ("1 99999999999999999999999:1", "index above"),
-        ("1 1:1\n2:1", "line 2: the row has no label"),
-        ("# nothing\n", "is empty"),
-        (CSV, "data.format"),
-        (BODY.replace(",", "\t"), "data.format"),
+        ("1 1:1\r\n\r\n1 2:1 1:1 2:0", "file-layout", ["line 3", "index 2"]),
+        ("1 1:1\n1 1:nan", "cell-value", ["line 2", "'1:nan'"]),
+        ("1 1:1e999", "cell-value", ["1e999"]),
+        ("1 1:0,5", "cell-value", ["0,5"]),
+        ("1 1:", "cell-value", ["'1:'"]),
+        ("inf 1:1", "file-format", ["line 1", "'inf'"]),
+        ("1 1:1 7", "file-format", ["'7'"]),
+        ("1 -1:1", "file-format", ["'-1:1'"]),
+        ("1 1:2:3", "file-format", ["'1:2:3'"]),
+        ("1 2147483647:1", "limit-exceeded", ["2,147,483,646"]),
+        ("1 99999999999999999999999:1", "limit-exceeded", []),
+        ("1 1:1\n2:1", "cell-missing", ["line 2"]),
+        ("# nothing\n", "file-empty", []),
+        (CSV, "file-format", ["line 1"]),
+        (BODY.replace(",", "\t"), "file-format", ["'1200.5'"]),
     ],
 )
-def test_libsvm_refusals(read, text, message):
-    with pytest.raises(InputError, match=message):
+def test_libsvm_refusals(read, text, code, values):
+    with refused(code, *values):
         read("d", text)
 
 
@@ -173,7 +187,7 @@ def test_libsvm_labels_are_optional_for_a_model(read):
     assert data.labels is None
     assert dense(data).tolist() == [[0, 2, 0], [0, 0, 3]]
     assert read("d", SVM, features=3).labels.tolist() == [1, -1, 1]
-    with pytest.raises(InputError, match="line 2: with no labels, a blank line"):
+    with refused("file-layout", "line 2"):
         read("d", "1:2\n\n2:3\n", features=2)
 
 
@@ -185,12 +199,12 @@ def test_libsvm_labels_are_optional_for_a_model(read):
         *(pytest.param(name, marks=pytest.mark.full) for name in ("a9a", "w8a", "ijcnn1.bz2")),
     ],
 )
-def test_real_libsvm_files_match_scikit_learn(real_data, name):
+def test_real_libsvm_files_match_scikit_learn(name):
     from sklearn.datasets import load_svmlight_file
 
-    matrix, labels = load_svmlight_file(str(real_data / name), zero_based=True)
+    matrix, labels = load_svmlight_file(str(real_data(name)), zero_based=True)
     matrix.eliminate_zeros()
-    data = read_dataset(real_data / name)
+    data = read_dataset(real_data(name))
     assert_array_equal(data.rows.starts, matrix.indptr)
     assert_array_equal(data.rows.columns, matrix.indices)
     assert_array_equal(data.rows.values, matrix.data)
@@ -214,35 +228,36 @@ def test_compressed_text(read, tmp_path, suffix, pack, name, text):
     packed = pack(text.encode())
     data = read(name + suffix, packed)
     assert_array_equal(dense(data), dense(read(name, text)))
-    path = str(tmp_path / (name + suffix))
-    assert read_sample(path, DataSpec(train=path)).checksum() == hashlib.sha256(packed).hexdigest()
-    with pytest.raises(InputError, match="truncated"):
+    result, _ = train(tmp_path / (name + suffix))
+    assert hashlib.sha256(packed).hexdigest() in str(result.data)
+    with refused("file-damaged", suffix):
         read(name + suffix, packed[:-5])
 
 
 @pytest.mark.parametrize("name", ["d.svm", "d.csv", "d.npz", "d.h5", "d.gz"])
 def test_what_is_not_a_data_file(read, tmp_path, name):
-    with pytest.raises(InputError, match="does not exist"):
+    with refused("file-missing", name):
         read_dataset(tmp_path / name)
     for junk in (b"", bytes(range(256)), b"PK\x03\x04junk"):
-        with pytest.raises(InputError, match=name):
+        with pytest.raises(mpi_minimax.InputError, match=name):
             read(name, junk)
     (tmp_path / f"folder{name}").mkdir()
-    with pytest.raises(InputError, match="is a folder"):
+    with refused("file-unreadable", name):
         read_dataset(tmp_path / f"folder{name}")
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "message"),
+    ("name", "content", "code", "place"),
     [
-        ("d.svm", SVM.encode("utf-16"), "not UTF-8"),
-        ("d.csv", CSV.encode("utf-16-le"), "not UTF-8"),
-        ("d.csv", "a,b\n1,café\n".encode("cp1252"), "line 2: this is not UTF-8"),
-        ("d.csv", b"PK\x03\x04", "Excel workbook"),
+        ("d.svm", SVM.encode("utf-16"), "file-encoding", "line 1"),
+        ("d.csv", CSV.encode("utf-16-le"), "file-encoding", "line 1"),
+        ("d.csv", "a,b\n1,café\n".encode("cp1252"), "file-encoding", "line 2"),
+        ("d.csv", "a,b\r1,café\r".encode("mac-roman"), "file-encoding", "line 2"),
+        ("d.csv", b"PK\x03\x04", "file-format", "d.csv"),
     ],
 )
-def test_other_encodings_are_named(read, name, content, message):
-    with pytest.raises(InputError, match=message):
+def test_other_encodings_are_named(read, name, content, code, place):
+    with refused(code, place):
         read(name, content)
 
 
@@ -296,10 +311,11 @@ def test_text_labels(read, header):
 
 
 @pytest.mark.parametrize("label", ["income", "Income", 2, -3])
-def test_label_column_by_name_or_number(read, label):
-    data = read("d.csv", CSV, label=label)
-    assert_array_equal(data.labels, X[:, 1])
-    assert data.names == ("age", "score", "label")
+def test_label_column_by_name_or_number(tmp_path, label):
+    (path := tmp_path / "d.csv").write_text(CSV)
+    result, agent = train(path, label=label)
+    assert_array_equal(agent.labels, X[:, 1])
+    assert list(result.data["feature_names"]) == ["age", "score", "label"]
 
 
 def test_table_numbers_are_correctly_rounded(read):
@@ -309,61 +325,82 @@ def test_table_numbers_are_correctly_rounded(read):
 
 
 @pytest.mark.parametrize(
-    ("text", "label", "message"),
+    ("text", "code", "values"),
     [
-        (CSV.replace("1200.5", ""), None, r"line 2, column 2 \(income\): the cell is empty"),
-        (BODY.replace("31", "NaN"), None, "line 1, column 1: 'NaN' is not a finite"),
-        (BODY.replace("45", "#N/A"), None, "line 2, column 1: '#N/A'"),
-        (BODY.replace("45", "1e999"), None, "not a finite"),
-        (BODY.replace("31", "old"), None, "line 1, column 1: 'old' is not a number"),
-        (BODY.replace("45", "4_5"), None, "'4_5' is not a number"),
-        ("NA,NA,NA,NA\n" + BODY, None, "line 1, column 1"),
-        ("5,6,yes\n3,4,\n5,6,no\n7,8,no", None, "line 2, column 3: the label is missing"),
-        (CSV + "1,2,3,x\n", None, "line 5, column 4"),
-        (CSV + "1,2,3\n", None, "line 5: the row ends at column 3"),
-        (CSV + "1,2,3,4,5\n", None, "line 5: the row ends at column 5"),
-        ("yes,1\nno,3,4,5\nno,6,7,8\n", 1, "line 1: the row ends at column 2"),
-        ("a,b,label\n1,5,2,5,1\n3,5,4,5,0\n", None, "line 1, column 4: the header has no name"),
-        ("a,b,label\n1,2,\n3,4,\n", None, "line 2, column 3"),
-        ('a,b,label\n1,2,"yes\n3,4,no\n5,6,no\n', None, "line 2: a quoted cell"),
-        ('a,label\n"1,234",1\n"5,678",0\n', None, "line 2, column 1.*thousands separator"),
-        ("a;label\n1.234;1\n12;0\n", None, "line 2, column 1.*thousands separator"),
-        ("a;b;label\n0,5;1.234;1\n", None, "Use one decimal mark"),
-        ("0,1,2,3\n" + BODY, None, "line 1: '0,1,2,3' may be column numbers"),
-        ("label,a,b\n1,2,3\n", None, "'label' looks like them"),
-        (HEADER, None, "no rows of data"),
-        ("1\n2\n", None, "has one column"),
-        ("1 1:1 2:1\n-1 3:1\n", None, "data.format to libsvm"),
-        (CSV, "lable", "Did you mean label"),
-        ("a,a,b\n1,2,3\n", "a", "several columns"),
-        (BODY, "label", "has no header"),
-        ("5,6,yes\n3,4,no\n7,8,yes\n", "yes", "has no header"),
-        (CSV, 0, "columns 1 to 4"),
-        (CSV, 5, "columns 1 to 4"),
+        (CSV.replace("1200.5", ""), "cell-missing", ["line 2, column 2 (income)"]),
+        (BODY.replace("31", "NaN"), "cell-missing", ["line 1, column 1", "'NaN'"]),
+        (BODY.replace("45", "#N/A"), "cell-missing", ["line 2, column 1", "'#N/A'"]),
+        (BODY.replace("45", "1e999"), "cell-value", ["line 2, column 1"]),
+        (BODY.replace("31", "old"), "cell-value", ["line 1, column 1", "'old'"]),
+        (BODY.replace("45", "4_5"), "cell-value", ["'4_5'"]),
+        ("NA,NA,NA,NA\n" + BODY, "cell-missing", ["line 1, column 1"]),
+        ("5,6,yes\n3,4,\n5,6,no\n7,8,no", "cell-missing", ["line 2, column 3"]),
+        (CSV + "1,2,3,x\n", "cell-value", ["line 5, column 4"]),
+        (CSV + "1,2,3\n", "file-layout", ["line 5", "column 3"]),
+        (CSV + "1,2,3,4,5\n", "file-layout", ["line 5", "column 5"]),
+        ("yes,1\nno,3,4,5\nno,6,7,8\n", "file-layout", ["line 1", "column 2"]),
+        ("a,b,label\n1,5,2,5,1\n3,5,4,5,0\n", "file-layout", ["line 1, column 4"]),
+        ("a,b,label\n1,2,\n3,4,\n", "cell-missing", ["line 2, column 3"]),
+        ('a,b,label\n1,2,"yes\n3,4,no\n5,6,no\n', "file-layout", ["line 2"]),
+        ('a,label\n"1,234",1\n"5,678",0\n', "cell-ambiguous", ["line 2, column 1"]),
+        ("a;label\n1.234;1\n12;0\n", "cell-ambiguous", ["line 2, column 1"]),
+        ("a;b;label\n0,5;1.234;1\n", "cell-ambiguous", ["'0,5'", "'1.234'"]),
+        ("0,1,2,3\n" + BODY, "file-layout", ["line 1", "'0,1,2,3'"]),
+        (HEADER, "file-empty", ["d.csv"]),
+        ("1 1:1 2:1\n-1 3:1\n", "file-format", ["LIBSVM"]),
     ],
 )
-def test_table_refusals(read, text, label, message):
-    with pytest.raises(InputError, match=message):
-        read("d.csv", text, label=label)
+def test_table_refusals(tmp_path, text, code, values):
+    (path := tmp_path / "d.csv").write_text(text)
+    with refused(code, *values):
+        read_dataset(path)
+    with pytest.raises(mpi_minimax.InputError, match=re.escape(values[0])):
+        train(path)
 
 
-def test_table_columns_follow_the_model(read):
-    shuffled = read("d.csv", "score,label,age,income\n3,1,1,2\n", features=3, names=NAMES)
-    assert (dense(shuffled).tolist(), shuffled.labels.tolist()) == ([[1, 2, 3]], [1])
-    bare = read("d.csv", "income,age,score\n2,1,3\n", features=3, names=NAMES, label="label")
-    assert (dense(bare).tolist(), bare.labels) == ([[1, 2, 3]], None)
-    assert read("d.csv", BODY, features=4).labels is None
-    assert_array_equal(read("d.csv", BODY, features=3, names=NAMES).labels, Y)
-    with pytest.raises(InputError, match="4 columns, but the model has 2 features"):
-        read("d.csv", BODY, features=2)
-    with pytest.raises(InputError, match="feature 'income' is not a column"):
-        read("d.csv", "age,pay,score\n1,2,3\n", features=3, names=NAMES)
+@pytest.mark.parametrize(
+    ("text", "label", "named"),
+    [
+        ("label,a,b\n1,2,3\n", None, "'label'"),
+        ("1\n2\n", None, "one column"),
+        (CSV, "lable", "Did you mean label"),
+        ("a,a,b\n1,2,3\n", "a", "several columns"),
+        (BODY, "label", "no header"),
+        ("5,6,yes\n3,4,no\n7,8,yes\n", "yes", "no header"),
+        (CSV, 0, "1 to 4"),
+        (CSV, 5, "1 to 4"),
+    ],
+)
+def test_a_label_that_cannot_be_found(tmp_path, text, label, named):
+    (path := tmp_path / "d.csv").write_text(text)
+    with pytest.raises(mpi_minimax.InputError, match=named):
+        train(path, label=label)
+
+
+def test_table_columns_follow_the_model(tmp_path):
+    (path := tmp_path / "d.csv").write_text(CSV + BODY)
+    data = {"train": str(path), "test": 0, "prepare": False}
+    result = solve({"rounds": 5, "data": data, "network": {"agents": 1}}, tmp_path / "run.h5")
+
+    def scores(text):
+        (rows := tmp_path / "new.csv").write_text(text)
+        return result.predict(rows)
+
+    expected = result.predict(np.array([[1.0, 2, 3]]))
+    assert_array_equal(scores("score,label,age,income\n3,1,1,2\n"), expected)
+    assert_array_equal(scores("income,age,score\n2,1,3\n"), expected)
+    assert_array_equal(scores(BODY), result.predict(X))
+    assert_array_equal(scores("31,1200.5,-0.25\n45,0,0.5\n"), result.predict(X[:2]))
+    with pytest.raises(mpi_minimax.InputError, match=r"5 columns.* 3 features"):
+        scores(each_line(BODY, "{line},7"))
+    with pytest.raises(mpi_minimax.InputError, match="'income'"):
+        scores("age,pay,score\n1,2,3\n")
 
 
 @pytest.mark.parametrize(("name", "skip"), [("shuttle.csv", 1), ("ionosphere.csv", 0)])
-def test_real_tables_match_numpy(real_data, name, skip):
-    expected = np.loadtxt(real_data / name, delimiter=",", skiprows=skip)
-    data = read_dataset(real_data / name)
+def test_real_tables_match_numpy(name, skip):
+    expected = np.loadtxt(real_data(name), delimiter=",", skiprows=skip)
+    data = read_dataset(real_data(name))
     assert_array_equal(np.column_stack([dense(data), data.labels]), expected)
 
 
@@ -390,40 +427,40 @@ class TestArchives:
 
     def test_labels_are_optional_for_a_model(self, read, name, save):
         assert read(name, save(X=X), features=3, label="spam").labels is None
-        with pytest.raises(InputError, match="3 features, but the model has 4"):
+        with refused("column-missing", 3, 4):
             read(name, save(X=X), features=4)
 
     def test_sparse_features(self, read, name, save):
         csr = scipy.sparse.csr_array(X)
         parts = {"data": csr.data, "indptr": csr.indptr, "shape": csr.shape, "format": b"csr"}
         assert_array_equal(dense(read(name, save(**parts, indices=csr.indices, y=Y))), X)
-        with pytest.raises(InputError, match="damaged"):
+        with refused("file-damaged"):
             read(name, save(**parts, indices=csr.indices + 9, y=Y))
 
     @pytest.mark.parametrize(
-        ("arrays", "message"),
+        ("arrays", "code", "named"),
         [
-            ({"X": X}, "which array holds the labels"),
-            ({"X": X, "a": Y, "b": Y}, "which array holds the labels"),
-            ({"a": X, "b": X, "y": Y}, "which array holds the features"),
-            ({"X": X, "y": Y[:2]}, "have 3 rows"),
-            ({"X": np.where(X == 0, np.nan, X), "y": Y}, r"X\[1, 1\] is nan"),
-            ({"X": X, "y": [1, 0, np.inf]}, r"y\[2\] is inf"),
-            ({"X": X * 1j, "y": Y}, "real numbers"),
-            ({"X": X[:0], "y": Y[:0]}, "is empty"),
+            ({"X": X}, "column-ambiguous", "X (3, 3)"),
+            ({"X": X, "a": Y, "b": Y}, "column-ambiguous", "b (3,)"),
+            ({"a": X, "b": X, "y": Y}, "file-layout", "b (3, 3)"),
+            ({"X": X, "y": Y[:2]}, "file-layout", "3 rows"),
+            ({"X": np.where(X == 0, np.nan, X), "y": Y}, "cell-missing", "X[1, 1]"),
+            ({"X": X, "y": [1, 0, np.inf]}, "cell-value", "y[2]"),
+            ({"X": X * 1j, "y": Y}, "cell-value", "complex"),
+            ({"X": X[:0], "y": Y[:0]}, "file-empty", "X"),
         ],
     )
-    def test_refusals(self, read, name, save, arrays, message):
-        with pytest.raises(InputError, match=message):
+    def test_refusals(self, read, name, save, arrays, code, named):
+        with refused(code, named):
             read(name, save(**arrays))
 
     def test_truncated(self, read, name, save):
-        with pytest.raises(InputError, match="damaged"):
+        with refused("file-damaged"):
             read(name, save(X=X, y=Y)[:-40])
 
 
 def test_pickles_are_never_loaded(read):
-    with pytest.raises(InputError, match="pickled"):
+    with refused("file-layout", "pickled"):
         read("d.npz", npz(X=X, y=Y.astype(object)))
 
 
@@ -437,7 +474,7 @@ def test_declared_sizes_are_checked_before_loading(tmp_path):
                 header = {"descr": "<f8", "fortran_order": False, "shape": shape}
                 np.lib.format.write_array_header_1_0(file, header)
     for name in ("d.h5", "d.npz"):
-        with pytest.raises(InputError, match="of memory"):
+        with refused("memory-limit"):
             read_dataset(tmp_path / name)
 
 

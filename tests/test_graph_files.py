@@ -8,10 +8,10 @@ import pytest
 import scipy.io
 import scipy.sparse
 from numpy.testing import assert_array_equal
+from support import Notes, refused
 
-from mpi_minimax._core.errors import InputError
 from mpi_minimax._io.graphs import read_graphs
-from mpi_minimax._io.matrices import matrix_of, read_matrix
+from mpi_minimax._io.matrices import read_weights
 
 RING = "0 1\n1 2\n2 3\n3 0\n"
 EDGES = [[0, 1], [0, 3], [1, 2], [2, 3]]
@@ -29,6 +29,16 @@ def file(tmp_path):
         return tmp_path / name
 
     return write
+
+
+@pytest.fixture
+def notes():
+    with Notes() as notes:
+        yield notes
+
+
+def read_matrix(given, sites=None):
+    return read_weights(given, "W", sites)
 
 
 def read_graph(given, agents, **options):
@@ -66,6 +76,9 @@ def saved(save, matrix):
         "My ring\n\nnode1,node2\n" + RING.replace(" ", ","),
         ",source,target\n0,0,1\n1,1,2\n2,2,3\n3,3,0\n",
         RING + "0 1\n2 2\n",
+        "# Undirected graph, not directed\n" + RING + "1 0\n",
+        "To,From\n" + RING.replace(" ", ","),
+        "sender receiver\n" + RING + "1 0\n2 1\n3 2\n0 3\n",
         "from to\n" + RING + "1 0\n2 1\n3 2\n0 3\n",
         RING.replace("\n", " {}\n"),
         RING.replace("\n", " 1\n"),
@@ -77,35 +90,32 @@ def saved(save, matrix):
         "0.0 1.0\n1.0 2.0\n2.0 3.0\n3.000e+00 0.0\n",
     ],
 )
-def test_edge_lists_as_people_save_them(file, text):
-    count, edges, names, notes = read_graph(file(text), None)
-    assert (count, names, notes) == (4, None, [])
-    assert_array_equal(edges, np.array([[0, 1], [0, 3], [1, 2], [2, 3]]), strict=True)
+def test_edge_lists_as_people_save_them(file, notes, text):
+    graph = read_graph(file(text), None)
+    assert (graph.agents, graph.names, notes.codes) == (4, None, [])
+    assert_array_equal(graph.edges, np.array([[0, 1], [0, 3], [1, 2], [2, 3]]), strict=True)
 
 
 @pytest.mark.parametrize(
-    ("text", "sign"),
+    "text",
     [
-        ("sender receiver\n" + RING, "headed sender and receiver"),
-        ("To,From\n" + RING.replace(" ", ","), "headed From and To"),
-        ("source target\n" + RING + "1 0\n", "only some of its pairs"),
-        (RING + "1 0\n2 1\n2 2\n", "only some of its pairs"),
-        ("Source Target Type\n" + RING.replace("\n", " Directed\n"), "column Type"),
-        ("# Directed graph: ring.txt\n" + RING, "a comment"),
-        ("% asym unweighted\n" + RING, "a comment"),
+        "sender receiver\n" + RING,
+        "Source Target Type\n" + RING.replace("\n", " Directed\n"),
+        "# Directed graph: ring.txt\n" + RING,
+        "% asym unweighted\n" + RING,
     ],
 )
-def test_a_list_that_looks_directed_is_made_two_way_with_a_note(file, text, sign):
-    _, edges, _, (note,) = read_graph(file(text), None)
-    assert edges.tolist() == EDGES
-    assert sign in note and "network.directed: true" in note
-    assert read_graph(file(text), None, directed=True).notes == []
+def test_a_list_that_says_it_is_directed_is_made_two_way_with_a_note(file, notes, text):
+    read_graph(file(text), None, directed=True)
+    assert notes.codes == []
+    assert read_graph(file(text), None).edges.tolist() == EDGES
+    assert notes.warnings == ["graph-direction-ignored"]
 
 
 @pytest.mark.parametrize("arrow", [" -> ", "->", " → ", " <-> ", " -- ", ",=>,"])
 @pytest.mark.parametrize("text", [RING, "lyon oslo\noslo rome\nrome lyon\n"])
 def test_an_arrow_is_told_how_to_write_an_edge(file, text, arrow):
-    with pytest.raises(InputError, match=r"line \d: .*no arrow.*network.directed: true"):
+    with refused("graph-directed", "line ", "arrow"):
         read_graph(file(text.replace(" ", arrow)), None)
 
 
@@ -116,26 +126,26 @@ def test_one_and_two_agents(file):
 
 
 @pytest.mark.parametrize(
-    ("text", "agents", "message"),
+    ("text", "agents", "code", "values"),
     [
-        (RING, 5, "has 4 agents, numbered 0 to 3, but the spec has 5"),
-        ("0 1\n1 2000000000\n", None, "agent 2 is in no edge"),
-        ("0 1\n1 2\n2 x\n", None, "line 3: 'x' is not an agent's number"),
-        ("5\n" + RING, None, "line 1: '5'.*their 4 agents and 4 edges"),
-        ("0 1 2 3 4\n1 2 3 4 0\n", None, "here are 5 cells"),
-        ("new york rome\nnew york paris\n", None, "line 1, column 3: .*'rome' follows"),
-        ("alice bob\nbob carol\n", 4, "3 agents, named alice to carol"),
-        ("0 1\n1 -2\n", None, "line 2: '-2'"),
-        ("0 1\n1 2.5\n", None, "line 2: '2.5'"),
-        ("0,1\n#N/A,2\n", None, "line 2: '#N/A'"),
-        ("0 1\n2\n1 2\n", None, "line 2"),
-        ("0\n1\n", None, "needs two agents"),
-        ("# nothing\n", None, "is empty"),
-        ("source,target\n", None, "lists no edges"),
+        (RING, 5, "graph-size", ["4 agents", "0 to 3", 5]),
+        ("0 1\n1 2000000000\n", None, "graph-agents", ["agent 2"]),
+        ("0 1\n1 2\n2 x\n", None, "cell-value", ["line 3", "'x'"]),
+        ("5\n" + RING, None, "file-layout", ["line 1", "'5'", "4 agents", "4 edges"]),
+        ("0 1 2 3 4\n1 2 3 4 0\n", None, "file-layout", ["5 cells"]),
+        ("new york rome\nnew york paris\n", None, "file-layout", ["line 1, column 3", "'rome'"]),
+        ("alice bob\nbob carol\n", 4, "graph-size", ["3 agents", "alice", "carol"]),
+        ("0 1\n1 -2\n", None, "cell-value", ["line 2", "'-2'"]),
+        ("0 1\n1 2.5\n", None, "cell-value", ["line 2", "'2.5'"]),
+        ("0,1\n#N/A,2\n", None, "cell-value", ["line 2", "'#N/A'"]),
+        ("0 1\n2\n1 2\n", None, "file-layout", ["line 2"]),
+        ("0\n1\n", None, "file-layout", ["line 1"]),
+        ("# nothing\n", None, "file-empty", []),
+        ("source,target\n", None, "file-empty", []),
     ],
 )
-def test_edge_list_refusals(file, text, agents, message):
-    with pytest.raises(InputError, match=message):
+def test_edge_list_refusals(file, text, agents, code, values):
+    with refused(code, *values):
         read_graph(file(text), agents)
 
 
@@ -148,6 +158,7 @@ def test_edge_list_refusals(file, text, agents, message):
         ("W.txt", CSV.replace(",", " ").replace(".", ",")),
         ("W.csv", "Weights;;\n;;\n" + CSV.replace(",", ";").replace(".", ",")),
         ("W.csv", "3/4,1/4,0\n1/4,1/4,1/2\n0,1/2,1/2\n"),
+        ("W.csv", "3/4;1/4;0\n1/4;1/4;1/2\n0;1/2;1,25/2,5\n"),
         ("W.csv", "a,b,c\n" + CSV),
         ("W.csv", "0,1,2\n" + CSV),
         ("W.csv", indexed("123")),
@@ -166,23 +177,23 @@ def test_edge_list_refusals(file, text, agents, message):
         ("W.mtx", saved(scipy.io.mmwrite, scipy.sparse.coo_array(W))),
     ],
 )
-def test_matrices_as_people_save_them(file, name, content):
-    matrix, notes = read_matrix(file(content, name))
+def test_matrices_as_people_save_them(file, notes, name, content):
+    matrix = read_matrix(file(content, name))
     assert_array_equal(matrix.toarray(), W)
-    assert (matrix.nnz, notes) == (7, [])
+    assert (matrix.nnz, notes.codes) == (7, [])
 
 
 @pytest.mark.parametrize("form", ["%.2f", "%.3f", "%.6f", "%.2g", "%.3g"])
-def test_rounded_weights_equal_the_clean_ones(file, form):
+def test_rounded_weights_equal_the_clean_ones(file, notes, form):
     rows = ["1/3 1/3 1/3 0", "1/3 1/3 1/4 1/12", "1/3 1/4 1/4 1/6", "0 1/12 1/6 3/4"]
     clean = np.array([[float(Fraction(cell)) for cell in row.split()] for row in rows])
-    matrix, notes = read_matrix(file("\n".join(",".join(form % w for w in row) for row in clean)))
+    matrix = read_matrix(file("\n".join(",".join(form % w for w in row) for row in clean)))
     assert_array_equal(matrix.toarray(), clean)
-    assert "rounded" in notes[0]
+    assert notes.warnings == ["weights-restored"]
 
 
 def test_weights_rounded_unevenly(file):
-    matrix, _ = read_matrix(file("0.33,0.33,1/3\n0.33,0.54,0.125\n1/3,0.125,0.54\n"))
+    matrix = read_matrix(file("0.33,0.33,1/3\n0.33,0.54,0.125\n1/3,0.125,0.54\n"))
     assert_array_equal(matrix.toarray(), np.array([[8, 8, 8], [8, 13, 3], [8, 3, 13]]) / 24)
 
 
@@ -198,43 +209,51 @@ def test_weights_rounded_unevenly(file):
         [[1]],
     ],
 )
-def test_other_matrices_stay_as_read(file, rows):
-    matrix, notes = read_matrix(file("\n".join(",".join(map(str, row)) for row in rows)))
-    assert (matrix.toarray().tolist(), notes) == (rows, [])
+def test_other_matrices_stay_as_read(file, notes, rows):
+    matrix = read_matrix(file("\n".join(",".join(map(str, row)) for row in rows)))
+    assert (matrix.toarray().tolist(), notes.codes) == (rows, [])
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "message"),
+    ("name", "content", "code", "named"),
     [
-        ("W.txt", RING, "square.*network.edges"),
-        ("W.csv", CSV.replace(",0\n", ",\n"), "line 1, column 3.*0 where there is no edge"),
-        ("W.csv", CSV.replace("0.75", "1/0"), "line 1, column 1: '1/0' is not a number"),
-        ("W.csv", CSV.replace("0.75", "1e999"), "row 1, column 1: the weight is inf"),
-        ("W.csv", ",a,c,b\n" + indexed("abc"), "another order"),
-        ("W.npy", saved(np.save, W.astype(object)), "real numbers"),
-        ("W.csv", indexed("abc") + "total,1,1,1\n", r"shape \(4, 3\)"),
-        ("W.npy", saved(np.save, W[0]), "square"),
-        ("W.npy", saved(np.save, W)[:-8], "damaged"),
-        ("W.npy", CSV, "not a .npy file"),
-        *(("W.mtx", MARKET.format("real", bad), "line 6") for bad in ("1/2", "5.0-01", "0.5 7")),
-        ("W.mtx", MARKET.format("pattern", ""), "as network.edges"),
-        ("W.gml", "graph [ ]", "as network.edges"),
-        ("W.mat", matlab(P=W, Q=W), "which variable"),
-        ("W.mat", matlab(W=W * 1j), "real numbers"),
-        ("W.mat", matlab(W=W)[:-20], "damaged"),
-        ("W.mtx", CSV, "not a Matrix Market file"),
-        ("W.mtx", saved(scipy.io.mmwrite, W * 1j), "real numbers"),
-        ("W.mtx", f"%%MatrixMarket matrix coordinate real general\n9 9 {10**15}\n", "of memory"),
+        ("W.txt", RING, "matrix-shape", "(4, 2)"),
+        ("W.csv", CSV.replace(",0\n", ",\n"), "cell-missing", "line 1, column 3"),
+        ("W.csv", CSV.replace("0.75", "1/0"), "cell-value", "line 1, column 1: '1/0'"),
+        ("W.csv", CSV.replace("0.75", "1e999"), "cell-value", "row 1, column 1"),
+        ("W.csv", ",a,c,b\n" + indexed("abc"), "file-layout", "line 1"),
+        ("W.npy", saved(np.save, W.astype(object)), "cell-value", "object"),
+        ("W.csv", indexed("abc") + "total,1,1,1\n", "matrix-shape", "(4, 3)"),
+        ("W.npy", saved(np.save, W[0]), "matrix-shape", "(3,)"),
+        ("W.npy", saved(np.save, W)[:-8], "file-damaged", "W.npy"),
+        ("W.npy", CSV, "file-damaged", "W.npy"),
+        *(
+            ("W.mtx", MARKET.format("real", bad), "cell-value", "line 6")
+            for bad in ("1/2", "5.0-01", "0.5 7")
+        ),
+        ("W.mtx", MARKET.format("pattern", ""), "file-format", "W.mtx"),
+        ("W.gml", "graph [ ]", "file-format", "W.gml"),
+        ("W.mat", matlab(P=W, Q=W), "column-ambiguous", "Q (3, 3)"),
+        ("W.mat", matlab(W=W * 1j), "cell-value", "complex"),
+        ("W.mat", matlab(W=W)[:-20], "file-damaged", "W.mat"),
+        ("W.mtx", CSV, "file-damaged", "Matrix Market"),
+        ("W.mtx", saved(scipy.io.mmwrite, W * 1j), "cell-value", "complex"),
+        (
+            "W.mtx",
+            f"%%MatrixMarket matrix coordinate real general\n9 9 {10**15}\n",
+            "memory-limit",
+            "W.mtx",
+        ),
     ],
 )
-def test_matrix_refusals(file, name, content, message):
-    with pytest.raises(InputError, match=message):
+def test_matrix_refusals(file, name, content, code, named):
+    with refused(code, named):
         read_matrix(file(content, name))
 
 
 def test_a_round_weight_stays_as_typed_beside_a_rounded_one(tmp_path):
     (tmp_path / "W.csv").write_text("0.66,0.33,0\n0.33,0.62,0.05\n0,0.05,0.95\n")
-    matrix, _ = read_matrix(tmp_path / "W.csv")
+    matrix = read_matrix(tmp_path / "W.csv")
     assert (matrix[0, 1], matrix[1, 2]) == (1 / 3, 0.05)
 
 
@@ -247,10 +266,10 @@ def test_a_round_weight_stays_as_typed_beside_a_rounded_one(tmp_path):
         "from,to,weight\n0,1,2\n1,2,2\n0,2,0\n2,3,2\n3,0,2\n",
     ],
 )
-def test_weights_only_say_which_edges_exist(file, text):
+def test_weights_only_say_which_edges_exist(file, notes, text):
     graph = read_graph(file(text), None)
     assert graph.edges.tolist() == EDGES
-    assert "not those of W" in graph.notes[0]
+    assert notes.warnings == ["graph-weights-ignored"]
 
 
 def test_a_weighted_triangle_is_no_matrix(file):
@@ -258,13 +277,13 @@ def test_a_weighted_triangle_is_no_matrix(file):
     assert graph.edges.tolist() == [[0, 1], [0, 2], [1, 2]]
 
 
-def test_a_first_line_that_may_be_counts(file):
+def test_a_first_line_that_may_be_counts(file, notes):
     path = file("5 4\n0 1\n1 2\n2 3\n3 4\n")
     as_edge, as_counts = read_graph(path, None), read_graph(path, 5)
     assert (as_edge.agents, len(as_edge.edges)) == (6, 5)
-    assert "line 1: this is read as an edge, but looks like the counts" in as_edge.notes[0]
+    assert notes.naming("row-doubtful", "line 1")
     assert as_counts.edges.tolist() == [[0, 1], [1, 2], [2, 3], [3, 4]]
-    assert "read as the counts" in as_counts.notes[0]
+    assert notes.codes == ["row-doubtful", "counts-skipped"]
     assert read_graph(file("4 6\n" + RING + "0 2\n1 3\n"), None).agents == 4
 
 
@@ -278,20 +297,20 @@ def test_a_first_line_that_may_be_counts(file):
         ("g.csv", lambda graph, to: nx.to_pandas_adjacency(graph).to_csv(to)),
     ],
 )
-def test_nodes_are_numbers_or_the_names_of_sites(file, name, write):
+def test_nodes_are_numbers_or_the_names_of_sites(file, notes, name, write):
     shuffled = nx.Graph([(2, 3), (0, 3), (1, 2), (0, 1)])
     assert read_graph(file(written(write, shuffled), name), 4).edges.tolist() == EDGES
 
     path = file(written(write, nx.relabel_nodes(shuffled, dict(enumerate(SITES)))), name)
     graph = read_graph(path, 4, sites=SITES)
-    assert (graph.edges.tolist(), graph.names, graph.notes) == (EDGES, SITES, [])
+    assert (graph.edges.tolist(), graph.names, notes.codes) == (EDGES, SITES, [])
     graph = read_graph(path, None)
     assert graph.edges.tolist() == [[0, 1], [0, 3], [1, 2], [2, 3]]
     assert graph.names == ("bern", "oslo", "site2", "site10")
-    assert "bern, oslo, site2, site10" in graph.notes[0]
-    with pytest.raises(InputError, match=r"the node 'bern' is no site. Did you mean berne"):
+    assert notes.naming("agents-ordered", "bern, oslo, site2, site10")
+    with refused("graph-agents", "'bern'", "berne"):
         read_graph(path, 4, sites=("oslo", "berne", "site10", "site2"))
-    with pytest.raises(InputError, match="the site 'rome' is in no edge"):
+    with refused("graph-agents", "'rome'"):
         read_graph(path, 5, sites=(*SITES, "rome"))
 
 
@@ -309,7 +328,7 @@ def test_gml_may_repeat_edges_and_labels(file):
 @pytest.mark.parametrize("name", ["g.gml", "g.graphml"])
 @pytest.mark.parametrize("content", ["", RING, "graph [ node 1 ]", "<graphml><graph>"])
 def test_damaged_graph_files(file, name, content):
-    with pytest.raises(InputError, match="damaged or is not a G"):
+    with refused("file-damaged", name):
         read_graph(file(content, name), None)
 
 
@@ -324,7 +343,7 @@ def test_directions(file):
     for given in [*declared, file("0 1\n1 2\n2 0\n")]:
         assert read_graph(given, 3, directed=True).edges.tolist() == one_way
     for given in declared:
-        with pytest.raises(InputError, match=r"0 sends to 1.*network.directed"):
+        with refused("graph-directed", "0 sends to 1"):
             read_graph(given, 3)
     both = read_graph(nx.path_graph(2), 2, directed=True)
     assert both.edges.tolist() == [[0, 1], [1, 0]]
@@ -340,15 +359,17 @@ def test_a_sequence_shares_its_agents(file, names):
 def test_a_named_matrix_follows_the_sites(file):
     path, frame = file(",a,b,c\n" + indexed("abc"), "W.csv"), pd.DataFrame(W, [*"abc"], [*"abc"])
     expected = W[np.ix_([2, 0, 1], [2, 0, 1])]
-    assert_array_equal(read_matrix(path, [*"cab"])[0].toarray(), expected)
-    assert_array_equal(matrix_of(frame[[*"bca"]], "W", [*"cab"])[0].toarray(), expected)
-    with pytest.raises(InputError, match="the agent 'c' is no site"):
+    assert_array_equal(read_matrix(path, [*"cab"]).toarray(), expected)
+    assert_array_equal(read_matrix(frame[[*"bca"]], [*"cab"]).toarray(), expected)
+    with refused("graph-agents", "'c'"):
         read_matrix(path, [*"abd"])
 
 
 def test_matrices_as_objects():
     for given in (W, W.tolist(), scipy.sparse.coo_array(W)):
-        assert_array_equal(matrix_of(given, "W")[0].toarray(), W)
-    for given, message in ((W[:2], "square"), ([[1], [1, 2]], "not a matrix"), (W * 1j, "real")):
-        with pytest.raises(InputError, match=message):
-            matrix_of(given, "W")
+        assert_array_equal(read_matrix(given).toarray(), W)
+    for given in (W[:2], [[1], [1, 2]]):
+        with refused("matrix-shape"):
+            read_matrix(given)
+    with refused("cell-value", "complex"):
+        read_matrix(W * 1j)

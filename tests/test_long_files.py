@@ -6,23 +6,23 @@ import io
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from support import refused
 
-from mpi_minimax._core.errors import InputError
-from mpi_minimax._io import delimited, read_raw
+from mpi_minimax._io import delimited, join, read_chunks, read_raw
 
 VALUES = np.random.default_rng(0).lognormal(0, 30, (6000, 3))
 LINES = ("a,b,c,y", *(f"{a!r},{b!r},{c!r},{'xy'[a > 1]}" for a, b, c in VALUES.tolist()))
 PROSE = "Seen twice.\nPaid $3,300,000 for rooms, beds, lamps, and chairs."
 
 
-@pytest.fixture
-def read(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "_BLOCK_SIZE", 1 << 16)
+@pytest.fixture(params=["whole", "chunks"])
+def read(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_SIZE", 1 << 16)
     monkeypatch.setattr(delimited, "_CACHED_SIZE", 1 << 14)
 
     def read(text):
         (path := tmp_path / "long.csv").write_bytes(text.encode())
-        return read_raw(path)
+        return read_raw(path) if request.param == "whole" else join(read_chunks(path, 1 << 16))
 
     return read
 
@@ -40,20 +40,20 @@ def test_numbers_are_correctly_rounded(read, late, marks):
 
 
 @pytest.mark.parametrize(
-    ("late", "fault"),
+    ("late", "code", "named"),
     [
-        ("1,2,3", "line 5001: the row ends at column 3"),
-        ("1,2,3,x,5", "line 5001: the row ends at column 5"),
-        ('1,2,3,"x', "line 5001: .*quote"),
-        ('1,2,3,"x\n4,NA,6,y"', "line 5001: .*quote"),
-        ("1,2\0\0.5,3,x", "line 5001: this is not UTF-8"),
-        ("1,1_0,3,x", r"line 5001, column 2 \(b\): '1_0'"),
-        ("1,1e999,3,x", "line 5001, column 2 .*not a finite"),
-        ('1,"2,5",3,x', "line 5001, .*has a ',', but .* on line 2 has a '.'"),
+        ("1,2,3", "file-layout", "column 3"),
+        ("1,2,3,x,5", "file-layout", "column 5"),
+        ('1,2,3,"x', "file-layout", "quote"),
+        ('1,2,3,"x\n4,NA,6,y"', "file-layout", "quote"),
+        ("1,2\0\0.5,3,x", "file-encoding", "UTF-8"),
+        ("1,1_0,3,x", "cell-value", "column 2 (b): '1_0'"),
+        ("1,1e999,3,x", "cell-value", "column 2"),
+        ('1,"2,5",3,x', "cell-ambiguous", "line 2 "),
     ],
 )
-def test_a_late_fault_is_named(read, late, fault):
-    with pytest.raises(InputError, match=fault):
+def test_a_late_fault_is_named(read, late, code, named):
+    with refused(code, "line 5001", named):
         read(text_with([late])).columns[1].numbers()
 
 
@@ -65,7 +65,7 @@ def test_a_late_gap(read, gap):
 
 
 def test_a_late_mark_is_not_taken_for_decimal(read):
-    with pytest.raises(InputError, match=r"line 202, .*thousands separator"):
+    with refused("cell-ambiguous", "line 202,"):
         read("a;b;y\n" + "1;2;0\n" * 200 + "1;1.234;0\n").columns[1].numbers()
 
 
@@ -82,7 +82,7 @@ def test_text_comes_back_as_the_csv_module_wrote_it(read, ending, note):
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 def test_two_spaces_are_no_gap(read, ending):
-    with pytest.raises(InputError, match="line 5001: the row ends at column 3"):
+    with refused("file-layout", "line 5001", "column 3"):
         read(text_with(["1,,3,x"]).replace(",", " ").replace("\n", ending))
 
 

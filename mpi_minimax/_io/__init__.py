@@ -1,18 +1,32 @@
-"""Data files. Each reader imports its own libraries, so that a run pays only for its format."""
+"""A file as a table, as arrays or as a graph, whole or in chunks.
+
+This layer knows no MPI and no spec. Its errors and notes give facts, and callers add by code the
+remedies that name keys. Each reader imports its own libraries, so a run pays only for its format.
+"""
 
 import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from .._core.errors import InputError, nearest
 from .archives import Wanted, read_hdf5, read_mat, read_npz
-from .libsvm import read_libsvm
+from .libsvm import libsvm_chunks
 from .rows import Dataset
-from .source import extension, first_lines
+from .source import BLOCK_SIZE, extension, first_lines
 from .table import Column, Table
 
-__all__ = ["FORMATS", "Column", "Dataset", "Table", "format_of", "read_frame", "read_raw"]
+__all__ = [
+    "Column",
+    "Dataset",
+    "Table",
+    "format_of",
+    "join",
+    "read_chunks",
+    "read_frame",
+    "read_raw",
+]
 
 _EXTENSIONS = {
     "libsvm": (),
@@ -25,7 +39,6 @@ _EXTENSIONS = {
     "arff": (".arff",),
     "mat": (".mat",),
 }
-FORMATS = tuple(_EXTENSIONS)
 _ARFF_START = re.compile(r"(?:\s*%.*\n)*+\s*@relation", re.IGNORECASE)
 
 
@@ -38,47 +51,75 @@ def format_of(path: Path) -> str:
     return next((name for name, usual in _EXTENSIONS.items() if suffix in usual), "libsvm")
 
 
-def read_raw(
+def read_raw(path: Path, **options: Any) -> Table | Dataset:
+    """The whole file, as a single chunk. The options are those of `read_chunks`."""
+    (whole,) = read_chunks(path, None, **options)
+    return whole
+
+
+def read_chunks(
     path: Path,
+    size: int | None = BLOCK_SIZE,
     *,
     format: str | None = None,
     label: str | int | None = None,
     features: int | None = None,
     gaps: bool = False,
-) -> Table | Dataset:
-    """A table of columns or, from a format that sets the labels apart, features and labels.
+) -> Iterator[Table | Dataset]:
+    """The rows in order, as tables or, if the format sets the labels apart, as features and labels.
 
-    `label` names the labels' array or column. `features` is a trained model's width, and makes
-    labels optional. With `gaps`, a `Dataset` may hold NaN.
+    CSV, LIBSVM, Parquet and HDF5 are streamed, and other formats are cut from the whole. Text is
+    cut only at a line feed. Errors name the file's own lines, and some come after the last chunk.
+
+    All chunks have the same columns, and a numeral has the same value in any chunk. But a chunk
+    judges a column's kind, decimal mark and order of day and month by its own cells alone: `join`
+    judges them as reading the whole file does.
+
+    Parameters
+    ----------
+    size
+        About how many bytes of text, or of float64 values, a chunk has. None is the whole file.
+    label
+        The labels' array or column.
+    features
+        A trained model's width, which makes the labels optional.
+    gaps
+        Whether a `Dataset` may hold NaN.
     """
     wanted = Wanted(label, features, gaps)
-    match format or format_of(path):
+    match format := format or format_of(path):
         case "libsvm":
-            return read_libsvm(path, need_labels=features is None)
+            return libsvm_chunks(path, size, need_labels=features is None)
         case "csv" | "tsv":
             from .delimited import read_delimited
 
-            return read_delimited(path, label, scored=features is not None)
-        case "excel":
-            from .frames import read_excel
-
-            return read_excel(path, label)
+            return read_delimited(path, size, label, scored=features is not None)
         case "parquet":
             from .frames import read_parquet
 
-            return read_parquet(path)
+            return read_parquet(path, size)
+        case "hdf5":
+            return read_hdf5(path, size, wanted)
+        case "excel":
+            from .frames import read_excel
+
+            return _cut(read_excel(path, label), size)
         case "arff":
             from .frames import read_arff
 
-            return read_arff(path, label, gaps)
+            return _cut(read_arff(path, label, gaps), size)
         case "npz":
-            return read_npz(path, wanted)
-        case "hdf5":
-            return read_hdf5(path, wanted)
+            return _cut(read_npz(path, wanted), size)
         case "mat":
-            return read_mat(path, wanted)
-        case _:
-            raise InputError(f"data.format: {format} is unknown. {nearest(format, FORMATS)}")
+            return _cut(read_mat(path, wanted), size)
+    remedy = nearest(format, _EXTENSIONS)
+    raise InputError(f"the format {format} is unknown.", remedy, code="file-format")
+
+
+def join(chunks: Iterable[Table | Dataset]) -> Table | Dataset:
+    """The chunks of one file, as if it had been read whole."""
+    parts: list[Any] = list(chunks)
+    return Table.join(parts) if isinstance(parts[0], Table) else Dataset.join(parts)
 
 
 def read_frame(frame: Any, source: str) -> Table:
@@ -86,3 +127,13 @@ def read_frame(frame: Any, source: str) -> Table:
     from . import frames
 
     return frames.read_frame(frame, source)
+
+
+def _cut(whole: Table | Dataset, size: int | None) -> Iterator[Table | Dataset]:
+    if size is None:
+        yield whole
+        return
+    values = len(whole) * len(whole.columns) if isinstance(whole, Table) else len(whole.rows.values)
+    step = max(1, size * len(whole) // (8 * values + 1))
+    for first in range(0, len(whole), step):
+        yield whole.between(first, min(first + step, len(whole)))

@@ -13,19 +13,19 @@ import numpy as np
 from .._core.arrays import Array
 from .._core.errors import InputError, nearest
 from .rows import Dataset, Rows
-from .source import opened, reading, require_room
+from .source import no_rows, opened, reading, require_room
 
 _FEATURE_NAMES = ("x", "features", "data", "inputs", "x_train", "fea")
 _LABEL_NAMES = ("y", "labels", "label", "target", "targets", "y_train", "gnd")
 _CSR_PARTS = ("data", "indices", "indptr", "shape", "format")
 # A value is held as stored, as a float64, and in sparse form with its indices.
 _WORKING_BYTES = 32
+_NUMBERS, _TEXT = np.dtype(float), np.dtype(object)
 
 
 class Wanted(NamedTuple):
     label: str | int | None
-    features: int | None
-    """A trained model's width, which makes the labels optional."""
+    features: int | None  # a trained model's width, which makes the labels optional
     gaps: bool
 
 
@@ -36,8 +36,10 @@ class Declared(NamedTuple):
     dtype: np.dtype[Any]
     sparse: bool = False
 
-    def memory(self) -> int:
-        values = sum(self.shape) if self.sparse else math.prod(self.shape)
+    def memory(self, *part: slice) -> int:
+        shape = [len(range(size)[cut]) for size, cut in zip(self.shape, part, strict=False)]
+        shape += self.shape[len(part) :]
+        values = sum(shape) if self.sparse else math.prod(shape)
         return values * (self.dtype.itemsize + _WORKING_BYTES)
 
 
@@ -45,15 +47,16 @@ class Declared(NamedTuple):
 class Archive:
     path: Path
     arrays: dict[str, Declared]
-    fetch: Callable[[str], Any]
+    fetch: Callable[..., Any]
 
-    def load(self, name: str) -> Any:
-        require_room(self.path, self.arrays[name].memory())
-        return self.fetch(name)
+    def load(self, name: str, *part: slice) -> Any:
+        """Only HDF5 can give a `part`."""
+        require_room(self.path, self.arrays[name].memory(*part))
+        return self.fetch(name, *part)
 
-    def listing(self) -> str:
+    def unclear(self, what: str) -> str:
         found = ", ".join(f"{name} {array.shape}" for name, array in self.arrays.items())
-        return f"It holds {found or 'no arrays'}."
+        return f"{self.path}: it is not clear which array is {what}. It holds {found or 'none'}."
 
 
 def npy_header(file: IO[bytes]) -> Declared:
@@ -74,16 +77,15 @@ def read_npz(path: Path, wanted: Wanted) -> Dataset:
 
         def fetch(name: str) -> Array:
             if arrays[name].dtype.hasobject:
-                raise InputError(
-                    f"{path}: {name} holds pickled objects, which are never loaded. "
-                    "Save it with .astype(float), or .astype(str) for text labels."
-                )
+                fact = f"{path}: {name} holds pickled objects, which are never loaded."
+                remedy = "Save it with .astype(float), or .astype(str) for text labels."
+                raise InputError(fact, remedy, code="file-layout")
             return np.lib.format.read_array(members.open(f"{name}.npy"), allow_pickle=False)
 
-        return _dataset(Archive(path, arrays, fetch), wanted)
+        return next(_chunks(Archive(path, arrays, fetch), None, wanted))
 
 
-def read_hdf5(path: Path, wanted: Wanted) -> Dataset:
+def read_hdf5(path: Path, size: int | None, wanted: Wanted) -> Iterator[Dataset]:
     import h5py
 
     with opened(path) as file, reading(path, "an HDF5 file"), h5py.File(file) as root:
@@ -93,40 +95,50 @@ def read_hdf5(path: Path, wanted: Wanted) -> Dataset:
             if isinstance(item, h5py.Dataset) and item.shape is not None:
                 arrays[name] = Declared(item.shape, item.dtype)
 
-        def fetch(name: str) -> Array:
+        def fetch(name: str, *part: slice) -> Array:
             item = root[name]
             # The checksum of this file would not cover values that are kept in others.
             if item.is_virtual or item.external:
-                raise InputError(f"{path}: {name} is stored in other files. Save a plain copy.")
+                fact = f"{path}: {name} is stored in other files."
+                raise InputError(fact, "Save a plain copy.", code="file-layout")
             if h5py.check_string_dtype(item.dtype):
-                return np.array(item.asstr("utf-8")[()], dtype=str)
-            return np.asarray(item[()])
+                return np.array(item.asstr("utf-8")[part], dtype=str)
+            return np.asarray(item[part])
 
         root.visititems(declare)
-        return _dataset(Archive(path, arrays, fetch), wanted)
+        yield from _chunks(Archive(path, arrays, fetch), size, wanted)
 
 
 def read_mat(path: Path, wanted: Wanted) -> Dataset:
-
     with variables(path) as archive:
-        return _dataset(archive, wanted)
+        return next(_chunks(archive, None, wanted))
 
 
-def _dataset(archive: Archive, wanted: Wanted) -> Dataset:
+def _chunks(archive: Archive, size: int | None, wanted: Wanted) -> Iterator[Dataset]:
     label, features, gaps = wanted
     sparse = set(_CSR_PARTS) <= set(archive.arrays)
     source = "data" if sparse else _feature_name(archive)
     taken = (*_CSR_PARTS, "_is_array") if sparse else (source,)
     label_name = _label_name(archive, taken, label, optional=features is not None)
-    rows = _sparse_rows(archive) if sparse else Rows.from_matrix(_numeric(archive, source))
-    _check_rows(archive.path, source, rows, gaps)
-    if features is not None and rows.width != features:
-        raise InputError(
-            f"{archive.path} has {rows.width} features, but the model has {features}. "
-            "Give the columns that it was trained on."
-        )
-    labels = None if label_name is None else _labels(archive, label_name, len(rows), gaps)
-    return Dataset(rows, labels, None, None)
+    count, width = map(int, archive.load("shape") if sparse else archive.arrays[source].shape)
+    if count < 1 or width < 1:
+        raise no_rows(f"{archive.path}: {source}")
+    if features is not None and width != features:
+        fact = f"{archive.path} has {width} features, but the model has {features}."
+        raise InputError(fact, "Give the columns that it was trained on.", code="column-missing")
+    values = math.prod(archive.arrays[source].shape)
+    step = max(1, size * count // (8 * values + 1)) if size else count
+    for first in range(0, count, step):
+        part = (slice(first, min(first + step, count)),) if size else ()
+        if sparse:
+            rows = _sparse_rows(archive, count, width, *part)
+        else:
+            rows = Rows.from_matrix(_numeric(archive, source, *part))
+        if len(bad := _faulty(rows.values, gaps)):
+            place = f"{source}[{first + rows.owners()[bad[0]]}, {rows.columns[bad[0]]}]"
+            raise _entry_error(archive, place, rows.values[bad[0]])
+        labels = None if label_name is None else _labels(archive, label_name, count, gaps, *part)
+        yield Dataset(rows, labels, None, None)
 
 
 def usual(names: list[str], choices: tuple[str, ...]) -> list[str]:
@@ -142,10 +154,8 @@ def _feature_name(archive: Archive) -> str:
     wide = [name for name in matrices if not _is_vector(archive.arrays[name].shape)]
     found = usual(matrices, _FEATURE_NAMES) or wide or matrices
     if len(found) != 1:
-        raise InputError(
-            f"{archive.path}: it is not clear which array holds the features. {archive.listing()} "
-            "Save them as one 2-D array named X, with a row for each sample."
-        )
+        remedy = "Save them as one 2-D array named X, with a row for each sample."
+        raise InputError(archive.unclear("the features"), remedy, code="file-layout")
     return found[0]
 
 
@@ -156,18 +166,14 @@ def _label_name(
     if isinstance(label, str) and label.lstrip("/") in others:
         return label.lstrip("/")
     if label is not None and not optional:
-        raise InputError(
-            f"{archive.path}: data.label must name the array of labels, and {label!r} does not. "
-            + (nearest(label, others) if others else "Save the labels as y.")
-        )
+        fact = f"{archive.path}: the label {label!r} is not the name of an array."
+        remedy = nearest(label, others) if others else "Save the labels as y."
+        raise InputError(fact, remedy, code="column-missing")
     found = usual(others, _LABEL_NAMES)
     if not found and not optional:
         found = [name for name in others if _is_vector(archive.arrays[name].shape)]
     if len(found) != 1 and not optional:
-        raise InputError(
-            f"{archive.path}: it is not clear which array holds the labels. {archive.listing()} "
-            "Save them as y, or name their array in data.label."
-        )
+        raise InputError(archive.unclear("the labels"), "Save them as y.", code="column-ambiguous")
     return found[0] if len(found) == 1 else None
 
 
@@ -175,63 +181,72 @@ def _is_vector(shape: tuple[int, ...]) -> bool:
     return len(shape) == 1 or (len(shape) == 2 and 1 in shape)
 
 
-def _numeric(archive: Archive, name: str) -> Any:
-    values = archive.load(name)
-    if values.dtype.kind not in "biuf":
-        raise InputError(
-            f"{archive.path}: {name} holds {values.dtype} values. Save it as real numbers."
-        )
+def _numeric(archive: Archive, name: str, *part: slice) -> Any:
+    values = archive.load(name, *part)
+    require_real(f"{archive.path}: {name}", values.dtype.kind in "biuf", values.dtype)
     return values.astype(np.float64, copy=False)
 
 
-def _sparse_rows(archive: Archive) -> Rows:
+def require_real(source: object, real: bool, kind: object) -> None:
+    if not real:
+        raise InputError(f"{source} holds {kind} values.", "Save real numbers.", code="cell-value")
+
+
+def _sparse_rows(archive: Archive, count: int, width: int, *part: slice) -> Rows:
     from scipy.sparse import csr_array
 
     if archive.load("format").astype(str) != "csr":
-        raise InputError(f"{archive.path}: the sparse matrix is not CSR. Save it after .tocsr().")
-    parts = _numeric(archive, "data"), archive.load("indices"), archive.load("indptr")
-    matrix = csr_array(parts, shape=tuple(archive.load("shape")))
+        fact = f"{archive.path}: the sparse matrix is not CSR."
+        raise InputError(fact, "Save it after .tocsr().", code="file-layout")
+    if width > np.iinfo(np.int32).max:
+        fact = f"{archive.path} has over 2,147,483,647 features."
+        raise InputError(fact, "Drop the unused ones.", code="limit-exceeded")
+    if part:
+        first, stop = part[0].start, part[0].stop
+        # SciPy checks that the first part starts at 0, and that the last has no starts to spare.
+        starts = archive.load("indptr", slice(first, stop + 1 if stop < count else None))
+        part, count = (slice(starts[0], starts[-1]),), stop - first
+        starts = starts - starts[0] if first else starts
+    else:
+        starts = archive.load("indptr")
+    entries = _numeric(archive, "data", *part), archive.load("indices", *part)
+    matrix = csr_array((*entries, starts), shape=(count, width))
     matrix.check_format(full_check=True)
-    if matrix.shape[1] > np.iinfo(np.int32).max:
-        raise InputError(f"{archive.path} has over 2,147,483,647 features. Drop the unused ones.")
     return Rows.from_matrix(matrix)
 
 
-def _check_rows(path: Path, name: str, rows: Rows, gaps: bool) -> None:
-    if not len(rows) or not rows.width:
-        raise InputError(f"{path}: {name} is empty. Check that it was written in full.")
-    bad = np.flatnonzero(np.isinf(rows.values) if gaps else ~np.isfinite(rows.values))
-    if len(bad):
-        raise InputError(
-            f"{path}: {name}[{rows.owners()[bad[0]]}, {rows.columns[bad[0]]}] is "
-            f"{rows.values[bad[0]]}. Fill in the value or remove the row."
-        )
-
-
-def _labels(archive: Archive, name: str, count: int, gaps: bool) -> Array:
+def _labels(archive: Archive, name: str, count: int, gaps: bool, *part: slice) -> Array:
     shape, dtype, _ = archive.arrays[name]
     if not _is_vector(shape) or math.prod(shape) != count:
         raise InputError(
-            f"{archive.path}: {name} has shape {shape}, but the features have {count} rows. "
-            "Give one label for each row, and transpose the features if samples are columns."
+            f"{archive.path}: {name} has shape {shape}, but the features have {count} rows.",
+            "Give one label for each row, and transpose the features if samples are columns.",
+            code="file-layout",
         )
+    first = part[0].start if part else 0
+    if part and shape[0] != count:  # They are saved as one row.
+        part = (slice(None), *part)
     labels: Array
     if dtype.kind in "SUO":
-        labels = archive.load(name).astype(str).ravel()
+        labels = archive.load(name, *part).astype(str).ravel()
         bad = np.flatnonzero(labels == "")
     else:
-        values = _numeric(archive, name)
+        values = _numeric(archive, name, *part)
         labels = (values if isinstance(values, np.ndarray) else values.toarray()).ravel()
-        bad = np.flatnonzero(np.isinf(labels) if gaps else ~np.isfinite(labels))
+        bad = _faulty(labels, gaps)
     if len(bad):
-        raise InputError(
-            f"{archive.path}: {name}[{bad[0]}] is {str(labels[bad[0]]) or 'empty'}. "
-            "Fill in the label or remove the row."
-        )
+        raise _entry_error(archive, f"{name}[{first + bad[0]}]", labels[bad[0]])
     return labels
 
 
-_NUMBERS, _TEXT = np.dtype(float), np.dtype(object)
+def _faulty(values: Array, gaps: bool) -> Array:
+    return np.flatnonzero(np.isinf(values) if gaps else ~np.isfinite(values))
+
+
+def _entry_error(archive: Archive, place: str, value: object) -> InputError:
+    fact = f"{archive.path}: {place} is {str(value) or 'empty'}."
+    code = "cell-value" if value in (math.inf, -math.inf) else "cell-missing"
+    return InputError(fact, "Fill in the value or remove the row.", code=code)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import re
 import time
 import warnings
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -13,6 +14,18 @@ GAPS = frozenset(rf" na n/a nan nat null <na> <null> \n - – — ? . {_SPREADSH
 FLAGS = ("false", "true")
 
 _NUMERAL = re.compile(r"[-+−]?(?:\d*[.,]\d+|\d+\.?)(?:[eE][-+]?\d+)?", re.ASCII)
+# The mark may group thousands in 1,234, but not in 0,234 or 1,23.
+_GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_LAST_CENTURY = 70  # and later years of two digits
+_DATE = re.compile(
+    r"(?:\d{4}(?P<iso>[-/.])\d\d?(?P=iso)\d\d?"
+    r"|(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark)"
+    r"(?:\d{4}|(?<!\.\d\.)(?P<year>\d\d))"
+    rf"|\d\d?[- ]?{_MONTH}[- ]?(?:\d{{4}}|(?P<year_by_name>\d\d))|{_MONTH} \d\d?,? \d{{4}})"
+    r"(?:[T ]+\d\d?:\d\d[\d:.]* ?(?:[ap]m|z|utc|[-+][\d:]+)?)?",
+    re.IGNORECASE | re.ASCII,
+)
 
 
 def is_numeral(cell: str) -> bool:
@@ -28,21 +41,14 @@ def is_missing(cell: str) -> bool:
     return cell.lower() in GAPS
 
 
+def is_decimal(mark: str, numerals: Iterable[str]) -> bool:
+    """Whether any of them shows that the mark does not group thousands."""
+    return any(mark in numeral and not _GROUPED.fullmatch(numeral) for numeral in numerals)
+
+
 def value_of(numeral: str) -> float:
     """Correctly rounded, with a comma or a point as the decimal mark."""
     return float(numeral.replace(",", ".").replace("−", "-"))
-
-
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_LAST_CENTURY = 70  # and later years of two digits
-_DATE = re.compile(
-    r"(?:\d{4}(?P<iso>[-/.])\d\d?(?P=iso)\d\d?"
-    r"|(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark)"
-    r"(?:\d{4}|(?<!\.\d\.)(?P<year>\d\d))"
-    rf"|\d\d?[- ]?{_MONTH}[- ]?(?:\d{{4}}|(?P<year_by_name>\d\d))|{_MONTH} \d\d?,? \d{{4}})"
-    r"(?:[T ]+\d\d?:\d\d[\d:.]* ?(?:[ap]m|z|utc|[-+][\d:]+)?)?",
-    re.IGNORECASE | re.ASCII,
-)
 
 
 def is_date(cell: str) -> bool:
@@ -58,7 +64,10 @@ def order_in_doubt(cells: list[str]) -> int | None:
 
 
 def century_in_doubt(cells: list[str]) -> int | None:
-    """A cell like 25/04/60, which may be a birthday or a due date."""
+    """A cell like 25/04/60, which may be a birthday or a due date.
+
+    The clock only lifts this doubt as years pass. It has no part in the value of a date.
+    """
     years = (_short_year(_DATE.fullmatch(cell)) for cell in cells)
     now = time.gmtime().tm_year - 2000
     return next((n for n, (_, year) in enumerate(years) if now < year < _LAST_CENTURY), None)

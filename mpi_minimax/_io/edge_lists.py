@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
@@ -14,24 +14,34 @@ from .._core.arrays import Integers
 from .._core.errors import InputError
 from .cells import is_missing, is_numeral, value_of
 from .matrices import COMMENT, text_matrix, tidy
-from .sheet import Row, Sheet, is_unnamed, read_sheet, sample_of
+from .sheet import Row, Sheet
+from .sniffing import is_unnamed, open_sheet, sample_of
 from .source import first_lines, quoted, read_text
+
+# networkx ends each line with the edge's attributes, like {'weight': 2}.
+_IGNORED = re.compile(COMMENT.pattern + r'|"?\{.*\}"? *$', re.MULTILINE)
+_WEIGHT = re.compile(r"\{.*'weight'")
+_ENDS = (
+    re.compile(r"(source|src|from|sender)([ _]?(node|id|site|agent))*|(node|site|agent)[ _]?[1a]"),
+    re.compile(r"(target|dst|to|receiver)([ _]?(node|id|site|agent))*|(node|site|agent)[ _]?[2b]"),
+)
+# As SNAP and KONECT say it in a comment, Gephi in a column, and people in the header.
+_DIRECTED = re.compile(r"^[#%] *(directed|asym)\b|^[^#%\n]*\b(directed|sender)\b", re.I | re.M)
+_ARROW = re.compile(r"[-=]>|<[-=]|[→←↔⇒⟶]|(^| )--( |$)")
+_MOST_COLUMNS = 4  # two agents, a weight and a time
 
 
 @dataclass
 class Listing:
+    """A graph as its source gives it, before its nodes are numbered as agents."""
+
     source: str
     nodes: list[str]
-    pairs: Integers
-    """Places in `nodes`, with repeats and self loops."""
-    directed: bool | None
-    """None for an edge list, which is read as the spec says."""
+    pairs: Integers  # places in `nodes`, with repeats and self loops
+    directed: bool | None  # None for an edge list, which may be read either way
     weighted: bool = False
-    notes: list[str] = field(default_factory=list)
-    counts_line: int | None = None
-    """The line of the first pair, if that may be the numbers of agents and edges instead."""
-    sign_of_direction: str = ""
-    """The words in an edge list, if any, which say that its edges go one way."""
+    counts_line: int | None = None  # of the first pair, if that may count the agents and edges
+    says_directed: bool = False  # of an edge list
 
     @classmethod
     def of_matrix(cls, source: str, matrix: Any, names: Sequence[str] | None) -> Self:
@@ -50,33 +60,18 @@ class Listing:
         return cls(source, list(names), pairs.reshape(-1, 2), graph.is_directed(), weighted)
 
 
-# networkx ends each line with the edge's attributes, like {'weight': 2}.
-_IGNORED = re.compile(COMMENT.pattern + r'|"?\{.*\}"? *$', re.MULTILINE)
-_WEIGHT = re.compile(r"\{.*'weight'")
-_ENDS = (
-    re.compile(r"(source|src|from|sender)([ _]?(node|id|site|agent))*|(node|site|agent)[ _]?[1a]"),
-    re.compile(r"(target|dst|to|receiver)([ _]?(node|id|site|agent))*|(node|site|agent)[ _]?[2b]"),
-)
-# Not source and target, which is how networkx and Gephi head undirected edges too.
-_SENDER = re.compile(r"(from|sender)([ _]?(node|id|site|agent))*", re.IGNORECASE)
-_DIRECTED = re.compile(r"^[#%] *(directed|asym)\b", re.IGNORECASE | re.MULTILINE)  # SNAP, KONECT
-_ARROW = re.compile(r"[-=]>|<[-=]|[→←↔⇒⟶]|(^| )--( |$)")
-_MOST_COLUMNS = 4  # two agents, a weight and a time
-
-
 def read_edge_list(path: Path, sites: Sequence[str] | None, *, alone: bool) -> Listing:
     """A graph that is not `alone` is one of a sequence, and need not be connected."""
-    sheet = read_sheet(path, _IGNORED)
+    sheet = open_sheet(path, _IGNORED)
     try:
         return _listed(sheet, sites, alone)
     except InputError:
         for row in sample_of(sheet.split()):
             if _ARROW.search(" ".join(row.cells)):
-                raise sheet.error(
-                    row.line,
-                    None,
-                    "write an edge as two agents with no arrow, like 'a b'. If edges go one way, "
-                    "put the sender first and set network.directed: true.",
+                raise InputError(
+                    f"{sheet.where(row.line)}: an edge has an arrow.",
+                    "Write two agents with no arrow, like 'a b', and any sender first.",
+                    code="graph-directed",
                 ) from None
         raise
 
@@ -88,7 +83,8 @@ def _listed(sheet: Sheet, sites: Sequence[str] | None, alone: bool) -> Listing:
         return adjacency
     rows, header = _without_header(sheet, rows, sites, alone)
     if not rows:
-        raise InputError(f"{path} lists no edges. Write a pair like '0 1' on each line.")
+        remedy = "Write a pair like '0 1' on each line."
+        raise InputError(f"{path} lists no edges.", remedy, code="file-empty")
     columns, weight = _columns(sheet, header, rows[0])
     cells = [row.cells[column] for row in rows for column in columns]
     names = _names(sheet, rows, cells, sites)
@@ -96,7 +92,7 @@ def _listed(sheet: Sheet, sites: Sequence[str] | None, alone: bool) -> Listing:
     places = {node: place for place, node in enumerate(nodes)}
     pairs = np.array([places[names[cell]] for cell in cells], np.int64).reshape(-1, 2)
     listing = Listing(str(path), nodes, pairs, None)
-    listing.sign_of_direction = _sign_of_direction(sheet, header, rows)
+    listing.says_directed = _DIRECTED.search(first_lines(path)) is not None
     if weight is None:
         listing.weighted = _WEIGHT.search(read_text(path)) is not None
     else:
@@ -111,40 +107,31 @@ def _listed(sheet: Sheet, sites: Sequence[str] | None, alone: bool) -> Listing:
     return listing
 
 
-def _sign_of_direction(sheet: Sheet, header: list[str], rows: list[Row]) -> str:
-    if (ends := _named_ends(header)) and _SENDER.fullmatch(header[ends[0]]):
-        return f"its columns are headed {header[ends[0]]} and {header[ends[1]]}"
-    for column, word in enumerate(header):
-        if word.lower() == "type" and any(row.cells[column].lower() == "directed" for row in rows):
-            return f"its column {word} says directed"
-    return "a comment says that it is directed" if _DIRECTED.search(first_lines(sheet.path)) else ""
-
-
 def _without_counts(sheet: Sheet) -> tuple[Sheet, list[Row]]:
     """Leading lines of whole numbers that do not fit the rows count the agents and edges."""
     counts: list[Row] = []
+    end = sheet.dialect.margin + sheet.dialect.width
     for row in list(islice(sheet.split(), 3))[:-1]:
-        if row.extent() == sheet.margin + sheet.width or not all(map(str.isdecimal, row.filled())):
+        if row.extent() == end or not all(map(str.isdecimal, row.filled())):
             break
         counts.append(row)
-    return (replace(sheet, first_line=counts[-1].line + 1) if counts else sheet), counts
+    return (sheet.using(first_line=counts[-1].line + 1) if counts else sheet), counts
 
 
 def _require_counts(sheet: Sheet, counts: list[Row], agents: int, edges: int) -> None:
     stated = [cell for row in counts for cell in row.filled()]
     expected = [agents], [edges], [agents, edges], [agents, agents, edges]
     if stated not in [list(map(str, numbers)) for numbers in expected]:
-        raise sheet.error(
-            counts[0].line,
-            None,
+        fact = (
             f"{quoted(' '.join(stated))} is not like the edges below, and does not count their "
-            f"{agents} agents and {edges} edges. Correct it, or add the missing edges.",
+            f"{agents} agents and {edges} edges."
         )
+        raise sheet.misfit(counts[0].line, fact, "Correct it, or add the missing edges.")
 
 
 def _as_adjacency(sheet: Sheet, rows: list[Row]) -> Listing | None:
     """A square table is a matrix if, as a weighted list, it would make no sense."""
-    if sheet.width > 2 and abs(sheet.width - len(rows)) <= 1:
+    if sheet.dialect.width > 2 and abs(sheet.dialect.width - len(rows)) <= 1:
         with suppress(InputError):
             matrix, names = text_matrix(sheet)
             if len(matrix) > 2 and (matrix.max() <= 1 or not matrix.diagonal().any()):
@@ -156,16 +143,16 @@ def _without_header(
     sheet: Sheet, rows: list[Row], sites: Sequence[str] | None, alone: bool
 ) -> tuple[list[Row], list[str]]:
     """Above named agents, words are a header only if they name no agent."""
-    if sheet.header is None:
-        indexed = len(rows) > 1 and is_unnamed(rows[0].cells[0]) and sheet.width > 2
+    if sheet.dialect.header is None:
+        indexed = len(rows) > 1 and is_unnamed(rows[0].cells[0]) and sheet.dialect.width > 2
         return (rows[1:], rows[0].cells) if indexed or _named_ends(rows[0].cells) else (rows, [])
-    words = sheet.header.cells
+    words = sheet.dialect.header.cells
     agents = {cell for row in rows for cell in row.cells}.union(sites or ())
     if rows and any(row.has_values() for row in rows):
         return rows, words
     if agents.isdisjoint(words) and (sites or (alone and rows) or _named_ends(words)):
         return rows, words
-    return [sheet.header, *rows], []
+    return [sheet.dialect.header, *rows], []
 
 
 def _named_ends(header: list[str]) -> list[int]:
@@ -177,17 +164,13 @@ def _columns(sheet: Sheet, header: list[str], first: Row) -> tuple[list[int], in
     """Those of the two ends, and that of the weights."""
     if ends := _named_ends(header):
         return ends, next((n for n, word in enumerate(header) if word.lower() == "weight"), None)
-    start = int(bool(header) and is_unnamed(header[0]) and sheet.width > 2)
+    start = int(bool(header) and is_unnamed(header[0]) and sheet.dialect.width > 2)
     if len(first.cells) < 2:
-        raise sheet.error(first.line, None, "an edge needs two agents, like '0 1'.")
-    if sheet.width - start > _MOST_COLUMNS:
-        raise sheet.error(
-            first.line,
-            None,
-            f"an edge is two agents and perhaps a weight, but here are {sheet.width} cells. Head "
-            "the agents' columns source and target, or give a mixing matrix as network.matrix.",
-        )
-    return [start, start + 1], start + 2 if sheet.width > start + 2 else None
+        raise sheet.misfit(first.line, "an edge needs two agents.", "Write one like '0 1'.")
+    if sheet.dialect.width - start > _MOST_COLUMNS:
+        fact = f"an edge is two agents and perhaps a weight, but here are {len(first.cells)} cells."
+        raise sheet.misfit(first.line, fact, "Head the agents' columns source and target.")
+    return [start, start + 1], start + 2 if sheet.dialect.width > start + 2 else None
 
 
 def _names(
@@ -203,22 +186,17 @@ def _names(
         if numbered and 0 <= number < 2**31 and number.is_integer():
             names[cell] = str(int(number))
         elif numbered or is_missing(cell):
-            raise sheet.error(
-                rows[cells.index(cell) // 2].line,
-                None,
-                f"{quoted(cell)} is not an agent's number. Number the agents from 0 or 1, or give "
-                "each a name.",
-            )
+            where = sheet.where(rows[cells.index(cell) // 2].line)
+            fact = f"{where}: {quoted(cell)} is not an agent's number."
+            remedy = "Number the agents from 0 or 1, or give each a name."
+            raise InputError(fact, remedy, code="cell-value")
     return names
 
 
 def _weight(sheet: Sheet, row: Row, column: int) -> float:
     cell = row.cells[column]
     if not (is_numeral(cell) or is_missing(cell)):
-        raise sheet.error(
-            row.line,
-            column,
-            f"an edge is two agents and perhaps a weight, but {quoted(cell)} follows. Remove it, "
-            "or put commas between names that hold spaces.",
-        )
+        fact = f"an edge is two agents and perhaps a weight, but {quoted(cell)} follows."
+        remedy = "Remove it, or put commas between names that hold spaces."
+        raise sheet.misfit(row.line, fact, remedy, column)
     return value_of(cell) if is_numeral(cell) else 1.0

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,25 +15,42 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .._core.errors import InputError, nearest
-from .delimited import doubt_marks, find_numbers, read_delimited
+from .._core.notes import inform
+from .delimited import find_numbers, read_sheet
 from .rows import Dataset, Rows
-from .source import opened, read_text, reading, require_room
-from .table import Column, Table
+from .sheet import Dialect, Sheet, only
+from .sniffing import laid_out
+from .source import SAMPLE_SIZE, no_rows, opened, read_text, reading, require_room
+from .table import Column, Table, doubt_marks
 
 _INDEX_NAME = re.compile(r"|Unnamed: 0|rownames|__index_level_\d+__")
+_ATTRIBUTE = re.compile(
+    r"""@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(\{.*\}|[a-z]+)""", re.IGNORECASE
+)
 
 
-def read_parquet(path: Path) -> Table:
+def read_parquet(path: Path, size: int | None) -> Iterator[Table]:
     from pyarrow import parquet
 
-    with opened(path), reading(path, "a Parquet file", pa.ArrowException):
-        with parquet.ParquetFile(str(path), pre_buffer=False) as file:
-            require_room(path, 16 * file.metadata.num_rows * file.metadata.num_columns)
-            table = file.read(use_threads=False)
-        stored = (table.schema.pandas_metadata or {}).get("index_columns", [])
-    names = table.column_names
-    index = [n for n, name in enumerate(names) if name in stored]
-    return typed_table(str(path), names, table.columns, index=index)
+    buffer = SAMPLE_SIZE if size else 0  # Without one, Arrow takes in a row group at once.
+    with (
+        opened(path),
+        reading(path, "a Parquet file", pa.ArrowException),
+        parquet.ParquetFile(str(path), pre_buffer=False, buffer_size=buffer) as file,
+    ):
+        rows, width = file.metadata.num_rows, file.metadata.num_columns
+        if size and rows and width:
+            batches = file.iter_batches(max(1, size // (8 * width)), use_threads=False)
+            tables: Iterable[Any] = (pa.Table.from_batches([batch]) for batch in batches)
+        else:
+            require_room(path, 16 * rows * width)
+            tables = [file.read(use_threads=False)]
+        names, above = file.schema_arrow.names, 0
+        stored = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+        index = [n for n, name in enumerate(names) if name in stored]
+        for table in tables:
+            yield _typed_table(str(path), names, table.columns, index, partial(_row, above=above))
+            above += len(table)
 
 
 def read_frame(frame: Any, source: str) -> Table:
@@ -44,23 +61,26 @@ def read_frame(frame: Any, source: str) -> Table:
     names = ["" if numbered else str(name) for name in frame.columns]
     arrays = [_arrow(series) for _, series in frame.items()]
     if frame.index.name is None and frame.index.equals(pd.RangeIndex(len(frame))):
-        return typed_table(source, names, arrays)
+        return _typed_table(source, names, arrays)
     names.append(str(frame.index.name or ""))
     arrays.append(_arrow(frame.index.to_flat_index().to_series()))
-    return typed_table(source, names, arrays, index=[len(names) - 1])
+    return _typed_table(source, names, arrays, index=[len(names) - 1])
 
 
-def typed_table(
+def _row(row: int, above: int = 0) -> str:
+    return f"row {above + row + 1}"
+
+
+def _typed_table(
     source: str,
     names: Sequence[str],
     arrays: Sequence[Any],
-    *,
     index: Sequence[int] = (),
-    place: Callable[[int], str] = lambda row: f"row {row + 1}",
+    place: Callable[[int], str] = _row,
 ) -> Table:
     """From chunked Arrow arrays, of which those at `index` name the rows."""
     if len(arrays) == len(index) or not len(arrays[0]):
-        raise InputError(f"{source} is empty: it holds no rows. Check that it was written in full.")
+        raise no_rows(source)
     columns = []
     for n, (name, array) in enumerate(zip(names, arrays, strict=True)):
         column = Column(source, name.strip(), n + 1, partial(_strings, array), place)
@@ -113,16 +133,11 @@ def _as_text(cells: Any) -> Any:
     return pa.chunked_array([[None if cell is None else str(cell) for cell in cells]], pa.string())
 
 
-_ATTRIBUTE = re.compile(
-    r"""@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(\{.*\}|[a-z]+)""", re.IGNORECASE
-)
-
-
 def read_arff(path: Path, label: str | int | None, gaps: bool) -> Table | Dataset:
     lines = [line.strip() for line in read_text(path).split("\n")]
     start = next((n for n, line in enumerate(lines, 1) if line.lower().startswith("@data")), 0)
     if not start:
-        raise InputError(f"{path} has no @data line, so it is not ARFF. Check data.format.")
+        raise InputError(f"{path} has no @data line, so it is not ARFF.", code="file-format")
     places = [n for n, line in enumerate(lines[start:], start + 1) if line and line[0] != "%"]
     sparse = bool(places) and lines[places[0] - 1].startswith("{")
     header = [_declaration(line, sparse) for line in lines[:start]]
@@ -133,13 +148,14 @@ def read_arff(path: Path, label: str | int | None, gaps: bool) -> Table | Datase
     except (arff.ArffException, ValueError, IndexError) as error:
         if isinstance(error, arff.ArffException):  # whose text is a template that data may break
             error.message = re.sub(r"%(?!d)", "%%", error.message)
-        raise InputError(f"{path} is not valid ARFF: {str(error)[:200]}") from None
+        fact = f"{path} is not valid ARFF: {str(error)[:200]}"
+        raise InputError(fact, code="file-damaged") from None
     if sparse:
         return _sparse(path, found, label, places, gaps)
     names = [name for name, _ in found["attributes"]]
     cells = zip(*found["data"], strict=True) if places else [()] * len(names)
     arrays = [pa.chunked_array([column], pa.string()) for column in cells]
-    table = typed_table(str(path), names, arrays, place=lambda row: f"line {places[row]}")
+    table = _typed_table(str(path), names, arrays, place=lambda row: f"line {places[row]}")
     kinds = [match[2].lower() for match in map(_ATTRIBUTE.match, lines[:start]) if match]
     for column in table.columns:
         kind = kinds[column.position - 1]
@@ -166,15 +182,14 @@ def _sparse(
     names, kinds = map(list, zip(*found["attributes"], strict=True))
     numbers = [*range(1, len(names) + 1), *range(-len(names), 0)]
     if label not in (None, *names, *numbers):
-        raise InputError(f"{path}: data.label {label!r} is not a column. {nearest(label, names)}")
+        fact = f"{path}: the label {label!r} is not a column."
+        raise InputError(fact, nearest(label, names), code="column-missing")
     target = names.index(label) if isinstance(label, str) else (label or -1) - ((label or 0) > 0)
     target %= len(names)
     for column, kind in enumerate(kinds):
         if column != target and kind not in ("NUMERIC", "REAL", "INTEGER", ["0", "1"]):
-            raise InputError(
-                f"{path}: the features of a sparse file are numbers or {{0,1}}, and "
-                f"{names[column]!r} is not. Save the file in dense form."
-            )
+            fact = f"{path}: {names[column]!r} is neither numeric nor {{0,1}}, in a sparse file."
+            raise InputError(fact, "Save the file in dense form.", code="file-layout")
     # A value that is left out is 0, which for a nominal attribute stands for its first value.
     nominal = isinstance(kinds[target], list)
     labels = [row.pop(target, kinds[target][0] if nominal else 0) for row in found["data"]]
@@ -182,11 +197,9 @@ def _sparse(
     columns = np.array([column for row in found["data"] for column in row], dtype=np.int64)
     values = np.array([value for row in found["data"] for value in row.values()], dtype=float)
     faulty = [*rows[np.isinf(values) if gaps else ~np.isfinite(values)][:1]]
-    for row in faulty + [n for n, value in enumerate(labels) if value is None]:
-        raise InputError(
-            f"{path}, line {lines[row]}: a value is missing or infinite. Fill it in or remove "
-            "the row."
-        )
+    if faulty := faulty + [n for n, value in enumerate(labels) if value is None]:
+        fact = f"{path}, line {lines[faulty[0]]}: a value is missing or infinite."
+        raise InputError(fact, "Fill it in or remove the row.", code="cell-missing")
     label_name = names.pop(target)
     matrix = coo_array((values, (rows, columns - (columns > target))), (len(labels), len(names)))
     targets = np.array(labels, dtype=str if nominal or kinds[target] == "STRING" else float)
@@ -198,9 +211,8 @@ def read_excel(path: Path, label: str | int | None) -> Table:
     try:
         import python_calamine as calamine
     except ImportError:
-        raise InputError(
-            f"{path} is a workbook. To read it, run: pip install 'mpi-minimax[excel]'"
-        ) from None
+        remedy = "To read it, run: pip install 'mpi-minimax[excel]'"
+        raise InputError(f"{path} is a workbook.", remedy, code="extra-missing") from None
 
     with opened(path) as file, reading(path, "a workbook", calamine.CalamineError):
         book = calamine.CalamineWorkbook.from_filelike(file)
@@ -211,12 +223,12 @@ def read_excel(path: Path, label: str | int | None) -> Table:
         rows = sheets[0].to_python(skip_empty_area=False) if sheets else []
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(_typed, row) for row in rows)
-    table = read_delimited(path, label, text.getvalue())
-    notes = [
-        f"{path}: the largest sheet, {sheets[0].name!r}, is read, and {sheet.name!r} is not."
-        for sheet in sheets[1:]
-    ]
-    return replace(table, notes=(*notes, *table.notes), released=None)
+    for other in sheets[1:]:
+        note = f"the largest sheet, {sheets[0].name!r}, is read, and {other.name!r} is not."
+        inform("sheet-chosen", f"{path}: {note}")
+    sheet = laid_out(Sheet(path, only(text.getvalue().encode()), Dialect(delimiter=",")))
+    (table,) = read_sheet(sheet, None, label, scored=False, unit="row")
+    return replace(table, released_names=None)  # Format 1 read no workbooks.
 
 
 def _typed(cell: object) -> str:

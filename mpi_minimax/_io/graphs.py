@@ -10,21 +10,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.arrays import Integers
-from .._core.errors import InputError, nearest
+from .._core.errors import InputError, listed, nearest
+from .._core.notes import collecting, inform, warn
 from .edge_lists import Listing, read_edge_list
 from .matrices import is_matrix_file, matrix_in_file, matrix_in_object
 from .source import extension, read_bytes, read_text, reading
 
 _NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
-_SHOWN = 6  # names in a note
 
 
 class Graph(NamedTuple):
     agents: int
-    edges: Integers
-    """Sorted, each once and with no self loop: i < j, or sender and receiver if directed."""
+    edges: Integers  # sorted, each once and with no self loop: i < j, or sender and receiver
     names: tuple[str, ...] | None
-    notes: list[str]
+    notes: tuple[str, ...] = ()
 
 
 def read_graphs(
@@ -33,7 +32,7 @@ def read_graphs(
     *,
     directed: bool = False,
     sites: Sequence[str] | None = None,
-    source: str = "network.edges",
+    source: str = "the graph",
 ) -> list[Graph]:
     """Paths, networkx graphs or adjacency matrices, over the agents that any of them holds.
 
@@ -42,24 +41,19 @@ def read_graphs(
     listings = [_listing(item, source, sites, alone=len(given) == 1) for item in given]
     if listings[0].counts_line:
         listings = [_with_counts_settled(listings[0], agents, sites)]
-    order, named, notes = _agents(listings, agents, sites)
+    order, named = _agents(listings, agents, sites)
     places = {node: agent for agent, node in enumerate(order)}
     graphs = []
     for listing in listings:
         pairs = np.array([places[node] for node in listing.nodes], np.int64)[listing.pairs]
-        if listing.weighted:
-            notes.append(
-                f"{listing.source}: its weights are not those of W: they only say which edges "
-                "exist. To set W yourself, give network.matrix."
-            )
         edges = _edges(listing, pairs, order, directed)
-        if not directed and (sign := _ignored_direction(listing, len(edges))):
-            notes.append(
-                f"{listing.source}: {sign}, but every edge is used both ways. If they go one way, "
-                "set network.directed: true."
-            )
-        graphs.append(Graph(len(order), edges, (*order,) if named else None, listing.notes + notes))
-        notes = []
+        if listing.weighted:
+            note = "its weights are not those of W: they only say which edges exist."
+            warn("graph-weights-ignored", f"{listing.source}: {note}")
+        if listing.says_directed and not directed and len(_one_way(pairs, len(order))):
+            note = "it says that its edges go one way, but each is used both ways."
+            warn("graph-direction-ignored", f"{listing.source}: {note}")
+        graphs.append(Graph(len(order), edges, tuple(order) if named else None))
     return graphs
 
 
@@ -100,7 +94,8 @@ def _node_names(source: str, graph: Any, sites: Sequence[str] | None, labelled: 
         if None not in nodes and len({*(names := list(map(str, nodes)))}) == len(graph) > 0
     ]
     if not usable:
-        raise InputError(f"{source} has no nodes, or two with one name. Give each agent its own.")
+        fact = f"{source} has no nodes, or two with one name."
+        raise InputError(fact, "Give each agent its own.", code="graph-agents")
     return next((names for names in usable if set(names) <= set(sites or ())), usable[0])
 
 
@@ -110,46 +105,49 @@ def _with_counts_settled(
     """A first line that could be counts is an edge, unless that leaves the agents misnumbered."""
     where = f"{listing.source}, line {listing.counts_line}"
     try:
-        _agents([listing], agents, sites)
+        with collecting(hold=True):
+            _agents([listing], agents, sites)
     except InputError:
+        inform("counts-skipped", f"{where}: this is read as the counts of agents and edges.")
         used, pairs = np.unique(listing.pairs[1:].ravel(), return_inverse=True)
-        note = f"{where}: this is read as the counts of agents and edges."
         nodes = [listing.nodes[node] for node in used]
-        return replace(listing, nodes=nodes, pairs=pairs.reshape(-1, 2), notes=[note])
+        return replace(listing, nodes=nodes, pairs=pairs.reshape(-1, 2))
     note = f"{where}: this is read as an edge, but looks like the counts of agents and edges."
-    return replace(listing, notes=[f"{note} If it is, delete the line."])
+    warn("row-doubtful", f"{note} If it is, delete the line.")
+    return listing
 
 
 def _agents(
     listings: list[Listing], agents: int | None, sites: Sequence[str] | None
-) -> tuple[list[str], bool, list[str]]:
-    """The nodes in the agents' order, whether they are names, and notes."""
+) -> tuple[list[str], bool]:
+    """The nodes in the agents' order, and whether they are names."""
     source = listings[0].source + (f" with {len(listings) - 1} more" if listings[1:] else "")
     nodes = {node for listing in listings for node in listing.nodes}
     if sites and nodes == set(sites):
-        return list(sites), True, []
+        return list(sites), True
     if all(map(_NUMBER.fullmatch, nodes)):
         numbers = sorted(map(int, nodes))
         absent = next((n for n, m in enumerate(numbers, min(numbers[0], 1)) if n != m), None)
         if absent is None:
             span = f"numbered {numbers[0]} to {numbers[-1]}"
             _require_count(source, len(numbers), span, len(sites) if sites else agents)
-            return list(map(str, numbers)), False, []
+            return list(map(str, numbers)), False
         # In an edge list, a number that is left out is more likely a slip than a name.
         if listings[0].directed is None and nodes.isdisjoint(sites or ()):
-            raise InputError(
-                f"{source}: agent {absent} is in no edge, so the graph is not connected. "
-                "Number the agents from 0 or 1 without gaps."
-            )
+            fact = f"{source}: agent {absent} is in no edge, so the graph is not connected."
+            remedy = "Number the agents from 0 or 1 without gaps."
+            raise InputError(fact, remedy, code="graph-agents")
+    if sites and (strangers := sorted(nodes - set(sites))):
+        fact = f"{source}: the node {strangers[0]!r} is no site."
+        raise InputError(fact, nearest(strangers[0], sites), code="graph-agents")
     if sites:
-        for node in sorted(nodes - set(sites)):
-            raise InputError(f"{source}: the node {node!r} is no site. {nearest(node, sites)}")
-        lacking = next(site for site in sites if site not in nodes)
-        raise InputError(f"{source}: the site {lacking!r} is in no edge. Link it to another site.")
+        fact = f"{source}: the site {next(x for x in sites if x not in nodes)!r} is in no edge."
+        raise InputError(fact, "Link it to another site.", code="graph-agents")
     order = sorted(nodes, key=_natural)
     _require_count(source, len(order), f"named {order[0]} to {order[-1]}", agents)
-    shown = ", ".join(order[:_SHOWN]) + ", ..." * (len(order) > _SHOWN)
-    return order, True, [f"{source}: agents are numbered in the order of their names: {shown}."]
+    note = f"{source}: agents are numbered in the order of their names: {listed(order)}."
+    inform("agents-ordered", note)
+    return order, True
 
 
 def _natural(name: str) -> tuple[str, str]:
@@ -159,32 +157,23 @@ def _natural(name: str) -> tuple[str, str]:
 
 def _require_count(source: str, count: int, span: str, agents: int | None) -> None:
     if agents not in (None, count):
-        raise InputError(
-            f"{source} has {count} agents, {span}, but the spec has {agents}. Correct "
-            "network.agents, or list the edges of every agent."
-        )
+        fact = f"{source} has {count} agents, {span}, but the run has {agents}."
+        raise InputError(fact, "List the edges of every agent.", code="graph-size")
 
 
-def _ignored_direction(listing: Listing, two_way_edges: int) -> str:
-    """Why a list that is read as undirected looks directed, if that makes it another graph."""
-    senders, receivers = listing.pairs.T
-    arrows = len(np.unique((senders * len(listing.nodes) + receivers)[senders != receivers]))
-    if listing.directed is not None or arrows == 2 * two_way_edges:
-        return ""
-    mixed = "only some of its pairs are listed in both orders" if arrows > two_way_edges else ""
-    return listing.sign_of_direction or mixed
+def _one_way(pairs: Integers, agents: int) -> Integers:
+    return pairs[~np.isin(pairs @ [1, agents], pairs @ [agents, 1])]
 
 
 def _edges(listing: Listing, pairs: Integers, order: list[str], directed: bool) -> Integers:
     agents, pairs = len(order), pairs[pairs[:, 0] != pairs[:, 1]]
+    if listing.directed and not directed and len(arrows := _one_way(pairs, agents)):
+        sender, receiver = (order[agent] for agent in arrows[0])
+        fact = f"{listing.source} is directed: {sender} sends to {receiver}, but not the reverse."
+        raise InputError(fact, "List each edge both ways.", code="graph-directed")
     there, back = pairs @ [agents, 1], pairs @ [1, agents]
-    if directed:
-        codes = np.append(there, back) if listing.directed is False else there
-    else:
+    if not directed:
         codes = np.minimum(there, back)
-        for sender, receiver in pairs[~np.isin(back, there)][:1] if listing.directed else ():
-            raise InputError(
-                f"{listing.source} is directed: {order[sender]} sends to {order[receiver]}, but "
-                "not the reverse. Set network.directed: true, or make the graph undirected."
-            )
+    else:
+        codes = np.append(there, back) if listing.directed is False else there
     return np.column_stack(np.divmod(np.unique(codes), agents))

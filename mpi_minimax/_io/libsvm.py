@@ -1,66 +1,79 @@
 """LIBSVM files: a label, then index:value pairs, on each line."""
 
 import codecs
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from .._core.arrays import Floats, Integers
+from .._core.arrays import Integers
 from .._core.errors import InputError
 from ._libsvm import BadToken, tokenize
 from .rows import Dataset, Rows
-from .source import quoted, read_bytes, read_text
+from .source import BLOCK_SIZE, count_lines, line_blocks, no_rows, quoted, read_bytes, text_blocks
 
-_FORM = (
-    "A LIBSVM line reads like '+1 3:0.5 7:1', and a comment starts with #. "
-    "If the file is a table, set data.format to csv or tsv."
-)
-_COMPLAINTS = {
-    "label": f"is not a finite, numeric label. {_FORM}",
-    "pair": f"is not an index:value pair. {_FORM}",
-    "index": "has an index above 2,147,483,646. Number the features consecutively.",
-    "value": "has a value that is not a finite number. Write one like 0.5, or remove the row.",
-}
+_FORM = "A LIBSVM line reads like '+1 3:0.5 7:1', and a comment starts with #."
 
 
 def read_libsvm(path: Path, *, need_labels: bool) -> Dataset:
-    content = read_bytes(path).removeprefix(codecs.BOM_UTF8)
+    (whole,) = libsvm_chunks(path, None, need_labels=need_labels)
+    return whole
+
+
+def libsvm_chunks(path: Path, size: int | None, *, need_labels: bool) -> Iterator[Dataset]:
+    """A chunk's width and lowest index are those of the file up to its end."""
+    above, width, lowest = 0, 0, None
+    first_row = unlabelled = blank = 0  # the first line of each kind
+    labelled = need_labels
+    for block in line_blocks(path, size) if size else [read_bytes(path)]:
+        content = block if above else block.removeprefix(codecs.BOM_UTF8)
+        lines, labels, starts, indices, values = _tokens(path, content, above)
+        lacking = lines[np.isnan(labels)]
+        unlabelled = unlabelled or (lacking[0] if len(lacking) else 0)
+        labelled = labelled or len(lacking) < len(lines)
+        if labelled and unlabelled:
+            fact = f"{path}, line {unlabelled}: the row has no label."
+            raise InputError(fact, _FORM, code="cell-missing")
+        if not (labelled or blank):
+            numbered = enumerate(content.splitlines(), above + 1)
+            blank = next((number for number, line in numbered if not line.strip()), 0)
+        above += count_lines(content) if size else 0
+        if not len(lines):
+            continue
+        if not labelled and 0 < blank < lines[-1]:  # Skipping a row would shift every score.
+            fact = f"{path}, line {blank}: with no labels, a blank line may or may not be a row."
+            remedy = "Delete it, or write 1:0 for a row with no features."
+            raise InputError(fact, remedy, code="file-layout")
+        if len(indices):
+            width = max(width, int(indices.max()) + 1)
+            lowest = int(indices.min(initial=width if lowest is None else lowest))
+        rows = _without_zeros(_ascending(path, Rows(starts, indices, values, width), lines))
+        first_row = first_row or lines[0]
+        yield Dataset(rows, labels if labelled else None, None, 1 if lowest is None else lowest)
+    if not first_row:
+        raise no_rows(path)
+
+
+def _tokens(path: Path, content: bytes, above: int) -> tuple[Any, ...]:
+    """As `tokenize`, with the line numbers of a file that has that many lines `above` these."""
     try:
-        lines, labels, starts, indices, values = tokenize(content)
+        lines, *others = tokenize(content)
     except BadToken as error:
-        read_text(path)  # A binary file or another encoding is the better explanation.
+        all(text_blocks(path, BLOCK_SIZE))  # A binary file or another encoding explains it better.
         line, token, part = error.args
-        raise InputError(
-            f"{path}, line {line}: {quoted(token.decode(errors='replace'))} {_COMPLAINTS[part]}"
-        ) from None
-    if not len(lines):
-        raise InputError(f"{path} is empty: it holds no rows. Check that it was written in full.")
-
-    labelled = need_labels or not np.isnan(labels).all()
-    if labelled:
-        _require_labels(path, labels, lines)
+        where = f"{path}, line {above + line}: {quoted(token.decode(errors='replace'))}"
     else:
-        _refuse_blank_lines(path, content, lines)
-    lowest, width = (int(indices.min()), int(indices.max()) + 1) if len(indices) else (1, 0)
-    rows = _without_zeros(_ascending(path, Rows(starts, indices, values, width), lines))
-    return Dataset(rows, labels if labelled else None, None, lowest)
-
-
-def _require_labels(path: Path, labels: Floats, lines: Integers) -> None:
-    lacking = lines[np.isnan(labels)]
-    if len(lacking):
-        raise InputError(f"{path}, line {lacking[0]}: the row has no label. {_FORM}")
-
-
-def _refuse_blank_lines(path: Path, content: bytes, lines: Integers) -> None:
-    """Without labels a row of zeros is a blank line, and skipping it would shift every score."""
-    for number, line in enumerate(content.splitlines()[: lines[-1]], 1):
-        if not line.strip():
-            raise InputError(
-                f"{path}, line {number}: with no labels, a blank line may or may not be a row. "
-                "Delete it, or write 1:0 for a row with no features."
-            )
+        return lines + above, *others
+    if part == "index":
+        fact = f"{where} has an index above 2,147,483,646."
+        raise InputError(fact, "Number the features consecutively.", code="limit-exceeded")
+    if part == "value":
+        fact = f"{where} has a value that is not a finite number."
+        raise InputError(fact, "Write one like 0.5, or remove the row.", code="cell-value")
+    expected = "a finite, numeric label" if part == "label" else "an index:value pair"
+    raise InputError(f"{where} is not {expected}.", _FORM, code="file-format")
 
 
 def _ascending(path: Path, rows: Rows, lines: Integers) -> Rows:
@@ -69,12 +82,10 @@ def _ascending(path: Path, rows: Rows, lines: Integers) -> Rows:
     owners = rows.owners()
     order = np.argsort(owners * rows.width + rows.columns, kind="stable")
     rows = replace(rows, columns=rows.columns[order], values=rows.values[order])
-    repeats = _out_of_order(rows)
-    if len(repeats):
-        raise InputError(
-            f"{path}, line {lines[owners[repeats[0]]]}: index {rows.columns[repeats[0]]} "
-            "appears twice. Keep one value for each index."
-        )
+    if len(repeats := _out_of_order(rows)):
+        line, index = lines[owners[repeats[0]]], rows.columns[repeats[0]]
+        fact = f"{path}, line {line}: index {index} appears twice."
+        raise InputError(fact, "Keep one value for each index.", code="file-layout")
     return rows
 
 

@@ -113,14 +113,24 @@ class Rows:
 
 @dataclass(frozen=True)
 class Dataset:
-    rows: Rows
-    """Finite unless gaps were allowed. Index i of a LIBSVM file is column i, in either base."""
-    labels: Array | None
-    """Float64, or strings when the labels are text."""
-    names: tuple[str, ...] | None
-    """The features' names, where a header gives them."""
-    lowest_index: int | None
-    """The smallest index written in a LIBSVM file, or 1 if it has none."""
+    """Features and labels, from a format that sets them apart."""
+
+    rows: Rows  # finite unless gaps were allowed. LIBSVM's index i is column i, in either base
+    labels: Array | None  # float64, or strings when the labels are text
+    names: tuple[str, ...] | None  # of the features, where a header gives them
+    lowest_index: int | None  # the smallest written in a LIBSVM file, or 1 if it has none
     label_name: str | None = field(default=None, kw_only=True)
-    """The header of the labels' column."""
     notes: tuple[str, ...] = field(default=(), kw_only=True)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @staticmethod
+    def join(parts: Sequence["Dataset"]) -> "Dataset":
+        labels = [part.labels for part in parts if part.labels is not None]
+        rows = Rows.stack([part.rows for part in parts])
+        return replace(parts[-1], rows=rows, labels=np.concatenate(labels) if labels else None)
+
+    def between(self, first: int, stop: int) -> "Dataset":
+        labels = None if self.labels is None else self.labels[first:stop]
+        return replace(self, rows=self.rows.between(first, stop), labels=labels)

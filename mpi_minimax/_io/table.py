@@ -2,15 +2,15 @@
 
 import math
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core.arrays import Array, Floats
+from .._core.arrays import Array, Floats, offsets
 from .._core.errors import InputError
 from .cells import (
     FLAGS,
@@ -33,6 +33,8 @@ _DRESSED = re.compile(rf"[-+−(]?[$€£¥]?\s?-?{_AMOUNT}\s?[$€£¥]?[-)]?")
 _WITH_UNIT = re.compile(rf"[-+−]?{_AMOUNT}(?:\s?%|\s[^\d\s]{{1,5}})")
 _FEW_LEVELS = 20
 _STRAY_SHARE = 0.05
+_PLAIN = "Write plain numbers like -1234.5, with no units or separators, and leave a gap empty."
+_ISO = "Write dates like 2024-01-31."
 
 
 @dataclass(eq=False)
@@ -40,21 +42,45 @@ class Column:
     """Faults are raised when values are asked for, so a column that is not used has none."""
 
     source: str
-    name: str
-    """Empty without a header."""
-    position: int
-    """From 1, as the user sees it."""
-    cells: Callable[[], Any]
-    """An Arrow array of the strings as typed, which may take another reading of the file."""
-    place: Callable[[int], str]
-    """Where a row is, like 'line 7'."""
-    values: Array | None = None
-    """Numbers or dates, if the reader found nothing else in the column."""
+    name: str  # empty without a header
+    position: int  # from 1, as the user sees it
+    cells: Callable[[], Any]  # Arrow's strings as typed, which may take another reading of the file
+    place: Callable[[int], str]  # where a row is, like 'line 7'
+    values: Array | None = None  # numbers or dates, if the reader found nothing else
     declared: Kind | None = None
+    # The points and commas in its numbers, and whether a cell shows each to be a decimal mark.
     marks: dict[str, bool] = field(default_factory=dict)
-    """The points and commas in its numbers, and whether a cell shows each to be a decimal mark."""
-    doubt: Callable[["Column"], InputError] | None = None
-    """Why the numbers cannot be trusted."""
+    doubt: Callable[[], InputError | None] | None = None  # why the numbers cannot be trusted
+
+    @staticmethod
+    def join(parts: Sequence["Column"]) -> "Column":
+        """One column from its chunks. `Table.join` also judges its decimal mark."""
+        import pyarrow as pa
+
+        sizes = [len(part.cells() if part.values is None else part.values) for part in parts]
+        starts = offsets(np.array(sizes))
+
+        def cells() -> Any:
+            return pa.chunked_array([x for part in parts for x in part.cells().chunks], pa.string())
+
+        def place(row: int) -> str:
+            part = int(np.searchsorted(starts, row, "right")) - 1
+            return parts[part].place(int(row - starts[part]))
+
+        column = replace(parts[0], cells=cells, place=place, values=None, marks={}, doubt=None)
+        if len(values := [x.values for x in parts if x.values is not None]) == len(parts):
+            column.values = np.concatenate(values)
+            for mark in {mark for part in parts for mark in part.marks}:
+                column.marks[mark] = any(part.marks.get(mark) for part in parts)
+        return column
+
+    def between(self, first: int, stop: int) -> "Column":
+        return replace(
+            self,
+            cells=lambda: self.cells()[first:stop],
+            place=lambda row: self.place(first + row),
+            values=None if self.values is None else self.values[first:stop],
+        )
 
     @property
     def title(self) -> str:
@@ -67,7 +93,7 @@ class Column:
             return self.declared or "number"
         levels, codes = self.categories()
         counts = np.bincount(codes[codes >= 0], minlength=len(levels))
-        forms = [_DRESSED] + [_WITH_UNIT] * (len(levels) > _FEW_LEVELS)
+        forms = (_DRESSED, _WITH_UNIT) if len(levels) > _FEW_LEVELS else (_DRESSED,)
         tests: dict[Kind, Callable[[str], object]] = {
             "date": is_date,
             "number": lambda cell: _is_number(cell) or any(f.fullmatch(cell) for f in forms),
@@ -86,10 +112,15 @@ class Column:
         if values is None or values.dtype.kind != "f":
             levels, codes = self.categories()
             values = np.array([*map(_number, levels), math.nan])[codes]
-        for row in np.flatnonzero(np.isinf(values))[:1]:
-            raise self.error(row, _complaint(self.text()[row]))
-        if self.doubt:
-            raise self.doubt(self)
+        if (faulty := np.isinf(values)).any():
+            row = int(faulty.argmax())
+            if _is_number(cell := self.text()[row]):
+                fact, remedy = "is not a finite number.", "Fill in the value or remove the row."
+            else:
+                fact, remedy = "is not a number.", _PLAIN
+            raise self.error(row, f"{quoted(cell)} {fact}", remedy, code="cell-value")
+        if self.doubt and (error := self.doubt()):
+            raise error
         return values
 
     def dates(self, like: str | None = None) -> Array:
@@ -106,16 +137,13 @@ class Column:
             (century_in_doubt(levels), "which century a year of two digits is in"),
         ):
             if level is not None:
-                raise self.error(
-                    int(np.argmax(codes == level)),
-                    f"it is not clear {doubt}, as in {quoted(levels[level])}. Write dates like "
-                    "2024-01-31, or list it in data.drop.",
-                )
+                fact = f"it is not clear {doubt}, as in {quoted(levels[level])}."
+                raise self.error(int(np.argmax(codes == level)), fact, _ISO, code="cell-ambiguous")
         dates = np.append(parse_dates(levels), np.datetime64("NaT", "s"))[codes]
-        for row in np.flatnonzero(np.isnat(dates) & (codes >= 0))[:1]:
-            raise self.error(
-                row, f"{quoted(levels[codes[row]])} is not a date. Write one like 2024-01-31."
-            )
+        if (faulty := np.isnat(dates) & (codes >= 0)).any():
+            row = int(faulty.argmax())
+            fact = f"{quoted(levels[codes[row]])} is not a date."
+            raise self.error(row, fact, _ISO, code="cell-value")
         return dates
 
     def text(self) -> Array:
@@ -137,11 +165,13 @@ class Column:
         name = f" ({self.name})" if self.name else ""
         return f"{self.source}, {self.place(int(row))}, column {self.position}{name}"
 
-    def error(self, row: int, complaint: str) -> InputError:
-        return InputError(f"{self.where(row)}: {complaint}")
+    def error(self, row: int, fact: str, remedy: str = "", code: str = "cell-value") -> InputError:
+        return InputError(f"{self.where(row)}: {fact}", remedy, code=code)
 
     def gap_error(self, row: int) -> InputError:
-        return self.error(row, _complaint(self.text()[row]))
+        cell = self.text()[row]
+        fact = f"{quoted(cell)} is not a finite number." if cell else "the cell is empty."
+        return self.error(row, fact, "Fill it in or remove the row.", code="cell-missing")
 
     @cached_property
     def _levels(self) -> tuple[list[str], NDArray[np.int32]]:
@@ -157,23 +187,83 @@ class Table:
     source: str
     rows: int
     columns: tuple[Column, ...]
-    index: Column | None
-    """Row names, as pandas and R write them. It is not among the columns."""
+    index: Column | None  # row names, as pandas and R write them. It is not among the columns
     named: bool
-    label: str | None = None
-    """The column that the file itself declares to be the output."""
+    label: str | None = None  # the column that the file itself declares to be the output
+    trusts_points: bool = True  # that a point never groups thousands
+    released_names: tuple[str, ...] | None = None  # see `as_released`
     notes: tuple[str, ...] = ()
-    released: Callable[[], "Table"] | None = None
 
     def __len__(self) -> int:
         return self.rows
+
+    @staticmethod
+    def join(parts: Sequence["Table"]) -> "Table":
+        columns = list(map(Column.join, zip(*(part._all() for part in parts), strict=True)))
+        doubt_marks(columns, points=parts[0].trusts_points)
+        return parts[0]._with(columns, sum(map(len, parts)))
+
+    def between(self, first: int, stop: int) -> "Table":
+        return self._with([column.between(first, stop) for column in self._all()], stop - first)
 
     def as_released(self) -> "Table":
         """With the columns that a result of format 1 was trained on.
 
         For those, `rownames` is a feature, a comment is no header, and names keep single quotes.
         """
-        return self.released() if self.released else self
+        if (names := self.released_names) is None:
+            return self
+        kept = zip(self._all()[-len(names) :], names, strict=True)
+        columns = tuple(replace(column, name=name) for column, name in kept)
+        index = self.index if len(columns) == len(self.columns) else None
+        return replace(self, columns=columns, index=index, named=any(names))
+
+    def _all(self) -> list[Column]:
+        return [self.index, *self.columns] if self.index else [*self.columns]
+
+    def _with(self, columns: list[Column], rows: int) -> "Table":
+        """The inverse of `_all`."""
+        index = columns.pop(0) if self.index else None
+        return replace(self, rows=rows, columns=tuple(columns), index=index)
+
+
+def doubt_marks(columns: Sequence[Column], *, points: bool) -> None:
+    """Flag the columns whose mark may group thousands. With `points`, a point never does.
+
+    Parsed as a number, 1e-3 seems to have a mark too, so a doubt is checked against the text.
+    """
+    for column in columns:
+        if "." in column.marks and "," in column.marks:
+            column.marks = {x: sure for x, sure in column.marks.items() if _first_with(column, x)}
+    users = {mark: [column for column in columns if mark in column.marks] for mark in ".,"}
+    for mark, other in (".,", ",."):
+        usual = points and mark == "."
+        sure = usual or any(column.marks[mark] for column in users[mark])
+        for column in users[mark]:
+            outvoted = other in column.marks or len(users[other]) >= len(users[mark]) + usual
+            if outvoted or not sure:
+                column.doubt = partial(_doubt, column, mark, users[other] if outvoted else [], sure)
+
+
+def _doubt(column: Column, mark: str, rivals: list[Column], sure: bool) -> InputError | None:
+    if not (found := _first_with(column, mark)):
+        return None
+    (row, cell), other = found, "," if mark == "." else "."
+    for rival in rivals:
+        if clash := _first_with(rival, other):
+            fact = f"{cell} has a {mark!r}, but {clash[1]} on {rival.place(clash[0])} a {other!r}."
+            remedy = "Use one decimal mark and no thousands separators."
+            return column.error(row, fact, remedy, code="cell-ambiguous")
+    if sure:
+        return None
+    fact = f"in {cell} the {mark!r} may be a decimal mark or a thousands separator."
+    remedy = "Write numbers like 1234.5, with commas between the cells."
+    return column.error(row, fact, remedy, code="cell-ambiguous")
+
+
+def _first_with(column: Column, mark: str) -> tuple[int, str] | None:
+    cells, used = enumerate(column.text()), re.compile(rf"\d[{mark}]|[{mark}]\d")
+    return next(((n, quoted(cell)) for n, cell in cells if used.search(cell)), None)
 
 
 def _is_number(cell: str) -> bool:
@@ -185,15 +275,3 @@ def _number(cell: str) -> float:
     if cell.lower() in FLAGS:
         return FLAGS.index(cell.lower())
     return value_of(cell) if is_numeral(cell) else math.inf
-
-
-def _complaint(cell: str) -> str:
-    if not cell:
-        return "the cell is empty. Fill it in or remove the row."
-    if is_missing(cell) or _is_number(cell):
-        return f"{quoted(cell)} is not a finite number. Fill in the value or remove the row."
-    return (
-        f"{quoted(cell)} is not a number. Write plain numbers like -1234.5, with no units or "
-        "thousands separators, and leave a gap empty. If the column is no feature, name it in "
-        "data.label or data.drop."
-    )
