@@ -1,7 +1,8 @@
 """The product as a scikit-learn estimator."""
 
+import logging
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -16,26 +17,65 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._core.arrays import Array, Floats
 from ._core.errors import InputError
-from ._core.plugins import holding
-from ._data.encoder import Encoder
-from ._data.new_rows import read_new_rows, without_advice_on_training
+from ._core.notes import Note, collecting
+from ._core.plugins import hold, holding
 from ._data.sites import naturally
-from ._kernels.scoring import linear_scores
-from ._results.remarks import blew_up, has_stalled
-from ._run.check import checked_plan
-from ._run.solver import Solver
+from ._results.model import Model
+from ._run.resolve import resolve
+from ._run.session import run_in_memory
 from ._run.spec import Spec, read_document
+
+_ON_CONVERGENCE = ("run-unstable", "run-stalled", "agents-disagree")  # codes of notes
 
 
 class AUCClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """A linear classifier for two classes that maximizes the AUC over a network of agents.
 
-    X may be an array, a sparse matrix or a raw DataFrame, and is always prepared. All agents run
-    in this process. `agents` share the rows at random, unless `fit` is given `sites`. `overrides`
-    maps any other dotted keys of a spec to values.
+    It solves ``problem.kind: auc`` with ``data.prepare: true``. All agents run in this process, and
+    no file is written. What casts doubt on a fit or on new rows is a `UserWarning`, or a
+    `ConvergenceWarning` if it is about the rounds.
 
-    After `fit`, `coefficients_` holds each term's weight in the log odds, in the columns' own
-    units. `coef_` and `intercept_` are those weights and the constant, as scikit-learn has them.
+    Parameters
+    ----------
+    method : str, default "dsgda"
+        The spec's ``algorithm.method``.
+    rounds : int, default 2000
+        The number of rounds.
+    step : float or "auto", default "auto"
+        The step in both x and y.
+    penalty : float, default 0.001
+        The weight of the nonconvex penalty on the weights.
+    agents : int, default 1
+        How many agents share the rows at random, unless `fit` is given ``sites``.
+    topology : str, default "ring"
+        The spec's ``network.topology``.
+    random_state : int, numpy.random.RandomState or None, default 0
+        The spec's ``seed``, or where to draw it from.
+    overrides : dict, optional
+        Any other keys of a spec, dotted, as in ``{"algorithm.batch": 32}``.
+
+    Attributes
+    ----------
+    classes_ : numpy.ndarray
+        The two labels, sorted. The second is the positive class.
+    coefficients_ : pandas.Series
+        Each term's weight in the log odds, by name and in the columns' own units.
+    coef_ : numpy.ndarray of shape (1, terms)
+        The same weights, as scikit-learn has them.
+    intercept_ : numpy.ndarray of shape (1,)
+        The constant in the log odds.
+    n_features_in_ : int
+        The number of columns that `fit` saw.
+    feature_names_in_ : numpy.ndarray
+        Their names, if X had them.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from mpi_minimax import AUCClassifier
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> AUCClassifier(agents=4).fit(X[:400], y[:400]).score(X[400:], y[400:]) > 0.9
+    True
     """
 
     def __init__(
@@ -66,28 +106,89 @@ class AUCClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
     def fit(self, X: Any, y: Any, sites: Any = None) -> Self:
-        """`sites` gives each row's site, or names a column of X that does. Each is one agent."""
+        """Trains the model and calibrates its scores.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or pandas.DataFrame
+            The rows, which may be raw: with text, dates and gaps.
+        y : array_like
+            Each row's class, of two.
+        sites : array_like or str, optional
+            Each row's site, or the name of a column of X that gives it. Each site is one agent.
+
+        Returns
+        -------
+        AUCClassifier
+            Itself.
+
+        Raises
+        ------
+        ValueError
+            If the input is wrong, or the rounds diverge.
+        """
         X, y = self._checked(X, reset=True), self._classes(y)
         check_consistent_length(X, y)
-        with _as_value_errors(), holding(), np.errstate(all="ignore"):
-            self._train(Spec.parse(read_document(self._document(X, y, sites), self.overrides)))
+        with _as_value_errors(), holding(), collecting(hold=True):
+            spec = Spec.parse(read_document(self._document(X, y, sites), self.overrides))
+            result = run_in_memory(resolve(spec))
+            if result.status == "diverged":
+                raise ValueError(f"The fit diverged after round {result.rounds_done}. Lower step.")
+            self._model = Model(result)
+            weights, intercept = self._model.coefficients()
+        _reissue(result.notes)
+        slope, offset = self._calibration = result.model["calibration"]
+        self.coefficients_ = slope * weights
+        self.coef_ = self.coefficients_.to_numpy(copy=True)[None]
+        self.intercept_ = np.array([slope * intercept + offset])
         return self
 
     def decision_function(self, X: Any) -> Floats:
-        """The calibrated log odds of the second of `classes_`."""
+        """The calibrated log odds of the second of `classes_`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or pandas.DataFrame
+            With the columns that `fit` saw.
+
+        Returns
+        -------
+        numpy.ndarray of shape (rows,)
+        """
         check_is_fitted(self)
-        X, encoder = self._checked(X, reset=False), self._encoder
-        with _as_value_errors(), without_advice_on_training():
-            sample = read_new_rows(X, encoder, self._roles, lambda _: None)
-            raw = encoder.raw(sample)
-        for text in encoder.doubts(sample, raw):
-            warnings.warn(text, UserWarning, stacklevel=2)
-        return np.asarray(linear_scores(encoder.terms(raw), self.coef_)[0] + self.intercept_)
+        X = self._checked(X, reset=False)
+        with _as_value_errors(), collecting(hold=True) as notes:
+            scores = self._model.predict(X).scores
+        _reissue(notes)
+        slope, offset = self._calibration
+        return np.asarray(slope * scores + offset)
 
     def predict_proba(self, X: Any) -> Floats:
+        """The calibrated probability of each of `classes_`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or pandas.DataFrame
+            With the columns that `fit` saw.
+
+        Returns
+        -------
+        numpy.ndarray of shape (rows, 2)
+        """
         return np.asarray(expit(self.decision_function(X)[:, None] * [-1, 1]))
 
     def predict(self, X: Any) -> Array:
+        """The likelier of `classes_`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or pandas.DataFrame
+            With the columns that `fit` saw.
+
+        Returns
+        -------
+        numpy.ndarray of shape (rows,)
+        """
         positive = self.decision_function(X) > 0
         return np.asarray(self.classes_[positive.astype(int)])
 
@@ -111,16 +212,11 @@ class AUCClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.asarray(codes)
 
     def _document(self, X: Any, y: Array, sites: Any) -> dict[str, Any]:
-        data: dict[str, Any] = {"train": (X, y), "test": 0, "prepare": True}
+        data: dict[str, Any] = {"train": hold("X", (X, y)), "test": 0, "prepare": True}
         if isinstance(sites, str):
             data["site"] = sites
         elif sites is not None:
-            check_consistent_length(X, sites)
-            if pd.isna(sites := column_or_1d(sites)).any():
-                raise ValueError("sites has a missing value. Give every row a site.")
-            names, take = sites.astype(str), X.iloc if isinstance(X, pd.DataFrame) else X
-            rows = {name: np.flatnonzero(names == name) for name in naturally(set(names.tolist()))}
-            data["train"] = {name: (take[own], y[own]) for name, own in rows.items()}
+            data["train"] = _by_site(X, y, sites)
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
@@ -134,29 +230,27 @@ class AUCClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 "topology": self.topology,
             },
             "algorithm": {"method": self.method, "step": self.step},
+            "output": {"iterates_every": 0, "metrics_every": 0},
         }
 
-    def _train(self, spec: Spec) -> None:
-        """With no result file, which would take longer than the rounds."""
-        plan = checked_plan(spec, lambda _: None)
-        problem, solver = plan.problem, Solver(plan)
-        assert problem.setting.data and problem.held_out and plan.spec.data
-        if diverged := solver.advance(spec.rounds, (), lambda: None):
-            raise InputError(f"the fit diverged at round {diverged}. Lower step.")
-        point, record = solver.z.mean(axis=0), problem.setting.data.record
-        for text in record.get("warnings", ()):
-            warnings.warn(text, UserWarning, stacklevel=3)
-        ends = problem.measure(np.array([problem.start, point]))
-        first, last = ends["stationarity"]
-        if blew_up(ends, ends.__getitem__) or has_stalled(first, last, spec.rounds):
-            text = f"Stationarity went from {first:.3g} to {last:.3g}. Change step, or add rounds."
-            warnings.warn(text, ConvergenceWarning, stacklevel=3)
-        self._encoder, self._roles = Encoder.from_record(record), plan.spec.data.settings()
-        assert self._encoder.recipe is not None
-        weights, intercept = self._encoder.recipe.weights(point)
-        slope, offset = problem.held_out.judge(*np.split(point, [problem.dim_x]))["calibration"]
-        self.coef_, self.intercept_ = slope * weights[None], np.array([slope * intercept + offset])
-        self.coefficients_ = pd.Series(self.coef_[0], self._encoder.feature_names, name="weight")
+
+def _by_site(X: Any, y: Array, sites: Any) -> dict[str, str]:
+    """What stands for each site's rows in a spec."""
+    check_consistent_length(X, sites)
+    sites = column_or_1d(sites)
+    if pd.isna(sites).any():
+        raise ValueError("sites has a missing value. Give every row a site.")
+    names, take = sites.astype(str), X.iloc if isinstance(X, pd.DataFrame) else X
+    rows = {name: np.flatnonzero(names == name) for name in naturally(set(names.tolist()))}
+    return {name: hold(f"X.{name}", (take[own], y[own])) for name, own in rows.items()}
+
+
+def _reissue(notes: Iterable[Note]) -> None:
+    """As warnings to the caller's caller, since those are what scikit-learn's users filter."""
+    for note in notes:
+        if note.level >= logging.WARNING:
+            category = ConvergenceWarning if note.code in _ON_CONVERGENCE else UserWarning
+            warnings.warn(note.text, category, stacklevel=3)
 
 
 @contextmanager
@@ -165,4 +259,4 @@ def _as_value_errors() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise ValueError(str(error).replace("python:data.train", "X")) from None
+        raise ValueError(str(error)) from error

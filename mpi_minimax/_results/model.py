@@ -17,12 +17,11 @@ from .._problems import PROBLEMS
 from .._problems.base import Factory as Factory
 from .._problems.base import StoredSolution
 from .._problems.held_out import auc, mean_squared_error, probabilities
+from .record import Record
 from .remarks import is_unstable
 
 if TYPE_CHECKING:
     import pandas
-
-    from .reader import Result
 
 
 class Prediction(NamedTuple):
@@ -55,7 +54,7 @@ class Prediction(NamedTuple):
 class Model:
     """The recipe gives the features, and the problem scores them. It keeps no hold of the run."""
 
-    def __init__(self, run: "Result") -> None:
+    def __init__(self, run: Record) -> None:
         _require_model(run)
         section = Section("problem", run.spec["problem"])
         self._problem = PROBLEMS[section.choose("kind", PROBLEMS)].parse(section)
@@ -142,7 +141,7 @@ class Model:
         return f"auc {auc(scores, targets)[0]:.6f} on {len(targets):,} rows"
 
 
-def _require_model(run: "Result") -> None:
+def _require_model(run: Record) -> None:
     if "data" not in run.spec:
         raise InputError(
             f"{run.path} solves a {run.spec['problem']['kind']} problem without data, so it scores "
