@@ -27,8 +27,12 @@ def hold(contests: Sequence[Contest]) -> list[Outcome]:
 
 
 def write(problems: Sequence[Outcome], networks: Sequence[Outcome], folder: Path) -> None:
-    runs = [(one, run) for one in networks for found in one.winners.values() for run in found.runs]
-    curves = [run.column(one.contest.metric) for one, run in runs]
+    curves = [
+        run.column(one.contest.metric)
+        for one in networks
+        for found in one.winners.values()
+        for run in found.setting.runs
+    ]
     ylim = min(curve.min() for curve in curves) / 2, 5 * max(curve[0] for curve in curves)
     for one in networks:
         draw(one, ylim, folder / one.figure)

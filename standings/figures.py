@@ -5,7 +5,8 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-from mpi_minimax._studies.panels import COLUMN_INCHES, SETTINGS, Line, Pen, draw_curves
+from mpi_minimax._studies.panels import Series, draw_curves
+from mpi_minimax._studies.style import COLUMN_INCHES, Pen, rendered
 
 from .page import Outcome
 
@@ -13,11 +14,13 @@ from .page import Outcome
 def draw(outcome: Outcome, ylim: tuple[float, float], path: Path) -> None:
     contest = outcome.contest
     lines = [
-        Line(method, Pen(number, number), outcome.ranking([method]).settings)
+        Series(method, Pen(number, number), [outcome.winners[method].setting])
         for number, method in enumerate(contest.methods)
         if method in outcome.winners
     ]
-    with matplotlib.rc_context(SETTINGS):
+
+    def panel() -> Figure:
+        matplotlib.rcParams["savefig.dpi"] = 150  # until `rendered` returns
         figure = Figure(figsize=(COLUMN_INCHES, 2.5), layout="constrained")
         axes = figure.add_subplot()
         draw_curves(axes, lines, contest.metric, contest.budget.cost, None)
@@ -25,5 +28,7 @@ def draw(outcome: Outcome, ylim: tuple[float, float], path: Path) -> None:
         for line in lines:
             axes.plot([], [], label=line.label, **line.pen.line())
         axes.legend(loc="lower left")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(path, dpi=150)
+        return figure
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(*rendered(panel, "png"))

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from statistics import mean
 from typing import NamedTuple
 
-from mpi_minimax._studies.markup import Cell, Spread, Table, as_markdown
+from mpi_minimax._studies.leaderboard import Leaderboard
+from mpi_minimax._studies.markup import Cell, Spread, Tabular, as_markdown
 from mpi_minimax._studies.metrics import title
-from mpi_minimax._studies.ranking import Ranking
 from mpi_minimax._studies.search import Winner
 
 from .contests import AGENTS, LOSS, METHODS, SEEDS, TUNING_SEEDS, WAN, Contest
@@ -19,9 +19,9 @@ class Outcome(NamedTuple):
     contest: Contest
     winners: dict[str, Winner]  # by method, without those that were refused
 
-    def ranking(self, methods: Sequence[str] = ()) -> Ranking:
+    def ranking(self, methods: Sequence[str] = ()) -> Leaderboard:
         chosen = [self.winners[method] for method in methods or self.winners]
-        return Ranking(chosen, measure(self.contest.metric))
+        return Leaderboard(chosen, measure(self.contest.metric))
 
     def order(self) -> list[str]:
         return [winner.entrant.name for winner in self.ranking().winners]
@@ -29,13 +29,12 @@ class Outcome(NamedTuple):
     def leaders(self, methods: Sequence[str] = ()) -> list[str]:
         """The first, and those that the seeds do not tell from it."""
         ranking = self.ranking(methods)
-        pairs = zip(ranking.winners, ranking.settings, strict=True)
-        return [one.entrant.name for one, setting in pairs if ranking.is_level_with_first(setting)]
+        return [one.entrant.name for one in ranking.winners if ranking.is_level_with_first(one)]
 
     def cell(self, method: str) -> Cell:
         if method not in self.winners:
             return "refused"
-        [setting] = self.ranking([method]).settings
+        setting = self.winners[method].setting
         return setting.trouble() or Spread.of(setting.final(self.contest.metric))
 
     @property
@@ -111,10 +110,8 @@ def _advice(outcomes: Sequence[Outcome]) -> Iterator[str]:
     cells = defaultdict(list)
     for one in outcomes:
         first, *level = one.leaders()
-        cells[_place(one)].append(first + f" ({'; '.join(level)})" * bool(level))
-    yield as_markdown(
-        Table(["", "by samples", "by bytes"], [[at, *own] for at, own in cells.items()])
-    )
+        cells[_place(one)].append(f"{first} ({'; '.join(level)})" if level else first)
+    yield _markdown(["", "by samples", "by bytes"], [[at, *own] for at, own in cells.items()])
 
 
 def _claims(outcomes: Sequence[Outcome]) -> Iterator[str]:
@@ -137,9 +134,7 @@ def _claims(outcomes: Sequence[Outcome]) -> Iterator[str]:
         where = [", ".join(sides[side]) for side in (method, "level", rival)]
         claim = f"{method} beats {rival} by {cost}"
         rows.append([paper, claim, verdict if sides[method] else "does not hold", *where])
-    yield as_markdown(
-        Table(["paper", "claim", "verdict", "ahead on", "level on", "behind on"], rows)
-    )
+    yield _markdown(["paper", "claim", "verdict", "ahead on", "level on", "behind on"], rows)
 
 
 def _problems(outcomes: Sequence[Outcome]) -> Iterator[str]:
@@ -164,7 +159,7 @@ def _problems(outcomes: Sequence[Outcome]) -> Iterator[str]:
             for column, one in zip(header, own, strict=True)
             for method in one.leaders()
         ]
-        yield as_markdown(Table(["method", *header], rows, bold))
+        yield _markdown(["method", *header], rows, bold)
 
 
 def _networks(outcomes: Sequence[Outcome]) -> Iterator[str]:
@@ -184,10 +179,16 @@ def _networks(outcomes: Sequence[Outcome]) -> Iterator[str]:
         [one.contest.case, str(one.contest.budget), *map(one.cell, methods)] for one in outcomes
     ]
     bold = [(row, method) for row, one in enumerate(outcomes) for method in one.leaders()]
-    yield as_markdown(Table(["network", "budget", *methods], rows, bold))
+    yield _markdown(["network", "budget", *methods], rows, bold)
     yield "\n".join(
         f'<img src="{one.figure}" width="32%" alt="{one.contest.case}">' for one in outcomes
     )
+
+
+def _markdown(
+    header: Sequence[str], rows: Sequence[Sequence[Cell]], bold: Sequence[tuple[int, str]] = ()
+) -> str:
+    return as_markdown(Tabular.of([dict(zip(header, row, strict=True)) for row in rows], bold))
 
 
 def _by(outcomes: Sequence[Outcome], cost: str) -> list[Outcome]:
@@ -201,7 +202,7 @@ def _place(outcome: Outcome) -> str:
 def _wrapped(block: str) -> str:
     if block.startswith(("|", "<")):
         return block.rstrip()
-    indent = "  " * block.startswith("- ")
+    indent = "  " if block.startswith("- ") else ""
     lines = block.splitlines()
     return "\n".join(
         textwrap.fill(line, 100, subsequent_indent=indent, break_on_hyphens=False) for line in lines

@@ -8,9 +8,7 @@ from functools import cache
 
 import h5py
 import numpy as np
-from click.testing import CliRunner
-
-from mpi_minimax._cli import cli
+from support import cli, codes_in
 
 GAME = {"rounds": 40, "problem": {"kind": "quadratic"}, "network": {"agents": 4}}
 # It is not linear, and so has no `auto` step.
@@ -28,18 +26,32 @@ class Mine(Strategy):
 
 
 def invoke(*arguments, code=0):
-    outcome = CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
-    assert outcome.exit_code == code, outcome.output
-    return outcome
+    done = cli(*arguments)
+    assert done.returncode == code, done.stdout + done.stderr
+    done.output = done.stdout + done.stderr
+    return done
 
 
 def refusal(*arguments):
     return invoke(*arguments, code=2).stderr
 
 
+def assert_refused(arguments, code, *values):
+    """The command exits with 2 for an error with that code, which names the values."""
+    error = refusal(*arguments).rpartition("Error: ")[2]
+    assert codes_in(error) == [code], error
+    assert all(str(value) in error for value in values), error
+
+
+def notes(done, code, *values):
+    """The notes with that code that a command printed, and that name all the values."""
+    lines = (line for line in done.stderr.splitlines() if codes_in(line) == [code])
+    return [line for line in lines if all(str(value) in line for value in values)]
+
+
 def write_spec(folder, spec):
     folder.mkdir(exist_ok=True)
-    (folder / "spec.yaml").write_text(json.dumps(spec))
+    (folder / "spec.yaml").write_text(json.dumps(spec, ensure_ascii=False))
     return folder / "spec.yaml"
 
 

@@ -8,11 +8,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
-from click.testing import CliRunner
-from support import ROOT, assert_same_run, command, real_data, solve
+from support import ROOT, assert_same_run, cli, codes_in, command, real_data, solve
 
 import mpi_minimax
-from mpi_minimax._cli import cli
 
 SPEC = "rounds: 50\nproblem: {kind: quadratic}\nnetwork: {agents: 4}\nalgorithm: {method: dama}\n"
 
@@ -23,30 +21,28 @@ def spec(tmp_path):
     return tmp_path / "my spec.yaml"
 
 
-def invoke(*arguments):
-    return CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
-
-
 def test_run_starts_its_own_ranks_and_inspect_reads_the_result(spec, tmp_path):
     done = command("run", spec.name, "-n", 2, "--set", "network={agents: 3}", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("my spec.h5: finished at round 50 of 50")
     assert "3 agents on 2 ranks" in done.stderr and "\r" not in done.stderr
-    facts = json.loads(invoke("inspect", tmp_path / "my spec.h5", "--json").stdout)
+    facts = json.loads(cli("inspect", tmp_path / "my spec.h5", "--json").stdout)
     assert (facts["status"], facts["ranks"], facts["metrics"]["exchanges"]) == ("finished", 2, 50)
     assert set(facts["timing"]) == {"gradients", "exchange", "update", "measuring", "writing"}
     assert all(0 < phase["mean"] <= phase["slowest"] for phase in facts["timing"].values())
-    assert "time, exchange" in invoke("inspect", tmp_path / "my spec.h5").stdout
+    assert "time, exchange" in cli("inspect", tmp_path / "my spec.h5").stdout
 
 
 @pytest.mark.parametrize("ranks", [None, 3])
 @pytest.mark.parametrize(
-    ("option", "message"), [("--set=algorithm.bach=3", "Did you mean batch"), ("--nope", "--nope")]
+    ("option", "codes", "named"),
+    [("--set=algorithm.bach=3", ["key-unknown"], "batch?"), ("--nope", [], "--nope")],
 )
-def test_bad_input_is_one_message_and_exit_2(spec, tmp_path, ranks, option, message):
+def test_bad_input_is_one_message_and_exit_2(spec, tmp_path, ranks, option, codes, named):
     done = command("run", spec, option, ranks=ranks, cwd=tmp_path)
     assert (done.returncode, done.stdout, done.stderr.count("Error")) == (2, "", 1)
-    assert message in done.stderr and "Traceback" not in done.stderr
+    assert codes_in(done.stderr) == codes
+    assert named in done.stderr and "Traceback" not in done.stderr
     assert list(tmp_path.iterdir()) == [spec]
 
 
@@ -71,7 +67,7 @@ def test_a_terminal_gets_a_bar(spec, tmp_path, launcher):
 )
 def test_inspect_remarks_on_how_a_run_went(spec, tmp_path, overrides, remark):
     solve(spec, tmp_path / "run.h5", overrides)
-    said = json.loads(invoke("inspect", tmp_path / "run.h5", "--json").stdout)["remarks"]
+    said = json.loads(cli("inspect", tmp_path / "run.h5", "--json").stdout)["remarks"]
     assert [text.startswith(remark) for text in said] == [True] * bool(remark)
 
 
@@ -79,18 +75,18 @@ def test_inspect_tells_a_live_run_from_one_that_lost_its_writer(spec, tmp_path, 
     said = []
 
     def die(self, checkpoint):
-        said.append(invoke("inspect", tmp_path / "run.h5").stdout)
+        said.append(cli("inspect", tmp_path / "run.h5").stdout)
         raise KeyboardInterrupt
 
     monkeypatch.setattr("mpi_minimax._run.session.Session._block", die)
     with pytest.raises(KeyboardInterrupt):
         solve(spec, tmp_path / "run.h5")
     assert "running" in said[0] and "--resume" not in said[0]
-    assert "--resume continues it" in invoke("inspect", tmp_path / "run.h5").stdout
+    assert "--resume continues it" in cli("inspect", tmp_path / "run.h5").stdout
 
 
 def test_check_prints_a_spec_that_runs_the_same(spec, tmp_path):
-    report = invoke("check", spec).stdout
+    report = cli("check", spec).stdout
     for fact in (
         "spectral gap 0.333333",
         "rows per agent: 256 256",
@@ -101,23 +97,21 @@ def test_check_prints_a_spec_that_runs_the_same(spec, tmp_path):
     ):
         assert fact in report
     (tmp_path / "resolved.yaml").write_text(report)
-    assert_same_run(
-        solve(tmp_path / "resolved.yaml", tmp_path / "1.h5"), solve(spec, tmp_path / "2.h5")
-    )
+    assert_same_run(solve(tmp_path / "resolved.yaml"), solve(spec))
 
 
 def test_check_predicts_the_size_of_the_output(spec, tmp_path):
-    report = invoke("check", spec, "--set", "rounds=5000").stdout
+    report = cli("check", spec, "--set", "rounds=5000").stdout
     megabytes = float(report.split("Output: about ")[1].split(" MB")[0])
     written = solve(spec, tmp_path / "run.h5", {"rounds": 5000}).path.stat().st_size
     assert written == pytest.approx(megabytes * 1e6, rel=0.05)
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.name)
-def test_the_shipped_specs_run(path, tmp_path):
+def test_the_shipped_specs_run(path):
     if "a9a" in path.read_text():
         real_data("a9a")
-    result = solve(path, tmp_path / "run.h5", {"rounds": 20, "sweep": None})
+    result = solve(path, overrides={"rounds": 20, "sweep": None})
     assert result.final["stationarity"] < result.metrics["stationarity"][0]
 
 

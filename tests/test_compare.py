@@ -8,7 +8,17 @@ import shutil
 import numpy as np
 import pytest
 from scipy import stats
-from studies import GAME, RULE, invoke, labelled_rows, refusal, stored, write_libsvm, write_spec
+from studies import (
+    GAME,
+    RULE,
+    assert_refused,
+    invoke,
+    labelled_rows,
+    notes,
+    stored,
+    write_libsvm,
+    write_spec,
+)
 from support import command
 
 from mpi_minimax import load
@@ -36,9 +46,9 @@ def contest(tmp_path_factory):
     ours = f"{{estimator: page, strategy: '{folder}/mine.py:Mine', label: Ours}}"
     words = ["compare", write_spec(folder, base), "--budget", f"samples={BUDGET}", "--jobs", 1]
     words += ["--seeds", 3, "--tuning-seeds", 1, "--method", ours, "{eta: 0.5, step: [0.002]}"]
-    said = invoke(*words, "-o", folder / "out").stderr
-    assert "for the greatest mean final validation_auc" in said
-    assert "made the tuning uneven" in said
+    done = invoke(*words, "-o", folder / "out")
+    assert "greatest mean final validation_auc" in done.stderr
+    assert notes(done, "terms-unequal", "dsgda 1")
     return words, folder / "out"
 
 
@@ -92,10 +102,11 @@ def test_it_resumes_to_the_same_table_and_refuses_another_question(contest, tmp_
     invoke(*words, "-o", copy)
     assert table_of(copy) == table_of(folder)
     assert [path.stat().st_mtime_ns for path in kept] == written
-    assert "for the budget samples=6000" in refusal(*words, "-o", copy, "--budget", "rounds=9")
-    assert "penalty was 0.001" in refusal(*words, "-o", copy, "--set", "problem.penalty=1")
-    assert "on the test set" in refusal(*words, "-o", copy, "--by", "test_auc")
-    assert "Did you mean test_auc" in refusal(*words, "-o", copy, "--metric", "test-auc")
+    again = *words, "-o", copy
+    assert_refused([*again, "--budget", "rounds=9"], "output-exists", "samples=6000")
+    assert_refused([*again, "--set", "problem.penalty=1"], "resume-changed", "penalty", 0.001)
+    assert_refused([*again, "--by", "test_auc"], "option-value", "--by test_auc")
+    assert_refused([*again, "--metric", "test-auc"], "metric-missing", "test_auc?")
 
 
 def test_its_batch_script_sees_it_advance(contest, tmp_path):
@@ -113,8 +124,8 @@ def test_its_batch_script_sees_it_advance(contest, tmp_path):
 def test_a_grid_s_best_variant_wins_and_a_method_that_fails_is_last(tmp_path):
     words = ["compare", write_spec(tmp_path, GAME), "--budget", "rounds=30", "-o", tmp_path, *FEW]
     ruin = "{method: dama, step: [1e6]}"
-    said = invoke(*words, "--method", ruin, "{eta: [0.01, 0.9], step: [0.1]}").stderr
-    assert "dama has no value: diverged" in said
+    said = invoke(*words, "--method", ruin, "{eta: [0.01, 0.9], step: [0.1]}")
+    assert notes(said, "method-failed", "dama", "diverged")
     assert [(row["method"], row["choice"], row["rounds_mean"]) for row in table_of(tmp_path)] == [
         ("dsgda", "eta=0.9", "30.0"),
         ("dama", "", ""),
@@ -125,32 +136,32 @@ def test_a_grid_s_best_variant_wins_and_a_method_that_fails_is_last(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "code", "named"),
     [
-        (["--budget", "1000"], "COST=N"),
-        (["--budget", "seconds=5"], "machine's load"),
-        (["--budget", "link_seconds=5"], "needs network.link"),
-        (["--budget", "samples=1"], "does not pay for the first round of dsgda"),
-        (["--budget", "bytes=1", "--set", "network.agents=1"], "would never use up"),
-        (["--method", "dsgda"], "is there twice"),
-        (["--method", "damma"], "Did you mean dama"),
-        (["--method", "mine.py:Mine"], "a block such as"),
-        (["--method", "{method: dama, eta: 0.5}"], "eta applies only to"),
-        (["--method", "{eta: [0.5, 0.5]}"], "a value twice"),
-        (["--set", "sweep.seed=[1]"], "--set sweep=null"),
-        (["--set", "algorithm.method=dama"], "--set cannot"),
+        (["--budget", "1000"], "option-value", "COST=N"),
+        (["--budget", "seconds=5"], "option-value", "link_seconds"),
+        (["--budget", "link_seconds=5"], "key-missing", "network.link"),
+        (["--budget", "samples=1"], "option-value", "dsgda"),
+        (["--budget", "bytes=1", "--set", "network.agents=1"], "option-value", "0 bytes"),
+        (["--method", "dsgda"], "option-value", "--method dsgda"),
+        (["--method", "damma"], "key-value", "dama?"),
+        (["--method", "mine.py:Mine"], "option-value", "strategy: mine.py:Mine"),
+        (["--method", "{method: dama, eta: 0.5}"], "key-conflict", "eta"),
+        (["--method", "{eta: [0.5, 0.5]}"], "option-value", "--method dsgda"),
+        (["--set", "sweep.seed=[1]"], "key-conflict", "--set sweep=null"),
+        (["--set", "algorithm.method=dama"], "option-conflict", "--set"),
     ],
 )
-def test_a_bad_question_is_refused(tmp_path, options, message):
+def test_a_bad_question_is_refused(tmp_path, options, code, named):
     words = ["compare", write_spec(tmp_path, GAME), "--method", "dsgda", "--budget", "rounds=9"]
-    assert message in refusal(*words, "-o", tmp_path / "out", *options)
+    assert_refused([*words, "-o", tmp_path / "out", *options], code, named)
 
 
 def test_a_folder_of_other_runs_is_left_alone(tmp_path):
     (tmp_path / "runs").mkdir()
     (tmp_path / "runs/method=dsgda.h5").touch()
     words = ["compare", write_spec(tmp_path, GAME), "--method", "dsgda", "--budget", "rounds=9"]
-    assert "is not from compare" in refusal(*words, "-o", tmp_path, "--force")
+    assert_refused([*words, "-o", tmp_path, "--force"], "output-exists", tmp_path / "runs")
 
 
 @pytest.mark.full

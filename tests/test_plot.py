@@ -1,10 +1,14 @@
+import os
+
 import numpy as np
 import pytest
-from studies import GAME, invoke, refusal, stored, swept, tuning_study
+from studies import GAME, assert_refused, invoke, notes, stored, swept, tuning_study
+from support import codes_in, command
 
-from mpi_minimax._studies.comparison import Comparison
 from mpi_minimax._studies.figures import Chart, draw, overview
-from mpi_minimax._studies.panels import MOST_LINES, band, pens
+from mpi_minimax._studies.panels import band
+from mpi_minimax._studies.selection import Selection
+from mpi_minimax._studies.style import MOST_LINES, pens
 
 
 @pytest.fixture(scope="module")
@@ -13,9 +17,7 @@ def study(tmp_path_factory):
 
 
 def drawn(paths, metrics=(), against=(), panel=None, target=None, best=()):
-    comparison = Comparison.load(paths, metrics, target, print)
-    comparison.keep_best(best, None, print)
-    return draw(Chart(comparison, against, panel))
+    return draw(Chart(Selection.load(paths, metrics, target, best=best), against, panel))
 
 
 def legends(figure):
@@ -54,8 +56,8 @@ def test_seeds_with_different_costs_are_interpolated_and_never_extended():
 
 def test_a_figure_takes_its_size_and_fits_its_scale_to_the_range_shown(study, tmp_path):
     paths = list(study.glob("method=dama,step=0.2,*"))
-    comparison = Comparison.load(paths, ["stationarity"], None, print)
-    [axes] = draw(Chart(comparison, (), None), window=(50, 100)).axes
+    selection = Selection.load(paths, ["stationarity"])
+    [axes] = draw(Chart(selection, (), None), window=(50, 100)).axes
     later = [stored(path, "metrics/stationarity")[10:] for path in paths]
     assert np.max(later) < axes.get_ylim()[1] < 2 * np.max(later)
     invoke("plot", *paths, "--xlim", 50, 100, "--size", 5, 2.5, "-o", tmp_path / "a.svg")
@@ -107,8 +109,8 @@ def test_text_values_go_along_the_axis_by_name(study):
 
 
 def test_a_single_run_gets_an_overview_with_its_graph(study):
-    comparison = Comparison.load([study / "method=dama,step=0.2,seed=0.h5"], (), None, print)
-    *curves, graph = overview(comparison, "rounds").axes
+    selection = Selection.load([study / "method=dama,step=0.2,seed=0.h5"])
+    *curves, graph = overview(selection, "rounds").axes
     assert [axes.get_ylabel() for axes in curves] == ["test AUC", "stationarity", "consensus error"]
     assert len(graph.collections[0].get_segments()) == 4
 
@@ -116,8 +118,8 @@ def test_a_single_run_gets_an_overview_with_its_graph(study):
 def test_an_overview_shows_one_way_links_the_conditions_and_the_time_on_them(tmp_path):
     network = {"agents": 4, "directed": True, "link": {"latency": 0.5, "bandwidth": 1e12}}
     runs = swept(tmp_path, GAME | {"network": network}, {"seed": [0]})
-    comparison = Comparison.load([runs], (), None, print, "link_seconds=10.1")
-    first, *_, graph = overview(comparison, "link_seconds").axes
+    selection = Selection.load([runs], at="link_seconds=10.1")
+    first, *_, graph = overview(selection, "link_seconds").axes
     assert first.get_xlabel() == "seconds on the link"
     np.testing.assert_allclose(first.lines[0].get_xdata(), np.arange(21) / 2, rtol=1e-6)
     assert "directed" in graph.get_title()
@@ -148,32 +150,74 @@ def test_dollar_signs_in_a_name_are_not_a_formula(tmp_path):
     assert r"edges=$\oops$.txt" in (tmp_path / "a.svg").read_text()
 
 
+def install_font(folder, signs):
+    """A font with a triangle for each character, where fonts of the user's own are looked for."""
+    from fontTools.fontBuilder import FontBuilder
+    from fontTools.pens.ttGlyphPen import TTGlyphPen
+
+    pen = TTGlyphPen(None)
+    pen.moveTo((0, 0))
+    pen.lineTo((450, 800))
+    pen.lineTo((900, 0))
+    pen.closePath()
+    glyphs = dict.fromkeys([".notdef", "triangle"], pen.glyph())
+    font = FontBuilder(1000)
+    font.setupGlyphOrder(list(glyphs))
+    font.setupCharacterMap(dict.fromkeys(map(ord, signs), "triangle"))
+    font.setupGlyf(glyphs)
+    font.setupHorizontalMetrics(dict.fromkeys(glyphs, (1000, 0)))
+    font.setupHorizontalHeader(ascent=800, descent=-200)
+    font.setupNameTable({"familyName": "A Sans", "styleName": "Regular", "psName": "ASans"})
+    font.setupOS2()
+    font.setupPost()
+    (folder / "fonts").mkdir()
+    font.save(folder / "fonts/triangles.ttf")
+
+
+def test_a_name_in_another_script_gets_a_font_that_has_it_or_one_note(tmp_path):
+    import matplotlib.font_manager  # noqa: F401  (so that its cache is older than the font)
+
+    rare = "\U0003134a\U00031349"  # the last ideographs of their block, which fonts hardly have
+    labels = {"algorithm.label": ["北京", rare, f"{rare} 2"]}
+    runs = swept(tmp_path, GAME, labels)
+    install_font(tmp_path, "北京")
+    env = os.environ | {"XDG_DATA_HOME": str(tmp_path)}
+    done = command("plot", runs, "-o", tmp_path / "a.svg", env=env)
+    assert (codes_in(done.stderr), done.stderr.count("\n")) == (["font-missing"], 1)
+    figure = (tmp_path / "a.svg").read_text()
+    assert "<!-- 北京 -->" in figure and "#ASans" in figure
+    assert "<!-- (U+3134A)(U+31349) 2 -->" in figure and "LastResort" not in figure
+
+
 @pytest.mark.parametrize("families", ["aabbb", "a" * 9, "abcdefghh", "a" * (MOST_LINES - 1) + "b"])
 def test_no_two_lines_look_alike(families):
     assert len({repr(pen.line()) for pen in pens(families)}) == len(families)
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "code", "named"),
     [
-        (["-o", "a.jpg"], ".png, .pdf or .svg"),
-        (["--against", "sample"], "Did you mean samples"),
-        (["--against", "step", "--against", "rounds"], "one key"),
-        (["--panels", "colour"], "--panels: colour"),
-        (["--ylim", "1", "0"], "the lower first"),
-        (["--xlim", "0", "inf"], "--xlim takes two finite"),
-        (["--xlim", "0", "9", "--against", "rounds", "--against", "bytes"], "one with --against"),
-        (["--size", "300", "200"], "inches from 1 to 50"),
-        (["--size", "3", "1"], "--size leaves less"),
-        (["--against", "link_seconds"], "needs network.link"),
-        (["--ylim", "0", "1", "--metric", "stationarity"], "log axis"),
-        (["--ylim", "1", "2", "--metric", "test_auc", "--metric", "objective"], "exactly one"),
+        (["-o", "a.jpg"], "option-value", ".png, .pdf or .svg"),
+        (["--against", "sample"], "option-value", "samples?"),
+        (["--against", "step", "--against", "rounds"], "option-conflict", "--against"),
+        (["--panels", "colour"], "option-value", "--panels: colour"),
+        (["--ylim", "1", "0"], "option-value", "--ylim"),
+        (["--xlim", "0", "inf"], "option-value", "--xlim"),
+        (["--xlim", 0, 9, "--against=rounds", "--against=bytes"], "option-conflict", "--against"),
+        (["--size", "300", "200"], "option-value", "1 to 50"),
+        (["--size", "3", "1"], "option-value", "0.9"),
+        (["--against", "link_seconds"], "metric-missing", "network.link"),
+        (["--ylim", "0", "1", "--metric", "stationarity"], "option-value", "--ylim: stationarity"),
+        (
+            ["--ylim", 1, 2, "--metric=test_auc", "--metric=objective"],
+            "option-conflict",
+            "--metric",
+        ),
     ],
 )
-def test_bad_options_are_refused(study, tmp_path, options, message):
-    assert message in refusal(
-        "plot", *study.glob("*dama,step=0.*seed=0.h5"), "-o", tmp_path / "a.png", *options
-    )
+def test_bad_options_are_refused(study, tmp_path, options, code, named):
+    paths = study.glob("*dama,step=0.*seed=0.h5")
+    assert_refused(["plot", *paths, "-o", tmp_path / "a.png", *options], code, named)
     assert not list(tmp_path.iterdir())
 
 
@@ -189,8 +233,8 @@ def test_crosses_lie_at_the_bad_end_and_are_explained(study, against, metric, ed
 def test_unequal_seeds_a_missed_target_and_a_chosen_range_show(study, tmp_path):
     paths = [*study.glob("*dsgda,step=0.2,*"), study / "method=dama,step=0.2,seed=0.h5"]
     options = "--target", "test_auc=2", "--ylim", -70, -30, "-o", tmp_path / "a.svg"
-    notes = invoke("plot", *paths, *options).stderr
-    assert "different numbers of seeds, from 1 for dama to 3" in notes
-    assert "no setting reached test_auc 2." in notes
+    done = invoke("plot", *paths, *options)
+    assert notes(done, "seeds-unequal", "1 for dama", 3)
+    assert notes(done, "target-missed", "test_auc 2")
     for text in ("dsgda (3 seeds)", "dama (1 seed)", "\N{MINUS SIGN}50"):
         assert f"<!-- {text} -->" in (tmp_path / "a.svg").read_text()

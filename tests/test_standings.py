@@ -35,5 +35,5 @@ def test_runs_in_memory_give_what_compare_gives(contests, method, tmp_path):
     invoke("compare", write_spec(tmp_path, GAME), "--method", method, *options)
     [row] = csv.DictReader((tmp_path / "table.csv").read_text().splitlines())
     assert float(row.get("step") or row["step_x"]) == found.steps.x
-    finals = [run.column("distance")[-1] for run in found.runs]
+    finals = [run.column("distance")[-1] for run in found.setting.runs]
     assert float(row["distance_mean"]) == pytest.approx(sum(finals) / len(finals), rel=1e-6)

@@ -8,14 +8,15 @@ import pytest
 
 from mpi_minimax._studies.entrants import Entrant
 from mpi_minimax._studies.metrics import Measure
-from mpi_minimax._studies.search import Steps, tuned
+from mpi_minimax._studies.search import tuned
+from mpi_minimax._studies.trials import StepSizes
 
 
 class Landscape:
     """Stands in for `Trials`. `loss(step, seed, share)` is None where a run diverges."""
 
-    start = Steps(1.0, 4.0)
-    terms = SimpleNamespace(tuning_seeds=range(1000, 1002), fresh_seeds=range(3))
+    start = StepSizes(1.0, 4.0)
+    rules = SimpleNamespace(tuning_seeds=range(1000, 1002), fresh_seeds=range(3))
 
     def __init__(self, loss):
         self.loss, self.whole_runs = loss, set()

@@ -9,10 +9,20 @@ from contextlib import contextmanager
 import numpy as np
 import psutil
 import pytest
-from studies import GAME, invoke, labelled_rows, refusal, stored, swept, write_libsvm, write_spec
+from studies import (
+    GAME,
+    assert_refused,
+    invoke,
+    labelled_rows,
+    notes,
+    stored,
+    swept,
+    write_libsvm,
+    write_spec,
+)
+from support import codes_in, refused
 
 from mpi_minimax import load
-from mpi_minimax._core.errors import InputError
 from mpi_minimax._studies.sweep import points
 
 PROGRAM = [sys.executable, "-m", "mpi_minimax"]
@@ -97,36 +107,32 @@ def test_names_are_safe_distinct_and_stay_as_a_list_grows():
 
 
 @pytest.mark.parametrize(
-    ("sweep", "message"),
+    ("sweep", "code", "named"),
     [
-        (None, "no sweep block"),
-        ([1], "must map dotted keys"),
-        ({"seed": 3}, "sweep.seed must be a list"),
-        ({"seed": []}, "one or more"),
-        ({"algorithm": {"step": [1]}}, "`algorithm.step: "),
-        ({"algorithm": [{"step": []}]}, "list for step in a method's block is empty"),
-        ({"algorithm": [dict.fromkeys("abcdef", [1] * 100)]}, "limit of 10,000"),
-        ({"algorithm.stp": [1]}, "Did you mean step"),
-        ({"algorithm.step": [0.1, -1]}, "point step=-1: algorithm.step must be"),
-        ({"algorithm.step": [1, 1.0]}, "are the same run"),
-        ({"seed": list(range(10**4)), "rounds": list(range(10**4))}, "limit of 10,000"),
+        (None, "key-missing", "sweep"),
+        ([1], "key-value", "sweep"),
+        ({"seed": 3}, "key-value", "sweep.seed"),
+        ({"seed": []}, "key-value", "sweep.seed"),
+        ({"algorithm": {"step": [1]}}, "key-value", "algorithm.step"),
+        ({"algorithm": [{"step": []}]}, "key-value", "step"),
+        ({"algorithm": [dict.fromkeys("abcdef", [1] * 100)]}, "limit-exceeded", "10,000"),
+        ({"algorithm.stp": [1]}, "key-unknown", "step?"),
+        ({"algorithm.step": [0.1, -1]}, "key-value", "step=-1: algorithm.step"),
+        ({"algorithm.step": [1, 1.0]}, "key-value", "step=1.h5"),
+        ({"seed": list(range(10**4)), "rounds": list(range(10**4))}, "limit-exceeded", "10,000"),
     ],
 )
-def test_a_bad_sweep_is_refused(sweep, message):
-    with pytest.raises(InputError, match=message):
+def test_a_bad_sweep_is_refused(sweep, code, named):
+    with refused(code, named):
         names(sweep)
 
 
 def test_nothing_runs_if_a_point_or_an_option_is_bad(tmp_path):
-    command = (
-        "sweep",
-        write_spec(tmp_path, GAME | {"sweep": {"seed": [0, 1]}}),
-        "-o",
-        tmp_path / "o",
-    )
-    assert "seed must be" in refusal(*command, "--set", "sweep.seed=[0, -1]")
-    assert "--set 'sweep.seed=[VALUE]'" in refusal(*command, "--set", "seed=5")
-    assert "0 to 1" in refusal(*command, "--index", 2)
+    spec = write_spec(tmp_path, GAME | {"sweep": {"seed": [0, 1]}})
+    command = "sweep", spec, "-o", tmp_path / "o"
+    assert_refused([*command, "--set", "sweep.seed=[0, -1]"], "key-value", "seed=-1")
+    assert_refused([*command, "--set", "seed=5"], "option-conflict", "sweep.seed=[VALUE]")
+    assert_refused([*command, "--index", 2], "option-value", "0 to 1")
     assert not (tmp_path / "o").exists()
 
 
@@ -135,7 +141,7 @@ def test_check_counts_the_points_and_prints_the_first(tmp_path):
     assert invoke("check", spec).stdout.startswith(
         "# Sweep: 3 points. This is the first, seed=7.h5\nseed: 7\n"
     )
-    assert "point seed=x" in refusal("check", spec, "--set", "sweep.seed=[0, x]")
+    assert_refused(["check", spec, "--set", "sweep.seed=[0, x]"], "key-value", "seed=x")
 
 
 def test_methods_under_one_seed_share_the_split_and_the_graph(tmp_path):
@@ -156,7 +162,7 @@ def test_it_goes_on_past_divergence_and_failure(tmp_path):
     spec = write_spec(tmp_path, GAME | {"sweep": {"algorithm": blocks}})
     outcome = invoke("sweep", spec, "-o", tmp_path / "runs", "--jobs", 1, code=2)
     assert "1 finished, 1 diverged, 1 failed" in outcome.stdout
-    assert "Error: batch=1000000.h5: algorithm.batch is 1000000" in outcome.stderr
+    assert "Error: batch=1000000.h5: algorithm.batch" in outcome.stderr
     invoke("sweep", spec, "-o", tmp_path / "runs", "--index", 0)
 
 
@@ -165,8 +171,27 @@ def test_each_reason_for_failure_is_given_once(tmp_path):
     spec = write_spec(tmp_path, GAME | {"sweep": sweep})
     said = invoke("sweep", spec, "-o", tmp_path / "runs", "--jobs", 1, code=2).stderr
     for batch in sweep["algorithm.batch"]:
-        assert f"seed=0.h5 (and 1 more like it): algorithm.batch is {batch}" in said
-    assert said.count("algorithm.batch is") == 2
+        assert f"batch={batch},seed=0.h5 (and 1 more like it): algorithm.batch" in said
+    assert said.count(": algorithm.batch") == 2
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_note_is_given_once_and_every_point_shows_the_codes_of_its_warnings(tmp_path, jobs):
+    rows, labels = labelled_rows(200)
+    train = write_libsvm(tmp_path / "a.svm", rows * [1e7, 1, 1, 1, 1], labels)
+    base = {"rounds": 1, "data": {"train": str(train)}, "network": {"agents": 2}}
+    alone = invoke("check", write_spec(tmp_path, base))
+    spec = write_spec(tmp_path, base | {"sweep": {"seed": [0, 1, 2]}})
+    said = invoke("sweep", spec, "-o", tmp_path / "runs", "--jobs", jobs).stderr
+    assert codes_in(said) == codes_in(alone.stderr)
+    [code] = [note.code for note in load(tmp_path / "runs/seed=1.h5").notes if note.level > 20]
+    assert said.count(f"finished ({code})") == 3
+
+
+def test_an_error_in_a_worker_keeps_its_code_and_names_the_command_s_flags(tmp_path):
+    runs = swept(tmp_path, GAME, {"seed": [0, 1]})
+    command = "sweep", tmp_path / "spec.yaml", "-o", runs, "--set", "problem.noise=0"
+    assert_refused([*command, "--jobs", 2], "resume-changed", "problem.noise", "--force")
 
 
 def test_a_grown_sweep_reuses_its_points_and_a_changed_one_needs_force(tmp_path):
@@ -180,17 +205,8 @@ def test_a_grown_sweep_reuses_its_points_and_a_changed_one_needs_force(tmp_path)
     assert load(first).attributes["run_id"] == run_id
     assert_same_numbers(runs, swept(tmp_path / "direct", longer, {"seed": [0, 1]}))
 
-    changed = [
-        "sweep",
-        tmp_path / "spec.yaml",
-        "-o",
-        runs,
-        "--set",
-        "problem.noise=0",
-        "--index",
-        1,
-    ]
-    assert "problem.noise was 0.5" in refusal(*changed)
+    changed = "sweep", tmp_path / "spec.yaml", "-o", runs, "--set=problem.noise=0", "--index=1"
+    assert_refused(changed, "resume-changed", "problem.noise", 0.5)
     invoke(*changed, "--force")
     assert load(first).spec["problem"]["noise"] == 0
 
@@ -198,7 +214,7 @@ def test_a_grown_sweep_reuses_its_points_and_a_changed_one_needs_force(tmp_path)
 def test_other_results_in_the_folder_are_pointed_out(tmp_path):
     runs = swept(tmp_path, GAME, {"seed": [0, 1]})
     outcome = invoke("sweep", tmp_path / "spec.yaml", "-o", runs, "--set", "sweep.seed=[0]")
-    assert "such as seed=1.h5" in outcome.stderr
+    assert notes(outcome, "results-unrelated", "seed=1.h5")
 
 
 @pytest.mark.parametrize("way", ["workers without MPI", "ranks"])

@@ -11,20 +11,22 @@ import pytest
 from studies import (
     GAME,
     altered_copy,
+    assert_refused,
     csv_rows,
     invoke,
-    refusal,
+    notes,
     stored,
     swept,
     tuning_study,
     write_spec,
 )
+from support import codes_in
 
 from mpi_minimax._run.spec import read_document
 from mpi_minimax._studies.markup import (
     Interval,
     Spread,
-    Table,
+    Tabular,
     as_csv,
     as_latex,
     as_markdown,
@@ -104,14 +106,13 @@ def test_the_best_is_chosen_on_validation_unless_the_test_set_is_named(study, tm
         "0.002",
         "0.002",
     ]
-    assert "0.002 has the smallest algorithm.step tried" in (
-        invoke("table", runs, "--best", "step", "--by", "test_auc").stderr
-    )
+    done = invoke("table", runs, "--best", "step", "--by", "test_auc")
+    assert notes(done, "best-at-edge", "step=0.002", "smallest algorithm.step")
 
 
 def test_without_validation_the_best_is_refused(study, tmp_path):
     runs = altered_copy(study, tmp_path / "r", "*", lambda file: file.pop("metrics/validation_auc"))
-    assert "will not choose on the test set" in refusal("table", runs, "--best", "step")
+    assert_refused(["table", runs, "--best", "step"], "metric-missing", "data.validation")
 
 
 def test_unfinished_seeds_are_compared_at_a_round_that_all_have_reached(tmp_path):
@@ -185,6 +186,9 @@ def test_curves_hold_every_measurement_exactly(study):
         (Spread(0.900412, 0.00312), "0.9004 ± 0.0031"),
         (Spread(2.31e-6, 4.2e-7), "(2.31 ± 0.42)e-6"),
         (Interval(-0.0021, -0.0039, -0.0003), "-0.0021 [-0.0039, -0.0003]"),
+        (Interval(1.5, 0.5, 4.5), "1.5 [0.5, 4.5]"),
+        (Interval(3.14, 9.6e-27, 1.03e27), "3.1 [9.6e-27, 1e27]"),
+        (Interval(2e5, 0.0, math.inf), "2e5 [0, inf]"),
         (Spread(1234.4, 56.7), "1234 ± 57"),
         (Spread(200.0, 0.0), "200 ± 0"),
         (Spread(-0.123456, math.nan), "-0.1235"),
@@ -194,11 +198,16 @@ def test_curves_hold_every_measurement_exactly(study):
     ],
 )
 def test_numbers_keep_the_digits_that_matter(spread, text):
-    assert as_text(Table(["x"], [[spread]])) == f"x\n{text}\n"
+    assert as_text(Tabular({"x": [spread]})) == f"x\n{text}\n"
+
+
+def test_a_ratio_s_far_ends_get_powers_of_their_own_in_latex():
+    latex = as_latex(Tabular({"ratio": [Interval(3.14, 9.6e-27, 1.2e27)]}))
+    assert r"$3.1\ [9.6 \times 10^{-27}, 1.2 \times 10^{27}]$" in latex
 
 
 def test_users_text_stays_text_in_csv_and_markdown():
-    table = Table(["name"], [[text] for text in AWKWARD])
+    table = Tabular({"name": AWKWARD})
     assert as_csv(table).splitlines()[1:] == ["'=1+1", "'@x", "'-a", *AWKWARD[3:6], r"a\nb", "-0.5"]
     cells = [line[1:-1].strip() for line in as_markdown(table).splitlines()]
     assert cells[5:7] == [r"a\|b", r"\*a\* \_b\_ \<i\>"]
@@ -213,7 +222,7 @@ def test_latex_compiles_with_no_package(study, tmp_path):
         "".join(map(chr, [*range(0xA1, 0x180), *range(0x370, 0x400)])),
         "中≤√\N{EN DASH}",
     ]
-    (tmp_path / "text.tex").write_text(as_latex(Table(["a_b"], [[text] for text in texts])))
+    (tmp_path / "text.tex").write_text(as_latex(Tabular({"a_b": texts})))
     (tmp_path / "paper.tex").write_text(
         r"\documentclass{article}\begin{document}\input{study}\par\input{text}\end{document}"
     )
@@ -224,40 +233,40 @@ def test_latex_compiles_with_no_package(study, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "code", "named"),
     [
-        (["--metric", "test-auc"], "Did you mean test_auc"),
-        (["--target", "0.9"], "METRIC=VALUE"),
-        (["--target", "test_auc=nan"], "METRIC=VALUE"),
-        (["--target", "objective=0"], "which side"),
-        (["--target", "samples=10000"], "use --at samples=10000."),
-        (["--at", "samples"], "COST=N"),
-        (["--at", "samples=-1"], "above 0"),
-        (["--at", "test_auc=0.9"], "test_auc is not a cost"),
-        (["--at", "link_seconds=1"], "needs network.link"),
-        (["--runs", "--curves"], "Choose one"),
-        (["--best", "stp"], "algorithm.step"),
-        (["--best", "method"], "within each method"),
-        (["--best", "step", "--metric", "objective"], "whether more objective"),
-        (["--by", "stationarity"], "Add --best"),
-        (["--curves", "--format", "latex"], "writes CSV"),
-        (["-o", "absent/x.xlsx"], "does not write .xlsx"),
-        (["--best", "step", "--by", "max:objectiv"], "Did you mean objective"),
+        (["--metric", "test-auc"], "metric-missing", "test_auc?"),
+        (["--target", "0.9"], "option-value", "METRIC=VALUE"),
+        (["--target", "test_auc=nan"], "option-value", "METRIC=VALUE"),
+        (["--target", "objective=0"], "option-value", "objective>=0"),
+        (["--target", "samples=10000"], "option-value", "--at samples=10000."),
+        (["--at", "samples"], "option-value", "COST=N"),
+        (["--at", "samples=-1"], "option-value", "samples=-1"),
+        (["--at", "test_auc=0.9"], "option-value", "--at: test_auc"),
+        (["--at", "link_seconds=1"], "metric-missing", "network.link"),
+        (["--runs", "--curves"], "option-conflict", "--runs"),
+        (["--best", "stp"], "option-value", "algorithm.step"),
+        (["--best", "method"], "option-value", "--best"),
+        (["--best", "step", "--metric", "objective"], "option-value", "max:objective"),
+        (["--by", "stationarity"], "option-conflict", "--best"),
+        (["--curves", "--format", "latex"], "option-conflict", "CSV"),
+        (["-o", "absent/x.xlsx"], "option-value", ".xlsx"),
+        (["--best", "step", "--by", "max:objectiv"], "metric-missing", "objective?"),
     ],
 )
-def test_bad_options_are_refused(study, options, message):
-    assert message in refusal("table", *study.glob("*dama,step=0.*seed=0.h5"), *options)
+def test_bad_options_are_refused(study, options, code, named):
+    assert_refused(["table", *study.glob("*dama,step=0.*seed=0.h5"), *options], code, named)
 
 
 def test_bad_results_and_outputs_are_refused(study, tmp_path):
     one, train = study / "method=dama,step=0.2,seed=0.h5", study.parent / "train.svm"
-    assert "holds no results" in refusal("table", tmp_path)
-    assert "same spec and seed" in refusal("table", one, shutil.copy(one, tmp_path))
+    assert_refused(["table", tmp_path], "file-missing", tmp_path)
+    assert_refused(["table", one, shutil.copy(one, tmp_path)], "results-conflict", one)
     for output in (one, train):
         before = output.read_bytes()
-        assert "Choose another" in refusal("table", one, "-o", output, "--format", "csv")
+        assert_refused(["table", one, "-o", output, "--format", "csv"], "output-exists", output)
         assert output.read_bytes() == before
-    assert "cannot write" in refusal("table", one, "-o", train / "table.md")
+    assert_refused(["table", one, "-o", train / "table.md"], "output-unwritable", train)
 
 
 def test_seeds_on_different_data_are_not_averaged(study, tmp_path):
@@ -265,7 +274,7 @@ def test_seeds_on_different_data_are_not_averaged(study, tmp_path):
         file["data/checksums/train"][()] = "other"
 
     runs = altered_copy(study, tmp_path / "runs", "*seed=1.h5", change)
-    assert "differ in more than their seed" in refusal("table", runs)
+    assert_refused(["table", runs], "results-conflict", "seed=1.h5")
 
 
 def test_a_sweep_under_way_is_read_with_no_mpi_library(tmp_path):
@@ -279,7 +288,7 @@ def test_a_sweep_under_way_is_read_with_no_mpi_library(tmp_path):
         timeout=120,
     )
     assert "finished" in done.stdout
-    assert "seed=1.h5 is left out" in done.stderr
+    assert notes(done, "result-left-out", "seed=1.h5")
 
 
 def test_settings_that_read_different_contents_of_a_file_are_noted(study, tmp_path):
@@ -287,13 +296,13 @@ def test_settings_that_read_different_contents_of_a_file_are_noted(study, tmp_pa
         file["data/checksums/train"][()] = "other"
 
     runs = altered_copy(study, tmp_path / "runs", "method=dama,*", change)
-    assert invoke("table", *runs.glob("*seed=0.h5")).stderr.count("train.svm changed between") == 1
+    assert len(notes(invoke("table", *runs.glob("*seed=0.h5")), "terms-unequal", "train.svm")) == 1
 
 
 def test_seconds_on_different_numbers_of_ranks_are_noted(study, tmp_path):
     runs = altered_copy(study, tmp_path / "r", "*seed=1.h5", lambda f: f.attrs.modify("ranks", 4))
     paths = list(runs.glob("method=dama,step=0.2,*"))
-    assert "numbers of ranks (1, 4)" in invoke("table", *paths, "--metric", "seconds").stderr
+    assert notes(invoke("table", *paths, "--metric", "seconds"), "terms-unequal", "(1, 4)")
     assert not invoke("table", *paths).stderr
 
 
@@ -307,16 +316,16 @@ def test_seconds_on_different_numbers_of_ranks_are_noted(study, tmp_path):
     ],
 )
 def test_the_note_on_the_best_names_what_decided(study, pattern, target, reason):
-    notes = invoke("table", *study.glob(pattern), "--best", "step", "--target", target).stderr
-    assert f"chosen by {reason}" in notes
+    done = invoke("table", *study.glob(pattern), "--best", "step", "--target", target)
+    assert notes(done, "best-chosen", reason)
 
 
 def test_a_better_setting_that_lacks_seeds_is_named(study):
     paths = set(study.iterdir()) - {study / "method=dama,step=0.2,seed=0.h5"}
-    notes = invoke("table", *paths, "--best", "step", "--by", "stationarity").stderr
-    assert "dsgda, step=0.2 is chosen by the least mean final stationarity." in notes
-    assert "dama, step=0.002 is chosen by the number of finished seeds" in notes
-    assert "dama, step=0.2 does better so far, but is passed over" in notes
+    done = invoke("table", *paths, "--best", "step", "--by", "stationarity")
+    assert notes(done, "best-chosen", "dsgda, step=0.2", "by the least mean final stationarity")
+    assert notes(done, "best-chosen", "dama, step=0.002", "finished seeds")
+    assert notes(done, "seeds-unequal", "dama, step=0.2 ", 2, 3)
 
 
 @pytest.mark.parametrize("pick", [min, max])
@@ -328,16 +337,16 @@ def test_the_best_can_go_by_either_end_of_any_metric(study, pick):
 
 def test_latex_headings_read_as_words():
     header = ["first_batch", "test_auc", "samples_to_target", "problem.samples"]
-    headings = as_latex(Table(header, [["a"] * 4])).splitlines()[2]
+    headings = as_latex(Tabular.of([dict.fromkeys(header, "a")])).splitlines()[2]
     assert headings == r"First batch & Test AUC & Samples per agent to target & Problem samples \\"
 
 
 def test_latex_spells_out_letters_and_drops_only_routine_columns():
-    header = ["name", "seeds", "status"]
-    plain = as_latex(Table(header, [["μé中", 5, "finished"]])).splitlines()
+    plain = as_latex(Tabular.of([{"name": "μé中", "seeds": 5, "status": "finished"}])).splitlines()
     assert plain[:2] == ["% seeds in every row: 5", "% status in every row: finished"]
     assert r"$\mu$\'{e}(U+4E2D) \\" in plain
-    assert "{lrl}" in as_latex(Table(header, [["a", 5, "stopped"], ["b", 4, "stopped"]]))
+    troubled = Tabular({"name": ["a", "b"], "seeds": [5, 4], "status": ["stopped", "stopped"]})
+    assert "{lrl}" in as_latex(troubled)
 
 
 def test_a_sweep_over_compression_shows_link_time_and_says_that_mixes_differ(tmp_path):
@@ -347,10 +356,10 @@ def test_a_sweep_over_compression_shows_link_time_and_says_that_mixes_differ(tmp
         "sweep": {"network.compression": [None, {"bits": 4}]},
     }
     runs = tmp_path / "runs"
-    said = invoke("sweep", write_spec(tmp_path, spec), "-o", runs, "--jobs", 1).stderr
-    assert "Note: dream does not repeat its mixes on this network (ring, 4 bits)" in said
-    assert "`mixes: auto` is 4 for" in invoke("table", runs).stderr
-    assert "mixes" not in invoke("table", min(runs.glob("*.h5"))).stderr
+    done = invoke("sweep", write_spec(tmp_path, spec), "-o", runs, "--jobs", 1)
+    assert done.stderr.count("ring, 4 bits") == 1
+    assert notes(invoke("table", runs), "terms-unequal", "mixes", 4)
+    assert not codes_in(invoke("table", min(runs.glob("*.h5"))).stderr)
     for budget in ("exchanges=16", "link_seconds=8"):
         rows = csv_rows(runs, "--at", budget, "--runs")
         assert [float(row["link_seconds"]) for row in rows] == [8, 8]

@@ -3,17 +3,28 @@
 import click
 
 from .. import __version__
+from .analysis import plot, table
 from .common import Program
 from .runs import check, fetch, inspect, predict, run
 from .slurm import rounds_done, slurm
-from .studies import compare, plot, sites, sweep, table
+from .studies import compare, sites, sweep
 
 
 @click.group(
     cls=Program,
     commands=[
-        *(run, check, inspect, sweep, compare, plot, table),
-        *(predict, sites, slurm, rounds_done, fetch),
+        run,
+        check,
+        inspect,
+        predict,
+        fetch,
+        sweep,
+        compare,
+        sites,
+        plot,
+        table,
+        slurm,
+        rounds_done,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit codes: 0 finished, 2 bad input, 3 diverged, 75 stopped and resumable, 1 other.",

@@ -8,18 +8,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._core.errors import InputError
-from .._data.opened import Opened
+from .._core.notes import collecting
+from .._data.load import open_data
 from .._parallel.launch import NO_MPI, srun_plugin
 from .._parallel.world import World
-from .._results.layout import Layout
-from .._results.reader import Result
+from .._results.reader import load
 from .._run.output import output_path
 from .._run.resolve import new_matrix
 from .._run.spec import Spec
-from .._studies.compare import Contest, Question
-from .._studies.search import rounds_done_in
-from .._studies.sweep import points, read_with_sweep
+from .._studies.compare import Comparison, Question
+from .._studies.files import has_begun
+from .._studies.sweep import point_at, points, read_with_sweep
+from .._studies.trials import Folder
 
+_ARRAY_CAP, _COMPARISON_CORES = 16, 8
+_PROGRAM = (sys.executable, "-P", "-m", "mpi_minimax")  # -P: not from the working folder
+_SCRIPT_SUFFIXES = (".sh", ".sbatch", ".slurm")
 # sbatch reads a script line by line, whatever the shell's quotes say.
 _NOT_TEXT = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 
@@ -109,28 +113,29 @@ def _quoted(words: Sequence[str]) -> str:
         if _NOT_TEXT.search(word):
             raise InputError(
                 f"{word!r} holds a line break, a control character or bytes that are not text, "
-                "which a batch script cannot carry. Rename or rewrite it."
+                "which a batch script cannot carry.",
+                "Rename or rewrite it.",
+                code="option-value",
             )
     return shlex.join(words)
-
-
-ARRAY_CAP, COMPARISON_CORES = 16, 8
-_PROGRAM = (sys.executable, "-P", "-m", "mpi_minimax")  # -P: not from the working folder
-_SCRIPT_SUFFIXES = (".sh", ".sbatch", ".slurm")
 
 
 def plan_job(
     spec: Path, output: Path | None, assignments: Sequence[str], ranks: int | None, cap: int | None
 ) -> Job:
     if output and output.suffix in _SCRIPT_SUFFIXES:
-        raise InputError(f"-o names the result. To save the script, write `> {output}`.")
+        raise InputError(
+            "-o names the result.", f"To save the script, write `> {output}`.", code="option-value"
+        )
     document, array = read_with_sweep(spec, assignments), None
     if document.get("sweep") is not None:
         specs = [point.spec for point in points(document)]
-        array, output = f"0-{len(specs) - 1}%{cap or ARRAY_CAP}", output or Path(spec.stem)
+        array, output = f"0-{len(specs) - 1}%{cap or _ARRAY_CAP}", output or Path(spec.stem)
         ranks = _checked_ranks(specs, ranks) if ranks else 1
     elif cap:
-        raise InputError(f"--jobs caps a sweep's array, and {spec} has no sweep block.")
+        raise InputError(
+            f"--jobs caps a sweep's array, and {spec} has no sweep block.", code="option-conflict"
+        )
     else:
         ranks, output = _checked_ranks([Spec.parse(document)], ranks), output_path(spec, output)
     arguments = [str(spec.absolute()), f"--output={output.absolute()}"]
@@ -141,9 +146,14 @@ def plan_job(
 def plan_comparison(question: Question, cores: int | None) -> Job:
     """One job, since each round of its runs depends on the last."""
     if question.force:
-        raise InputError("with --force, each requeued job would start afresh. Choose another -o.")
-    Contest(question, lambda _: None)
-    cores = cores or COMPARISON_CORES
+        raise InputError(
+            "with --force, each requeued job would start afresh.",
+            "Choose another -o.",
+            code="option-conflict",
+        )
+    with collecting(hold=True):  # the job gives its notes
+        Comparison(question)
+    cores = cores or _COMPARISON_CORES
     arguments = [*question.arguments(), f"--jobs={cores}"]
     return Job(
         question.spec.stem, 1, None, Path.cwd(), _PROGRAM, "none", arguments, "compare", cores
@@ -154,30 +164,37 @@ def committed_rounds(
     spec: Path, output: Path, assignments: Sequence[str], index: int | None
 ) -> int:
     if index is not None:
-        grid = points(read_with_sweep(spec, assignments))
-        if index >= len(grid):
-            raise InputError(f"the array has task {index}, but the sweep ends at {len(grid) - 1}.")
-        output = output / grid[index].name
+        output = output / point_at(points(read_with_sweep(spec, assignments)), index).name
     elif output.is_dir():
-        return rounds_done_in(output)
-    return Result(output).rounds_done if Layout(output.resolve()).head() else 0
+        return Folder(output).rounds_done()
+    return load(output).rounds_done if has_begun(output) else 0
 
 
 def _checked_ranks(specs: Iterable[Spec], ranks: int | None) -> int:
     """One for each agent, unless fewer were asked for."""
     agents = min(spec.network.agents or _agents(spec) for spec in specs)
     if ranks and ranks > agents:
-        raise InputError(f"-n is {ranks} for {agents} agents. Ask for at most one rank an agent.")
+        raise InputError(
+            f"-n is {ranks} for {agents} agents.",
+            "Ask for at most one rank an agent.",
+            code="option-value",
+        )
     return ranks or agents
 
 
 def _agents(spec: Spec) -> int:
-    sites = Opened(spec.data, None, World()).sites if spec.data and spec.data.has_sites else None
-    return len(sites) if sites else new_matrix(spec, lambda _: None).agents
+    with collecting(hold=True):  # the job gives its notes
+        if spec.data and spec.data.has_sites:
+            return len(open_data(spec.data, None, World()).sites or ())
+        return new_matrix(spec).agents
 
 
 def _plugin(ranks: int) -> str:
     plugin = srun_plugin()
     if plugin is None and ranks > 1:
-        raise InputError(f"{ranks} ranks need an MPI library, and none could be loaded. {NO_MPI}")
+        raise InputError(
+            f"{ranks} ranks need an MPI library, and none could be loaded.",
+            NO_MPI,
+            code="mpi-missing",
+        )
     return plugin or "none"

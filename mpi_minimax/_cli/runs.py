@@ -8,12 +8,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from .._core.errors import InputError
-from .common import join_ranks, note, set_option, spec_argument
+from .._core.errors import InputError, counted
+from .._core.notes import inform
+from .common import join_ranks, set_option, spec_argument
 
 if TYPE_CHECKING:
     from .._core.arrays import Array
     from .._run.progress import Style
+
+_OTHER_FORMATS = (".json", ".jsonl", ".feather", ".npy", ".pkl", ".rds", ".dta", ".sav")
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
 
 
 @click.command()
@@ -87,7 +91,8 @@ def check(spec: Path, assignments: tuple[str, ...]) -> None:
     step bounds, memory and the output's size. For a sweep, checks the keys of every point and
     reports on the first.
     """
-    from .._run.check import checked_plan, report
+    from .._run.check import check as checked
+    from .._run.check import report
     from .._run.spec import Spec
     from .._studies.sweep import points, read_with_sweep
 
@@ -96,9 +101,9 @@ def check(spec: Path, assignments: tuple[str, ...]) -> None:
         parsed, heading = Spec.parse(document), ""
     else:
         grid = points(document)
-        count = f"{len(grid):,} point{'s' * (len(grid) > 1)}"
+        count = counted(len(grid), "point")
         parsed, heading = grid[0].spec, f"# Sweep: {count}. This is the first, {grid[0].name}\n"
-    click.echo(heading + report(checked_plan(parsed, note)))
+    click.echo(heading + report(checked(parsed)))
 
 
 @click.command()
@@ -110,10 +115,6 @@ def inspect(result: Path, as_json: bool) -> None:
     from .._results.summary import summary_json, summary_text
 
     click.echo((summary_json if as_json else summary_text)(load(result)))
-
-
-_OTHER_FORMATS = (".json", ".jsonl", ".feather", ".npy", ".pkl", ".rds", ".dta", ".sav")
-_COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
 
 
 @click.command()
@@ -156,24 +157,28 @@ def predict(
     from .._results.reader import load
     from .._results.remarks import label_in_words
     from .._studies.files import inputs_of, write_whole
-    from .._studies.markup import columns_as_csv
+    from .._studies.markup import Tabular, as_csv
 
     format, trained = _format(output) if output else "csv", load(result)
     found = Model(trained).assess(data, label=_key(label), id=_key(id), factory=factory)
     if probability and found.probabilities is None:
         raise InputError(
-            f"{result} holds no calibration. A run on two classes makes one when it ends: extend "
-            "it with --resume, or leave out --probability."
+            f"{result} holds no calibration.",
+            "A run on two classes makes one when it ends: extend it with --resume, or leave out "
+            "--probability.",
+            code="option-conflict",
         )
     if probability is None:  # scripts that read one column from plain runs keep working
         probability = "recipe" in trained.data or found.ids is not None or factory is not None
     if trained_on := label_in_words(trained):
-        note(f"the model's label: {trained_on}.")
+        inform("label-meaning", f"the model's label: {trained_on}.")
     columns = found.columns(probability)
     if output:
-        write_whole(output, _content(columns, format), [Path(data), *inputs_of([trained])])
+        write_whole(
+            output, _content(columns, format), [Path(data), result, *inputs_of(trained.spec)]
+        )
     else:
-        click.echo(columns_as_csv(columns), nl=False)
+        click.echo(as_csv(Tabular(columns)), nl=False)
     if found.quality:
         click.echo(found.quality, err=not output)
 
@@ -186,17 +191,18 @@ def _format(output: Path) -> str:
     format = "csv" if suffix == ".dat" else format_of(output)  # which would read a .dat file
     if format not in ("csv", "tsv", "parquet", "libsvm") or suffix in _OTHER_FORMATS + _COMPRESSED:
         raise InputError(
-            f"predict does not write {suffix} files. Choose another name with -o, ending in .csv, "
-            ".tsv or .parquet."
+            f"predict does not write {suffix} files.",
+            "Choose another name with -o, ending in .csv, .tsv or .parquet.",
+            code="option-value",
         )
     return format
 
 
 def _content(columns: "dict[str, Array]", format: str) -> bytes:
-    from .._studies.markup import columns_as_csv
+    from .._studies.markup import Tabular, as_csv
 
     if format != "parquet":
-        return columns_as_csv(columns, "\t" if format == "tsv" else ",").encode()
+        return as_csv(Tabular(columns), "\t" if format == "tsv" else ",").encode()
     import pyarrow
     from pyarrow import parquet
 

@@ -1,3 +1,5 @@
+"""The commands for SLURM."""
+
 from pathlib import Path
 
 import click

@@ -1,6 +1,6 @@
 """A comparison from its question to its files."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,21 +8,28 @@ from typing import Any
 from .._core.documents import dump_yaml, flatten
 from .._core.errors import InputError
 from .._core.keys import Section
-from .._results.reader import Result
+from .._core.notes import inform
+from .._results.reader import load
 from .._run.spec import Seed, parse_assignments, read_document
-from .comparison import Comparison
 from .entrants import PARTS, Entrant, entrants
-from .executor import Work, together
-from .files import inputs_of, write_whole
+from .executor import Work, show_progress, together
+from .files import write_whole
+from .leaderboard import Leaderboard
 from .markup import as_csv, as_latex, printable
-from .metrics import COSTS, Budget, Measure, Run, headlines, on_test_rows, on_validation
-from .ranking import Ranking
-from .search import RUNS, WINNERS, Folder, Terms, Trials, Winner, tuned
-from .settings import shared_metrics
+from .metrics import COSTS, Budget, History, Measure, headlines, on_test_rows, on_validation
+from .search import Winner, tuned
+from .selection import Selection
+from .settings import Setting, shared_metrics
+from .trials import RUNS, WINNERS, Folder, Rules, Trials
+
+MOST_SEEDS = 1000  # the tuning seeds begin this far past the spec's
+_TRAINING_METRICS = ("duality_gap", "primal_value", "stationarity")
 
 
 @dataclass(frozen=True)
 class Question:
+    """The command's arguments."""
+
     spec: Path
     methods: Sequence[str]
     budget: str
@@ -52,77 +59,77 @@ class Question:
         return [str(self.spec.absolute()), *words]
 
 
-MOST_SEEDS = 1000  # the tuning seeds begin this far past the spec's
-_TRAINING_METRICS = ("duality_gap", "primal_value", "stationarity")
-
-
-class Contest:
+class Comparison:
     """Making one refuses all that can be without a run, and writes nothing."""
 
-    def __init__(self, question: Question, say: Callable[[str], None]) -> None:
-        self._question, self._say = question, say
+    def __init__(self, question: Question) -> None:
+        self._question = question
         self._budget = Budget.parse("--budget", question.budget)._replace(must_be_spent=False)
         overrides = parse_assignments(question.assignments)
         self._base = read_document(question.spec, overrides)
         if self._base.pop("sweep", None) is not None:
             raise InputError(
-                "compare makes its own sweep, and this spec has one. Add `--set sweep=null`."
+                "compare makes its own sweep, and this spec has one.",
+                "Add `--set sweep=null`.",
+                code="key-conflict",
             )
         if self._base.pop("stop_at", None) is not None:
-            say("Note: --budget ends the runs, in place of the spec's stop_at.")
+            inform("key-ignored", "--budget ends the runs, in place of the spec's stop_at.")
         self._entrants = entrants(question.methods, self._base, self._shared_keys(overrides))
         self._require_fair_budget()
 
-    def work(self) -> Work[Ranking]:
-        question, first = self._question, self._first_seed()
-        replaced = [entrant.stem for entrant in self._entrants] if question.force else []
-        terms = Terms(
-            self._base,
-            self._budget,
-            Folder(question.folder, self._budget, replaced),
-            range(first + MOST_SEEDS, first + MOST_SEEDS + question.tuning_seeds),
-            range(first, first + question.seeds),
-        )
-        trials = [[Trials(terms, one) for one in entrant.variants] for entrant in self._entrants]
+    def work(self) -> Work[Leaderboard]:
+        question, first = self._question, int(Section("", self._base).take("seed", Seed, 0))
+        folder = Folder(question.folder)
+        folder.begin(self._budget, [one.stem for one in self._entrants] if question.force else [])
+        tuning_seeds = range(first + MOST_SEEDS, first + MOST_SEEDS + question.tuning_seeds)
+        fresh_seeds = range(first, first + question.seeds)
+        rules = Rules(self._base, self._budget, folder, tuning_seeds, fresh_seeds)
+        trials = [[Trials(rules, one) for one in entrant.variants] for entrant in self._entrants]
         yield from together(one.prepare() for own in trials for one in own)
         available = shared_metrics(one.pilot for own in trials for one in own)
         ranked_by, tuned_by = self._measures([name for name in available if name not in COSTS])
-        self._say(f"Tuning for {tuned_by} at {self._budget}, then ranking by {ranked_by.metric}.")
+        show_progress(
+            f"Tuning for {tuned_by} at {self._budget}, then ranking by {ranked_by.metric}."
+        )
         winners = yield from together(
             self._tune(*pair, tuned_by) for pair in zip(self._entrants, trials, strict=True)
         )
-        terms.folder.promote({run.path.name for winner in winners for run in winner.runs})
-        ranking = Ranking([self._moved(winner) for winner in winners], ranked_by)
-        self._write(ranking, available)
-        return ranking
+        folder.promote({run.path.name for winner in winners for run in winner.setting.runs})
+        leaderboard = Leaderboard([self._moved(winner) for winner in winners], ranked_by)
+        self._write(leaderboard, available)
+        return leaderboard
 
     def _shared_keys(self, overrides: dict[str, Any]) -> dict[str, Any]:
         """The spec's own `algorithm` serves every method, unless it is about one of them."""
         section = self._base.pop("algorithm", None) or {}
         if not isinstance(section, dict):
-            raise InputError(f"algorithm must hold `key: value` lines, not {section!r}.")
+            raise InputError(
+                f"algorithm must hold `key: value` lines, not {section!r}.", code="key-value"
+            )
         keys, naming = flatten(section), {"method", *PARTS}
         if not naming & {key for key in keys if keys[key] is not None}:
             return keys
         assigned = flatten(overrides)
         shared = {key: keys[key] for key in keys if f"algorithm.{key}" in assigned}
         if naming & set(shared):
-            raise InputError("--method names the methods, so --set cannot.")
+            raise InputError("--method names the methods, so --set cannot.", code="option-conflict")
         if unused := [key for key in keys if key not in (*naming, *shared)]:
-            self._say(f"Note: --method replaces the spec's method, with its {', '.join(unused)}.")
+            text = f"--method replaces the spec's method, with its {', '.join(unused)}."
+            inform("key-ignored", text)
         return shared
 
     def _require_fair_budget(self) -> None:
         if self._budget.cost == "seconds":
             raise InputError(
-                "--budget cannot be in seconds, which change with the machine's load. Use samples, "
-                "or link_seconds for the time on a network."
+                "--budget cannot be in seconds, which change with the machine's load.",
+                "Use samples, or link_seconds for the time on a network.",
+                code="option-value",
             )
         if self._budget.cost == "link_seconds" and not self._base["network"].get("link"):
-            raise InputError("--budget in link_seconds needs network.link in the spec.")
-
-    def _first_seed(self) -> int:
-        return int(Section("", self._base).take("seed", Seed, 0))
+            raise InputError(
+                "--budget in link_seconds needs network.link in the spec.", code="key-missing"
+            )
 
     def _measures(self, available: Collection[str]) -> tuple[Measure, Measure]:
         """What ranks the methods, and what tunes them."""
@@ -131,43 +138,48 @@ class Contest:
         if question.by:
             chosen = Measure.parse("--by", question.by, available)
             if on_test_rows(chosen.metric):
-                raise InputError(f"--by {chosen.metric} would tune on the test set. Name another.")
+                raise InputError(
+                    f"--by {chosen.metric} would tune on the test set.",
+                    "Name another.",
+                    code="option-value",
+                )
             return ranked, chosen
         if (twin := on_validation(ranked.metric)) in available:
             return ranked, ranked._replace(metric=twin)
         stand_in = next((name for name in _TRAINING_METRICS if name in available), "stationarity")
-        self._say(f"Note: with data.validation, steps would be chosen by {twin}, not {stand_in}.")
+        text = f"with data.validation, steps would be chosen by {twin}, not {stand_in}."
+        inform("validation-missing", text)
         return ranked, Measure.parse("--by", stand_in, available)
 
     def _tune(self, entrant: Entrant, variants: list[Trials], measure: Measure) -> Work[Winner]:
         winner = yield from tuned(entrant, variants, measure)
-        self._say(f"{printable(entrant.name)}: {winner.steps}, the best of {winner.tried}")
+        show_progress(f"{printable(entrant.name)}: {winner.steps}, the best of {winner.tried}")
         return winner
 
     def _moved(self, winner: Winner) -> Winner:
-        paths = (self._question.folder / RUNS / run.path.name for run in winner.runs)
-        return winner._replace(runs=[Run(Result(path), self._budget) for path in paths])
+        paths = (self._question.folder / RUNS / run.path.name for run in winner.setting.runs)
+        runs = [History(load(path), self._budget) for path in paths]
+        return winner._replace(setting=Setting(winner.setting.values, runs))
 
-    def _write(self, ranking: Ranking, available: list[str]) -> None:
-        from .figures import Frame, render
+    def _write(self, leaderboard: Leaderboard, available: list[str]) -> None:
+        from .figures import plot
 
-        folder = self._question.folder
-        settings, metrics = ranking.settings, [ranking.measure.metric]
-        comparison = Comparison(settings, settings, available, metrics, None, self._budget)
+        settings, metrics = [one.setting for one in leaderboard.winners], [leaderboard.metric]
+        selection = Selection(settings, settings, available, metrics, None, self._budget)
         files = {
-            "table.csv": as_csv(ranking.table()).encode(),
-            "table.tex": as_latex(ranking.brief_table()).encode(),
-            "figure.pdf": render(comparison, (), None, "pdf", Frame()),
+            "table.csv": as_csv(leaderboard.table()).encode(),
+            "table.tex": as_latex(leaderboard.brief_table()).encode(),
+            "figure.pdf": plot(selection, "pdf"),
         }
-        for winner in ranking.winners:
+        for winner in leaderboard.winners:
             name = winner.entrant.stem.removeprefix("method=")
             files[f"{WINNERS}/{name}.yaml"] = self._spec_of(winner)
-        inputs = [self._question.spec, *inputs_of(one.runs[0].result for one in settings)]
+        inputs = [self._question.spec, *selection.inputs()]
         for name, content in files.items():
-            write_whole(folder / name, content, inputs)
+            write_whole(self._question.folder / name, content, inputs)
 
     def _spec_of(self, winner: Winner) -> bytes:
-        run = winner.runs[0]
+        run = winner.setting.runs[0]
         heading = (
             f"# `mpi-minimax run` repeats {RUNS}/{run.path.name}, which was read at round "
             f"{run.column('rounds')[-1]}:\n# the last that it measured within {self._budget}.\n"

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 from .._core.documents import Document, flatten, parse_yaml
 from .._core.errors import InputError
 from .._run.spec import Spec, read_document, with_values
-from .settings import short_name, value_text
+from .markup import value_text
+from .settings import short_name
 from .sweep import file_names, grid_in
 
 STEP_KEYS = ("step", "step_x", "step_y")
 PARTS = ("estimator", "strategy")
-MOST_VARIANTS = 100
+_MOST_VARIANTS = 100
 
 
 class Variant(NamedTuple):
@@ -34,17 +35,21 @@ def entrants(methods: Sequence[str], base: Document, shared: Mapping[str, Any]) 
     """`shared` holds dotted keys of `algorithm` that apply where a block does not set them."""
     blocks = [with_values(with_values({}, shared), _block(text)) for text in methods]
     grids = [grid_in(block) for block in blocks]
-    if (count := sum(map(len, grids))) > MOST_VARIANTS:
+    if (count := sum(map(len, grids))) > _MOST_VARIANTS:
         raise InputError(
             f"the methods' lists make {count:,} variants to tune, over the limit of "
-            f"{MOST_VARIANTS}. Shorten them."
+            f"{_MOST_VARIANTS}.",
+            "Shorten them.",
+            code="limit-exceeded",
         )
     names = _distinct([_name(*pair, base) for pair in zip(methods, grids, strict=True)], blocks)
     found, stems = [], _stems([{"method": name} for name in names])
     for name, stem, block, grid in zip(names, stems, blocks, grids, strict=True):
         choices = _differences(grid)
         if len(set(map(repr, choices))) < len(choices):
-            raise InputError(f"--method {name} has a value twice in a list. Remove one.")
+            raise InputError(
+                f"--method {name} has a value twice in a list.", "Remove one.", code="option-value"
+            )
         variants = [
             Variant(one, _phrase(choice), f"{stem},{ending}" if choice else stem)
             for one, choice, ending in zip(grid, choices, _stems(choices), strict=True)
@@ -54,13 +59,13 @@ def entrants(methods: Sequence[str], base: Document, shared: Mapping[str, Any]) 
     return found
 
 
+def gives_steps(block: Document) -> bool:
+    return any(block.get(key) not in (None, "auto") for key in STEP_KEYS)
+
+
 def _stems(choices: Sequence[dict[str, Any]]) -> list[str]:
     """Short enough for two of them, the steps and the seed to make a file's name."""
     return [name.removesuffix(".h5") for name in file_names(choices, longest=70)]
-
-
-def gives_steps(block: Document) -> bool:
-    return any(block.get(key) not in (None, "auto") for key in STEP_KEYS)
 
 
 def _block(text: str) -> Document:
@@ -68,7 +73,7 @@ def _block(text: str) -> Document:
     if text.endswith((".yaml", ".yml")):
         document = read_document(Path(text))
         if "algorithm" not in document:
-            raise InputError(f"--method {text} has no algorithm section.")
+            raise InputError(f"--method {text} has no algorithm section.", code="key-missing")
         value = document["algorithm"]
     else:
         value = parse_yaml(text, f"--method {text}")
@@ -76,8 +81,9 @@ def _block(text: str) -> Document:
         value = {"method": value}
     if not isinstance(value, dict):
         raise InputError(
-            "--method takes a recipe such as dsgda, a spec's file, or a block such as "
-            f"'{{estimator: page, strategy: mine.py:Mine}}', not {text!r}."
+            "--method takes a recipe's name, a spec's file, or a block such as "
+            f"'{{estimator: page, strategy: mine.py:Mine}}', not {text!r}.",
+            code="option-value",
         )
     return flatten(read_document({"algorithm": value})["algorithm"])
 
@@ -91,7 +97,7 @@ def _name(text: str, grid: Sequence[Document], base: Document) -> str:
         try:
             algorithm = Spec.parse(base | {"algorithm": block | steps}).document()["algorithm"]
         except InputError as error:
-            raise InputError(f"with --method {text}: {error}") from None
+            raise error.within(f"with --method {text}") from None
         recipe = None if set(PARTS) & set(block) else algorithm.get("method")
         pairing = " + ".join(Path(algorithm[part]).name for part in PARTS)
         names.append(block.get("label") or recipe or pairing)
@@ -107,7 +113,7 @@ def _distinct(names: Sequence[str], blocks: Sequence[Document]) -> list[str]:
             told[at] = ", ".join(filter(None, [name, _phrase(own)]))
     for name in told:
         if told.count(name) > 1:
-            raise InputError(f"--method {name} is there twice. Remove one.")
+            raise InputError(f"--method {name} is there twice.", "Remove one.", code="option-value")
     return told
 
 

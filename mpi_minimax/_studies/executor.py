@@ -1,10 +1,10 @@
-"""Who runs a study's points: all ranks on each in turn, or processes of this machine."""
+"""Running a study's tasks: on all ranks in turn, or side by side in processes of this machine."""
 
 import multiprocessing
 import os
-import re
 import signal
-from collections import Counter, defaultdict, deque
+import sys
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -12,220 +12,136 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from .._core.errors import InputError, RunError
+from .._core.errors import Failure, InputError, RunError
+from .._core.notes import Note, collecting, emit
 from .._parallel.launch import end_with_parent
 from .._parallel.signals import stop_requested, terminated
 from .._parallel.world import World
+from .._results.reader import Result
 from .._run.progress import Progress, Style
-from .._run.session import EXIT_CODES, execute
-from .sweep import Point
+from .._run.resolve import resolve
+from .._run.session import run_in_memory, run_to_file
+from .._run.spec import Spec
+
+_SIGNAL_DELAY = 0.1  # the most seconds before a signal is passed on to the workers
 
 
-class Report(NamedTuple):
+class Task(NamedTuple):
+    """One run of a study."""
+
+    name: str  # of its result, within the study's folder
+    spec: Spec
+
+
+class TaskReport(NamedTuple):
     name: str
     status: str  # a run's, or `failed`
-    notes: tuple[str, ...] = ()
-    error: InputError | RunError | None = None
-
-
-Attempt = Callable[[Point], Report]
-
-
-class _Notebook(Progress):
-    """Keeps notes back, so that the sweep can say each once rather than once a point."""
-
-    notes: tuple[str, ...] = ()
-
-    def note(self, text: str) -> None:
-        self.notes += (text,)
-
-
-def attempt(point: Point, folder: Path, world: World, style: Style, force: bool) -> Report:
-    progress = _Notebook(style)
-    try:
-        with world.ending_all_on_crash():  # lets through only the errors that all ranks share
-            outcome = execute(
-                point.spec, folder / point.name, world, progress, resume=not force, force=force
-            )
-    except (InputError, RunError) as error:
-        world.close_channels()
-        return Report(point.name, "failed", progress.notes, error)
-    return Report(point.name, outcome.status, progress.notes)
-
-
-# The standard pools do not fit: they end workers with SIGTERM, which here means "save and stop".
-
-
-_SIGNAL_DELAY = 0.1  # the most seconds before a signal is passed on
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def side_by_side(points: Sequence[Point], run: Attempt, jobs: int) -> Iterator[Report]:
-    waiting = deque(range(len(points)))
-    workers = [_Worker(points, run) for _ in range(min(jobs, len(points)))]
-    try:
-        while True:
-            for worker in workers:
-                if stop_requested.is_set():
-                    worker.ask_to_stop()
-                elif waiting and not worker.point:
-                    worker.begin(waiting.popleft())
-            busy = [worker for worker in workers if worker.point]
-            if not busy:
-                return
-            ready = wait([worker.pipe for worker in busy], _SIGNAL_DELAY)
-            yield from (worker.report() for worker in busy if worker.pipe in ready)
-    finally:
-        for worker in workers:
-            worker.end()
-
-
-class _Worker:
-    """A process that takes one point at a time, and is replaced if a point kills it."""
-
-    def __init__(self, points: Sequence[Point], run: Attempt) -> None:
-        self._points, self._run = points, run
-        self.point: Point | None = None
-        self._start()
-
-    def begin(self, index: int) -> None:
-        self.point = self._points[index]
-        with suppress(OSError):  # its death shows in `report`
-            self.pipe.send(index)
-
-    def report(self) -> Report:
-        assert self.point
-        name, self.point = self.point.name, None
-        try:
-            report: Report = self.pipe.recv()
-        except (EOFError, OSError):
-            self._process.join()
-            report = Report(name, "failed", error=RunError(_death(self._process.exitcode or 0)))
-            self._start()
-        return report
-
-    def ask_to_stop(self) -> None:
-        if self._process.pid and self._process.is_alive():
-            # Only TERM also ends a run that is too stuck to save.
-            os.kill(self._process.pid, signal.SIGTERM if terminated.is_set() else signal.SIGUSR1)
-
-    def end(self) -> None:
-        if self.point:
-            self.ask_to_stop()
-        with suppress(OSError):
-            self.pipe.send(None)
-        self._process.join()
-
-    def _start(self) -> None:
-        # A fork inherits the signal handlers, so no signal can catch it unprepared.
-        context = multiprocessing.get_context("fork")
-        self.pipe, other_end = context.Pipe()
-        self._process = context.Process(target=self._serve, args=(other_end,))
-        self._process.start()
-        other_end.close()
-
-    def _serve(self, pipe: Connection) -> None:
-        end_with_parent()
-        self.pipe.close()
-        with suppress(EOFError, ConnectionError):
-            while (index := pipe.recv()) is not None:
-                pipe.send(self._run(self._points[index]))
-
-
-def _death(exit_code: int) -> str:
-    if exit_code == -signal.SIGKILL:
-        return "its process was killed. If memory ran out, lower --jobs."
-    return f"its process ended with exit code {exit_code}."
-
-
-class Executor:
-    """All ranks make one, and call it together."""
-
-    def __init__(self, world: World, jobs: int | None, folder: Path) -> None:
-        with world.together():
-            if world.size > 1 and (jobs or 1) > 1:
-                raise InputError("under mpirun or srun, points run in turn. Leave out --jobs.")
-        self.world, self._folder = world, folder
-        self._jobs = 1 if world.size > 1 else jobs or usable_cores()
-
-    def run(
-        self, points: Sequence[Point], style: Style = "none", force: bool = False
-    ) -> Iterator[Report]:
-        """After a signal, the points that have not begun get no report."""
-        run = partial(attempt, folder=self._folder, world=self.world, style=style, force=force)
-        if min(self._jobs, len(points)) > 1:
-            yield from side_by_side(points, run, self._jobs)
-            return
-        for point in points:
-            if self.world.max([stop_requested.is_set()])[0]:
-                return
-            yield run(point)
-
-
-class Tally:
-    def __init__(self, total: int, say: Callable[[str], None]) -> None:
-        self._total, self._say = total, say
-        self._reports: list[Report] = []
-        self._notes: set[str] = set()
-
-    def add(self, report: Report) -> None:
-        self._reports.append(report)
-        for note in report.notes:
-            if note not in self._notes:
-                self._notes.add(note)
-                self._say(f"Note: {note}")
-        self._say(f"[{len(self._reports)}/{self._total}] {report.name}: {report.status}")
-
-    def summary(self) -> str:
-        return ", ".join(f"{count} {status}" for status, count in self._counts().items() if count)
-
-    def exit_code(self) -> int:
-        """Points that remain come first, so that a batch job is requeued for them."""
-        if self._counts()["remaining"]:
-            self._say("Stopped by a signal. The same command, without --force, continues.")
-            return EXIT_CODES["stopped"]
-        errors = [report.error for report in self._reports if report.error]
-        if errors:
-            raise type(errors[0])("\n".join(self._reasons()))
-        return EXIT_CODES["finished"]
-
-    def _reasons(self) -> Iterator[str]:
-        """Each once, with the first point that failed for it."""
-        alike = defaultdict(list)
-        for report in self._reports:
-            if report.error:
-                alike[str(report.error).replace(report.name, "")].append(report)
-        for first, *others in alike.values():
-            more = f" (and {len(others)} more like it)" if others else ""
-            yield f"{first.name}{more}: {first.error}"
-
-    def _counts(self) -> dict[str, int]:
-        seen = Counter(report.status for report in self._reports)
-        ended = {status: seen[status] for status in ("finished", "diverged", "failed")}
-        return ended | {"remaining": self._total - sum(ended.values())}
-
-
-# So each method's search reads as one sequence, while the runs of all of them share the cores.
+    notes: Sequence[Note] = ()
+    error: Failure | None = None
+    result: Result | None = None  # of a run in memory
+    advice: str | None = None  # for a run that did not finish
 
 
 T = TypeVar("T")
-Work = Generator[list[Point], Mapping[str, Report], T]
+# A study whose next runs depend on its last is a generator: it yields tasks, and is sent their
+# reports by name. So each method's search reads as one sequence, while all share the cores.
+Work = Generator[list[Task], Mapping[str, TaskReport], T]
 
 
-def completed(points: list[Point]) -> Work[None]:
-    """Raises the error of the first point that could not run."""
-    reports = (yield points) if points else {}
-    for point in points:
-        if error := reports[point.name].error:
-            raise type(error)(f"{point.name}: {error}")
+class Executor:
+    """All ranks make one, and call it together.
+
+    Results go to files in the folder, and continue those that are there. With no folder they stay
+    in memory.
+
+    A study's runs would give the same notes over and over, with other numbers. So only the first
+    run to give a code is heard on it.
+    """
+
+    def __init__(self, world: World, jobs: int | None, folder: Path | None = None) -> None:
+        with world.together():
+            if world.size > 1 and (jobs or 1) > 1:
+                raise InputError(
+                    "under mpirun or srun, points run in turn.",
+                    "Leave out --jobs.",
+                    code="option-conflict",
+                )
+        self.world, self._folder = world, folder
+        self._jobs = 1 if world.size > 1 else jobs or usable_cores()
+        self._codes_said: set[str] = set()
+
+    def run(
+        self, tasks: Sequence[Task], style: Style = "none", force: bool = False
+    ) -> Iterator[TaskReport]:
+        """Reports as the tasks end. After a signal, those that have not begun get none."""
+        attempt = partial(self._attempt, style=style, force=force)
+        if min(self._jobs, len(tasks)) > 1:
+            reports = _side_by_side(tasks, attempt, self._jobs)
+        else:
+            reports = self._in_turn(tasks, attempt)
+        for report in reports:
+            for note in report.notes:
+                if self.world.is_root and note.code not in self._codes_said:
+                    emit(note)
+            self._codes_said.update(note.code for note in report.notes)
+            yield report
+
+    def drive(self, work: Work[str]) -> str:
+        """Rank 0 does the work, and all ranks its runs. Returns its status, or `stopped`."""
+        reports: Any = None  # as a generator must first be sent
+
+        def next_tasks() -> list[Task] | str:
+            try:
+                return work.send(reports)
+            except StopIteration as end:
+                return str(end.value)
+
+        while True:
+            with self.world.ending_all_on_crash():
+                tasks = self.world.on_root(next_tasks)
+            if isinstance(tasks, str):
+                return tasks
+            reports = {report.name: report for report in self.run(tasks)}
+            if sum(report.status != "stopped" for report in reports.values()) < len(tasks):
+                return "stopped"
+
+    def _in_turn(self, tasks: Sequence[Task], attempt: "_Attempt") -> Iterator[TaskReport]:
+        for task in tasks:
+            if self.world.max([stop_requested.is_set()])[0]:
+                return
+            yield attempt(task)
+
+    def _attempt(self, task: Task, style: Style, force: bool) -> TaskReport:
+        world, progress = self.world, Progress(style)
+        with collecting(hold=True) as notes:
+            try:
+                with world.ending_all_on_crash():  # lets through only the errors that all share
+                    if not self._folder:
+                        result = run_in_memory(resolve(task.spec, world))
+                        advice = None if result.status == "finished" else result.notes[-1].text
+                        return TaskReport(task.name, result.status, notes, None, result, advice)
+                    path = self._folder / task.name
+                    outcome = run_to_file(
+                        task.spec, path, world, progress, resume=not force, force=force
+                    )
+                    return TaskReport(task.name, outcome.status, notes, advice=outcome.advice)
+            except Failure as error:
+                world.close_channels()
+                return TaskReport(task.name, "failed", notes, error)
+
+
+def completed(tasks: list[Task]) -> Work[None]:
+    """Raises the error of the first task that could not run."""
+    reports = (yield tasks) if tasks else {}
+    for task in tasks:
+        if error := reports[task.name].error:
+            raise error.within(task.name)
 
 
 def together(works: Iterable[Work[T]]) -> Work[list[T]]:
+    """Their results, with the tasks that they wait for at one time run as one batch."""
     live, results = dict(enumerate(works)), {}
-    reports: Any = None  # as a generator must first be sent
+    reports: Any = None
     while live:
         batch = []
         for number, work in list(live.items()):
@@ -239,28 +155,93 @@ def together(works: Iterable[Work[T]]) -> Work[list[T]]:
     return [results[number] for number in sorted(results)]
 
 
-def drive(work: Work[str], crew: Executor, say: Callable[[str], None]) -> str:
-    """Rank 0 does the work, and all ranks its runs. Returns its status, or `stopped`."""
-    reports: Any = None
-    notes: set[str] = set()
+def show_progress(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
 
-    def next_batch() -> list[Point] | str:
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+_Attempt = Callable[[Task], TaskReport]
+
+
+def _side_by_side(tasks: Sequence[Task], attempt: _Attempt, jobs: int) -> Iterator[TaskReport]:
+    """The standard pools do not fit: they end workers with SIGTERM, which here means `save`."""
+    waiting = deque(range(len(tasks)))
+    workers = [_Worker(tasks, attempt) for _ in range(min(jobs, len(tasks)))]
+    try:
+        while True:
+            for worker in workers:
+                if stop_requested.is_set():
+                    worker.ask_to_stop()
+                elif waiting and not worker.task:
+                    worker.begin(waiting.popleft())
+            busy = [worker for worker in workers if worker.task]
+            if not busy:
+                return
+            ready = wait([worker.pipe for worker in busy], _SIGNAL_DELAY)
+            yield from (worker.report() for worker in busy if worker.pipe in ready)
+    finally:
+        for worker in workers:
+            worker.end()
+
+
+class _Worker:
+    """A process that takes one task at a time, and is replaced if a task kills it."""
+
+    def __init__(self, tasks: Sequence[Task], attempt: _Attempt) -> None:
+        self._tasks, self._attempt = tasks, attempt
+        self.task: Task | None = None
+        self._start()
+
+    def begin(self, index: int) -> None:
+        self.task = self._tasks[index]
+        with suppress(OSError):  # its death shows in `report`
+            self.pipe.send(index)
+
+    def report(self) -> TaskReport:
+        assert self.task
+        name, self.task = self.task.name, None
         try:
-            return work.send(reports)
-        except StopIteration as end:
-            return str(end.value)
+            report: TaskReport = self.pipe.recv()
+        except (EOFError, OSError):
+            self._process.join()
+            report = TaskReport(name, "failed", error=_death(self._process.exitcode))
+            self._start()
+        return report
 
-    while True:
-        with crew.world.ending_all_on_crash():
-            batch = crew.world.on_root(next_batch)
-        if isinstance(batch, str):
-            return batch
-        reports = {}
-        for report in crew.run(batch):
-            reports[report.name] = report
-            for note in report.notes:
-                if (kind := re.sub(r"-?\d[\d.,e+-]*", "", note)) not in notes:
-                    notes.add(kind)  # its numbers change with the step and the seed
-                    say(f"Note: {note}")
-        if len(reports) < len(batch) or any(one.status == "stopped" for one in reports.values()):
-            return "stopped"
+    def ask_to_stop(self) -> None:
+        if self._process.pid and self._process.is_alive():
+            # Only TERM also ends a run that is too stuck to save.
+            os.kill(self._process.pid, signal.SIGTERM if terminated.is_set() else signal.SIGUSR1)
+
+    def end(self) -> None:
+        if self.task:
+            self.ask_to_stop()
+        with suppress(OSError):
+            self.pipe.send(None)
+        self._process.join()
+
+    def _start(self) -> None:
+        # A fork inherits the signal handlers, so no signal can catch it unprepared. It inherits
+        # the context too, so its messages name the command's flags.
+        context = multiprocessing.get_context("fork")
+        self.pipe, other_end = context.Pipe()
+        self._process = context.Process(target=self._serve, args=(other_end,))
+        self._process.start()
+        other_end.close()
+
+    def _serve(self, pipe: Connection) -> None:
+        end_with_parent()
+        self.pipe.close()
+        with suppress(EOFError, ConnectionError):
+            while (index := pipe.recv()) is not None:
+                pipe.send(self._attempt(self._tasks[index]))
+
+
+def _death(exit_code: int | None) -> RunError:
+    if exit_code == -signal.SIGKILL:
+        remedy = "If memory ran out, lower --jobs."
+        return RunError("its process was killed.", remedy, code="worker-died")
+    return RunError(f"its process ended with exit code {exit_code}.", code="worker-died")

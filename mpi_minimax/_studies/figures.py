@@ -1,13 +1,11 @@
 """What a figure holds, its layout, and its file."""
 
-import io
 import math
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import XAxis, YAxis
@@ -16,29 +14,63 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from .._core.arrays import Floats, Integers
-from .._core.errors import InputError
+from .._core.errors import InputError, counted
+from .._core.notes import warn
 from .._results.reader import Result
-from .comparison import Comparison
-from .markup import printable
 from .metrics import COSTS, headlines, require_metric
-from .panels import (
+from .panels import GAP, Series, Span, draw_curves, draw_trends
+from .selection import Selection
+from .settings import METHOD, Labels, Setting, all_keys, find_key, split_by
+from .style import (
     COLOURS,
     COLUMN_INCHES,
-    GAP,
     MOST_LINES,
     PAGE_INCHES,
-    SETTINGS,
-    Line,
     Pen,
-    Span,
-    draw_curves,
-    draw_trends,
+    drawable,
     literal,
     pens,
+    rendered,
 )
-from .settings import METHOD, Labels, Setting, all_keys, find_key, split_by
 
-MOST_PANELS = 24
+_MOST_PANELS, _MOST_ACROSS = 24, 3
+_PANEL_INCHES, _LEAST_INCHES = 2.2, 0.9
+_ENTRY_INCHES, _LETTER_INCHES, _HANDLE_INCHES = 0.135, 0.054, 0.47  # in a legend
+_LAID_OUT = 150  # more agents than this go on a circle, which costs nothing to find
+_MOST_EDGES, _MOST_ARROWS = 20_000, 1000
+_ARROWS: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 1, "color": "0.6"}
+_ARROWS |= {"width": 0.003, "headwidth": 8, "headlength": 10, "headaxislength": 9}
+
+Entries = dict[str, dict[str, Any]]  # a legend's texts, and the style of each
+
+
+def plot(
+    selection: Selection,
+    format: str,
+    against: Sequence[str] = (),
+    panels: str | None = None,
+    xlim: Span | None = None,
+    ylim: Span | None = None,
+    size: Span | None = None,
+) -> bytes:
+    """The figure's file, for the options of those names."""
+    chart = Chart(selection, against, panels)
+    alone = sum(len(setting.runs) for setting in selection.everything) == 1
+
+    def figure() -> Figure:
+        if alone and len(chart.views) == 1 and not (selection.metrics or panels or chart.is_trend):
+            drawn = overview(selection, chart.views[0].against, xlim, size)
+        else:
+            drawn = draw(chart, xlim, size)
+        if xlim:
+            _limit([axes.xaxis for axes in drawn.axes if axes.axison], *xlim)
+        if ylim:
+            _limit([axes.yaxis for axes in drawn.axes], *ylim)
+        return drawn
+
+    [content] = rendered(figure, format)
+    _check_seeds(selection.shown)
+    return content
 
 
 class View(NamedTuple):
@@ -50,28 +82,28 @@ class Facet(NamedTuple):
     """The settings that share a value of the `--panels` key."""
 
     title: str
-    lines: list[Line]
+    lines: list[Series]
 
 
 class Chart:
     """Each facet is drawn once in each view."""
 
-    def __init__(self, comparison: Comparison, against: Sequence[str], panel: str | None) -> None:
-        keys = all_keys(comparison.everything)
-        self.target = comparison.target
+    def __init__(self, selection: Selection, against: Sequence[str], panel: str | None) -> None:
+        keys = all_keys(selection.everything)
+        self.target = selection.target
         self._panel = find_key("--panels", panel, keys) if panel else None
-        self.labels = Labels(comparison.everything, self._panel)
-        axes = _axes(against or [comparison.budget.cost if comparison.budget else "rounds"], keys)
+        self.labels = Labels(selection.everything, self._panel)
+        axes = _axes(against or [selection.budget.cost if selection.budget else "rounds"], keys)
         for cost in set(axes) & set(COSTS):
-            require_metric("--against", cost, comparison.available)
+            require_metric("--against", cost, selection.available)
         self.is_trend = axes[0] not in COSTS
-        usual = "rounds" if self.is_trend and self.target else _usual_metric(comparison)
-        self.views = [View(name, axis) for name in comparison.metrics or [usual] for axis in axes]
+        usual = "rounds" if self.is_trend and self.target else _usual_metric(selection)
+        self.views = [View(name, axis) for name in selection.metrics or [usual] for axis in axes]
         # The keys that change along a line.
         self._along = [key for key in keys if axes == [GAP] and key.startswith("network.")]
-        self._along += [*axes, *comparison.tuned] if self.is_trend else []
-        self._tuned = comparison.tuned
-        shown = [one for one in comparison.shown if axes[0] in (*COSTS, GAP, *one.values)]
+        self._along += [*axes, *selection.tuned] if self.is_trend else []
+        self._tuned = selection.tuned
+        shown = [one for one in selection.shown if axes[0] in (*COSTS, GAP, *one.values)]
         self._uneven = len({len(one.runs) for one in shown}) > 1
         self.facets = self._facets(shown)
         self._require_legible()
@@ -85,7 +117,7 @@ class Chart:
             members = defaultdict(list)
             for setting in group:
                 members[self._identity(setting)].append(setting)
-            lines = [Line(self._label(own), pen_of[name], own) for name, own in members.items()]
+            lines = [Series(self._label(own), pen_of[name], own) for name, own in members.items()]
             title = self.labels.phrase(group[0], self._panel) if self._panel else ""
             facets.append(Facet(title, lines))
         return facets
@@ -107,22 +139,24 @@ class Chart:
         return f"{label} ({remark})" if remark else label
 
     def _require_legible(self) -> None:
-        if (panels := len(self.facets) * len(self.views)) > MOST_PANELS:
+        if (panels := len(self.facets) * len(self.views)) > _MOST_PANELS:
             raise InputError(
-                f"this figure would have {panels} panels, over the limit of {MOST_PANELS}. Name "
-                "fewer results or metrics."
+                f"this figure would have {panels} panels, over the limit of {_MOST_PANELS}.",
+                "Name fewer results or metrics.",
+                code="limit-exceeded",
             )
         if (lines := max(len(facet.lines) for facet in self.facets)) > MOST_LINES:
             raise InputError(
-                f"a panel would have {lines} lines, and only {MOST_LINES} can be told apart. Use "
-                "--best or --panels, or name fewer results."
+                f"a panel would have {lines} lines, and only {MOST_LINES} can be told apart.",
+                "Use --best or --panels, or name fewer results.",
+                code="limit-exceeded",
             )
 
 
 def _seeds(settings: Sequence[Setting]) -> str:
     counts = [len(setting.runs) for setting in settings]
-    span = " to ".join(map(str, sorted({min(counts), max(counts)})))
-    return f"{span} seed{'s' * (max(counts) > 1)}"
+    most = counted(max(counts), "seed")
+    return most if min(counts) == max(counts) else f"{min(counts)} to {most}"
 
 
 def _axes(against: Sequence[str], keys: Sequence[str]) -> list[str]:
@@ -130,89 +164,23 @@ def _axes(against: Sequence[str], keys: Sequence[str]) -> list[str]:
     names = ["rounds" if name == "round" else name for name in against]
     axes = [name if name in known else find_key("--against", name, keys, known) for name in names]
     if len(axes) > 1 and not set(axes) <= set(COSTS):
-        raise InputError(f"--against takes one key, or any of the costs: {', '.join(COSTS)}.")
+        fact = f"--against takes one key, or any of the costs: {', '.join(COSTS)}."
+        raise InputError(fact, code="option-conflict")
     return axes
 
 
-def _usual_metric(comparison: Comparison) -> str:
-    return comparison.target.metric if comparison.target else headlines(comparison.available)[0]
+def _usual_metric(selection: Selection) -> str:
+    return selection.target.metric if selection.target else headlines(selection.available)[0]
 
 
-_LAID_OUT = 150  # more agents than this go on a circle, which costs nothing to find
-_MOST_EDGES, _MOST_ARROWS = 20_000, 1000
-_ARROWS: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 1, "color": "0.6"}
-_ARROWS |= {"width": 0.003, "headwidth": 8, "headlength": 10, "headaxislength": 9}
-
-
-def overview(
-    comparison: Comparison, cost: str, window: Span | None = None, size: Span | None = None
-) -> Figure:
-    [setting], available = comparison.shown, comparison.available
-    [run] = setting.runs
-    wanted = (headlines(available)[0], "stationarity", "consensus_error", "distance", "objective")
-    metrics = [name for name in dict.fromkeys(wanted) if name in available][:3]
-    figure = Figure(figsize=size or (PAGE_INCHES, 4.4), layout="constrained")
-    for place, metric in enumerate(metrics, start=1):
-        line = Line("", Pen(0, 0), [setting])
-        draw_curves(
-            figure.add_subplot(2, 2, place), [line], metric, cost, comparison.target, window
+def _check_seeds(settings: Sequence[Setting]) -> None:
+    fewest = min(settings, key=lambda setting: len(setting.runs))
+    if len(fewest.runs) < (most := max(len(setting.runs) for setting in settings)):
+        warn(
+            "seeds-unequal",
+            f"the settings have different numbers of seeds, from {len(fewest.runs)} for "
+            f"{Labels(settings).of(fewest)} to {most}. Fewer seeds tend to give a narrower band.",
         )
-    _draw_graph(figure.add_subplot(2, 2, len(metrics) + 1), run.result)
-    heading = f"{setting.values[METHOD]} on {setting.values['problem.kind']}"
-    last = run.column("rounds")[-1] if run.budget else run.result.rounds_done
-    figure.suptitle(literal(f"{heading}: {run.condition} at round {last}"))
-    return figure
-
-
-def _draw_graph(axes: Axes, run: Result) -> None:
-    agents, pairs = run.spec["network"]["agents"], run.network["edges"]
-    # A row is [receiver, sender].
-    one_way = ~np.isin(pairs @ [agents, 1], pairs @ [1, agents])
-    edges = pairs[one_way | (pairs[:, 0] < pairs[:, 1])]
-    places = _layout(agents, edges)
-    drawn = edges[:: len(edges) // _MOST_EDGES + 1]
-    axes.add_collection(LineCollection(list(places[drawn]), colors="0.6", linewidths=0.6))
-    if 0 < one_way.sum() <= _MOST_ARROWS:
-        heads, tails = places[pairs[one_way, 0]], places[pairs[one_way, 1]]
-        axes.quiver(*tails.T, *(0.7 * (heads - tails)).T, **_ARROWS)
-    axes.scatter(
-        places[:, 0], places[:, 1], s=np.clip(400 / agents, 1, 40), color=COLOURS[0], zorder=2
-    )
-    gap = run.network["spectral_gap"]
-    lines = [f"{agents:,} agent{'s' * (agents > 1)}, spectral gap {gap:.3g}"]
-    lines += textwrap.wrap(run.network.get("description", ""), 50)
-    axes.set_title("\n".join(map(literal, lines)))
-    axes.set_aspect("equal", adjustable="datalim")
-    axes.margins(0.1)
-    axes.set_axis_off()
-
-
-def _layout(agents: int, edges: Integers) -> Floats:
-    if not 2 < agents <= _LAID_OUT:
-        angles = 2 * np.pi * np.arange(agents) / agents
-        return np.column_stack([np.cos(angles), np.sin(angles)])
-    import networkx
-
-    graph = networkx.empty_graph(agents)
-    graph.add_edges_from(edges.tolist())
-    places = networkx.kamada_kawai_layout(graph)
-    return np.array([places[agent] for agent in range(agents)])
-
-
-# Without a date, the same runs give the same file.
-_METADATA: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
-_PANEL_INCHES, _ENTRY_INCHES, _LETTER_INCHES, _HANDLE_INCHES = 2.2, 0.135, 0.054, 0.47
-_MOST_ACROSS, _LEAST_INCHES = 3, 0.9
-
-Entries = dict[str, dict[str, Any]]  # a legend's texts, and the style of each
-
-
-class Frame(NamedTuple):
-    """What the user fixed of the axes' ranges, and of the width and height in inches."""
-
-    xlim: Span | None = None
-    ylim: Span | None = None
-    size: Span | None = None
 
 
 class _Legend(NamedTuple):
@@ -223,51 +191,17 @@ class _Legend(NamedTuple):
 
     @classmethod
     def fit(cls, entries: Entries, inches: float) -> "_Legend":
-        widest = _HANDLE_INCHES + _LETTER_INCHES * max(map(len, entries))
+        texts = list(map(drawable, entries))
+        widest = _HANDLE_INCHES + _LETTER_INCHES * max(map(len, texts))
         columns = max(1, min(len(entries), int(inches / widest)))
         letters = max(1, int((inches - _HANDLE_INCHES) / _LETTER_INCHES))
-        wrapped = [
-            textwrap.wrap(printable(text), letters, break_on_hyphens=False) for text in entries
-        ]
+        wrapped = [textwrap.wrap(text, letters, break_on_hyphens=False) for text in texts]
         return cls(
             [Line2D([], [], **style) for style in entries.values()],
             ["\n".join(map(literal, lines)) for lines in wrapped],
             columns,
             math.ceil(sum(map(len, wrapped)) / columns),
         )
-
-
-def render(
-    comparison: Comparison,
-    against: Sequence[str],
-    panel: str | None,
-    format: str,
-    frame: Frame,
-) -> bytes:
-    chart, content = Chart(comparison, against, panel), io.BytesIO()
-    alone = sum(len(setting.runs) for setting in comparison.everything) == 1
-    with matplotlib.rc_context(SETTINGS), np.errstate(all="ignore"):
-        if alone and len(chart.views) == 1 and not (comparison.metrics or panel or chart.is_trend):
-            figure = overview(comparison, chart.views[0].against, frame.xlim, frame.size)
-        else:
-            figure = draw(chart, frame.xlim, frame.size)
-        if frame.xlim:
-            _limit([axes.xaxis for axes in figure.axes if axes.axison], *frame.xlim)
-        if frame.ylim:
-            _limit([axes.yaxis for axes in figure.axes], *frame.ylim)
-        figure.savefig(content, format=format, metadata=_METADATA.get(format))
-    return content.getvalue()
-
-
-def _limit(rulers: Sequence[XAxis | YAxis], low: float, high: float) -> None:
-    limit, option = ("xlim", "--against") if isinstance(rulers[0], XAxis) else ("ylim", "--metric")
-    if len({ruler.get_label_text() for ruler in rulers}) > 1:
-        raise InputError(f"--{limit} is the range of one quantity. Name exactly one with {option}.")
-    for ruler in rulers:
-        if low <= 0 and ruler.get_scale() == "log":
-            name = ruler.get_label_text()
-            raise InputError(f"--{limit}: {name} has a log axis. Give a LOW above 0.")
-        ruler.axes.set(**{limit: (low, high)})
 
 
 def draw(chart: Chart, window: Span | None = None, size: Span | None = None) -> Figure:
@@ -287,7 +221,9 @@ def draw(chart: Chart, window: Span | None = None, size: Span | None = None) -> 
     if min(width / across, heights[0] / down) < _LEAST_INCHES:
         raise InputError(
             f"--size leaves less than {_LEAST_INCHES} inches each way for a panel, beside the "
-            "legend. Raise it, or draw fewer panels."
+            "legend.",
+            "Raise it, or draw fewer panels.",
+            code="option-value",
         )
 
     figure = Figure(figsize=(width, sum(heights)), layout="constrained")
@@ -321,7 +257,9 @@ def _entries(chart: Chart, facet: Facet) -> Entries:
     outcomes = (one.outcome(view.metric, chart.target) for one in settings for view in chart.views)
     gaps = chart.is_trend and not all(np.isfinite(outcome).all() for outcome in outcomes)
     if gaps or any(setting.failures for setting in settings):
-        meaning = "a seed blew up" + " or missed the target" * bool(chart.is_trend and chart.target)
+        meaning = "a seed blew up"
+        if chart.is_trend and chart.target:
+            meaning += " or missed the target"
         entries[meaning] = {"color": "0.3", "marker": "x", "linestyle": "none"}
     return entries
 
@@ -330,3 +268,71 @@ def _merged(legends: Sequence[Entries]) -> Entries | None:
     """One legend for all, unless a pen has different texts in different panels."""
     merged = {text: style for entries in legends for text, style in entries.items()}
     return merged if len(set(map(repr, merged.values()))) == len(merged) else None
+
+
+def _limit(rulers: Sequence[XAxis | YAxis], low: float, high: float) -> None:
+    limit, option = ("xlim", "--against") if isinstance(rulers[0], XAxis) else ("ylim", "--metric")
+    if len({ruler.get_label_text() for ruler in rulers}) > 1:
+        raise InputError(
+            f"--{limit} is the range of one quantity.",
+            f"Name exactly one with {option}.",
+            code="option-conflict",
+        )
+    for ruler in rulers:
+        if low <= 0 and ruler.get_scale() == "log":
+            fact = f"--{limit}: {ruler.get_label_text()} has a log axis."
+            raise InputError(fact, "Give a LOW above 0.", code="option-value")
+        ruler.axes.set(**{limit: (low, high)})
+
+
+def overview(
+    selection: Selection, cost: str, window: Span | None = None, size: Span | None = None
+) -> Figure:
+    [setting], available = selection.shown, selection.available
+    [run] = setting.runs
+    wanted = (headlines(available)[0], "stationarity", "consensus_error", "distance", "objective")
+    metrics = [name for name in dict.fromkeys(wanted) if name in available][:3]
+    figure = Figure(figsize=size or (PAGE_INCHES, 4.4), layout="constrained")
+    for place, metric in enumerate(metrics, start=1):
+        line = Series("", Pen(0, 0), [setting])
+        draw_curves(figure.add_subplot(2, 2, place), [line], metric, cost, selection.target, window)
+    _draw_graph(figure.add_subplot(2, 2, len(metrics) + 1), run.result)
+    heading = f"{setting.values[METHOD]} on {setting.values['problem.kind']}"
+    last = run.column("rounds")[-1] if run.budget else run.result.rounds_done
+    figure.suptitle(literal(f"{heading}: {run.condition} at round {last}"))
+    return figure
+
+
+def _draw_graph(axes: Axes, run: Result) -> None:
+    agents, pairs = run.spec["network"]["agents"], run.network["edges"]
+    # A row is [receiver, sender].
+    one_way = ~np.isin(pairs @ [agents, 1], pairs @ [1, agents])
+    edges = pairs[one_way | (pairs[:, 0] < pairs[:, 1])]
+    places = _layout(agents, edges)
+    drawn = edges[:: len(edges) // _MOST_EDGES + 1]
+    axes.add_collection(LineCollection(list(places[drawn]), colors="0.6", linewidths=0.6))
+    if 0 < one_way.sum() <= _MOST_ARROWS:
+        heads, tails = places[pairs[one_way, 0]], places[pairs[one_way, 1]]
+        axes.quiver(*tails.T, *(0.7 * (heads - tails)).T, **_ARROWS)
+    axes.scatter(
+        places[:, 0], places[:, 1], s=np.clip(400 / agents, 1, 40), color=COLOURS[0], zorder=2
+    )
+    gap = run.network["spectral_gap"]
+    lines = [f"{counted(agents, 'agent')}, spectral gap {gap:.3g}"]
+    lines += textwrap.wrap(run.network.get("description", ""), 50)
+    axes.set_title("\n".join(map(literal, lines)))
+    axes.set_aspect("equal", adjustable="datalim")
+    axes.margins(0.1)
+    axes.set_axis_off()
+
+
+def _layout(agents: int, edges: Integers) -> Floats:
+    if not 2 < agents <= _LAID_OUT:
+        angles = 2 * np.pi * np.arange(agents) / agents
+        return np.column_stack([np.cos(angles), np.sin(angles)])
+    import networkx
+
+    graph = networkx.empty_graph(agents)
+    graph.add_edges_from(edges.tolist())
+    places = networkx.kamada_kawai_layout(graph)
+    return np.array([places[agent] for agent in range(agents)])

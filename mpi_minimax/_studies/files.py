@@ -1,41 +1,52 @@
 """Finding the results to read, and writing an output that harms none of the inputs."""
 
+import errno
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from .._core.documents import CODE_KEYS, paths_in
+from .._core.documents import CODE_KEYS, Document, paths_in
 from .._core.errors import InputError, RunError
+from .._core.notes import warn
 from .._results.layout import Layout
 from .._results.reader import Result, load
 
-Note = Callable[[str], None]
 
-
-def load_all(paths: Iterable[Path], note: Note) -> list[Result]:
+def load_all(paths: Iterable[Path]) -> list[Result]:
     """A folder stands for the results in it. One that is named twice counts once."""
     found: dict[Path, Path] = {}
     for path in paths:
         is_folder = path.is_dir() and path.suffix != ".parts"
-        for member in _results_in(path, note) if is_folder else [_whole(path)]:
+        for member in _begun_in(path) if is_folder else [_whole(path)]:
             found.setdefault(member.resolve(), member)
     return [load(path) for path in found.values()]
 
 
-def inputs_of(results: Iterable[Result]) -> Iterator[Path]:
-    """The results, and the files that their runs read."""
-    for result in results:
-        yield result.path
-        for key, path in paths_in(result.spec):
-            yield Path(path.rpartition(":")[0] if key in CODE_KEYS else path)
+def results_in(folder: Path, pattern: str = "*.h5") -> list[Path]:
+    """Each by its own name, even while it is in parts."""
+    names = {_whole(path) for ending in ("", ".parts") for path in folder.glob(pattern + ending)}
+    # Hidden files are not ours: macOS leaves a `._NAME.h5` beside each file it copies.
+    return sorted(path for path in names if not path.name.startswith("."))
 
 
-def write_whole(path: Path, content: bytes | Iterable[bytes], inputs: Iterable[Path]) -> None:
-    """The file appears complete, or stays as it was."""
+def has_begun(result: Path) -> bool:
+    """Whether its run has committed a round, so that it can be loaded."""
+    return bool(Layout(result.resolve()).head())
+
+
+def inputs_of(spec: Document) -> Iterator[Path]:
+    """The files that a run reads."""
+    for key, path in paths_in(spec):
+        yield Path(path.rpartition(":")[0] if key in CODE_KEYS else path)
+
+
+def write_whole(path: Path, content: bytes | Iterable[str], inputs: Iterable[Path] = ()) -> None:
+    """The file appears complete, or stays as it was. Text may come a part at a time."""
     target = path.resolve()
     if path.suffix == ".h5" or any(target == source.resolve() for source in inputs):
-        raise InputError(f"the output {path} is a result or an input. Choose another with -o.")
+        fact = f"the output {path} is a result or an input."
+        raise InputError(fact, "Choose another with -o.", code="output-exists")
     temporary = target.with_name(f".mpi-minimax-{os.getpid()}.tmp")
     try:
         if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
@@ -44,29 +55,33 @@ def write_whole(path: Path, content: bytes | Iterable[bytes], inputs: Iterable[P
         target.parent.mkdir(parents=True, exist_ok=True)
         _write(temporary, content)
         temporary.replace(target)
-    except (PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError) as error:
-        raise InputError(f"cannot write {path}: {error.strerror}. Choose another -o.") from None
     except OSError as error:
-        raise RunError(f"cannot write {path}: {error.strerror}.") from None
+        fact = f"cannot write {path}: {error.strerror}."
+        if isinstance(
+            error, PermissionError | IsADirectoryError | NotADirectoryError | FileExistsError
+        ):
+            raise InputError(fact, "Choose another -o.", code="output-unwritable") from None
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise RunError(fact, code="disk-full") from None
+        raise RunError(fact, code="output-unwritable") from None
     finally:
         with suppress(OSError):
             temporary.unlink()
 
 
-def _write(path: Path, content: bytes | Iterable[bytes]) -> None:
+def _write(path: Path, content: bytes | Iterable[str]) -> None:
     with path.open("wb") as file:
-        file.writelines([content] if isinstance(content, bytes) else content)
+        file.writelines([content] if isinstance(content, bytes) else map(str.encode, content))
 
 
-def _results_in(folder: Path, note: Note) -> list[Path]:
-    names = {_whole(path) for pattern in ("*.h5", "*.h5.parts") for path in folder.glob(pattern)}
-    # Hidden files are not ours: macOS leaves a `._NAME.h5` beside each file it copies.
-    visible = sorted(path for path in names if not path.name.startswith("."))
-    begun = [path for path in visible if Layout(path).head()]
+def _begun_in(folder: Path) -> list[Path]:
+    results = results_in(folder)
+    begun = list(filter(has_begun, results))
     if not begun:
-        raise InputError(f"{folder} holds no results. Name .h5 files, or a sweep's folder.")
-    for path in sorted(set(visible) - set(begun)):
-        note(f"{path} is left out: its run has not yet committed a round.")
+        remedy = "Name .h5 files, or a sweep's folder."
+        raise InputError(f"{folder} holds no results.", remedy, code="file-missing")
+    for path in sorted(set(results) - set(begun)):
+        warn("result-left-out", f"{path} is left out: its run has not yet committed a round.")
     return begun
 
 

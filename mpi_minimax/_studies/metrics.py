@@ -1,4 +1,7 @@
-"""What is known about metrics, and one run's measurements as far as a budget allows."""
+"""What is known about metrics, and one run's measurements as far as a budget allows.
+
+It goes by the words of a name, so a user's own `worst_loss` is understood too.
+"""
 
 import math
 import re
@@ -13,10 +16,8 @@ from .._core.arrays import Array, Floats
 from .._core.documents import DATA_KEYS, flatten, parse_yaml
 from .._core.errors import InputError, nearest
 from .._results.reader import Result
+from .._results.record import metric_columns
 from .._results.remarks import blew_up
-
-# It goes by the words of a name, so a user's own `worst_loss` is understood too.
-
 
 COSTS = ("rounds", *costs.COSTS)
 _HEADLINES = (
@@ -35,6 +36,11 @@ _TITLES = {
     "bytes": "bytes sent",
     "link_seconds": "seconds on the link",
 }
+FAILED = ("diverged", "unstable")
+SHORT = "short of the budget"
+
+_ROWS_AT_ONCE = 2**14
+_KEYS = {key.partition(".")[2]: key for key in (*DATA_KEYS, "problem.factory")}
 
 
 def headlines(available: Collection[str]) -> list[str]:
@@ -73,22 +79,25 @@ def title(name: str) -> str:
 def require_metric(option: str, name: str, available: Collection[str]) -> None:
     if name not in available:
         hint = "It needs network.link." if name == "link_seconds" else nearest(name, available)
-        raise InputError(f"{option}: not every run has {name}. {hint}")
+        raise InputError(f"{option}: not every run has {name}.", hint, code="metric-missing")
 
 
 class Measure(NamedTuple):
+    """A metric to choose by, and whether more of it is better."""
+
     metric: str
     rises: bool
 
     @classmethod
     def parse(cls, option: str, text: str, available: Collection[str]) -> Self:
         """A metric, or `max:METRIC` or `min:METRIC`."""
-        explicit = text.startswith(("max:", "min:"))
-        require_metric(option, metric := text[4 * explicit :], available)
-        if (direction := text.startswith("max:") if explicit else rises(metric)) is None:
+        side, metric = text.split(":", 1) if text.startswith(("max:", "min:")) else ("", text)
+        require_metric(option, metric, available)
+        if (direction := side == "max" if side else rises(metric)) is None:
             raise InputError(
-                f"cannot tell whether more {metric} is better. Say so with {option} max:{metric} "
-                f"or {option} min:{metric}."
+                f"cannot tell whether more {metric} is better.",
+                f"Say so with {option} max:{metric} or {option} min:{metric}.",
+                code="option-value",
             )
         return cls(metric, direction)
 
@@ -98,7 +107,9 @@ class Measure(NamedTuple):
     def badness(self, values: Floats) -> float:
         """The mean, signed so that less is better. A missing value is worst of all."""
         mean = float(values.mean())
-        return math.inf if math.isnan(mean) else -mean if self.rises else mean
+        if math.isnan(mean):
+            return math.inf
+        return -mean if self.rises else mean
 
 
 class Budget(NamedTuple):
@@ -111,10 +122,13 @@ class Budget(NamedTuple):
         cost, side, amount = _equation(text)
         if side or not 0 < amount < math.inf:
             raise InputError(
-                f"{option} takes COST=N with N above 0, as in samples=1e5, not {text!r}."
+                f"{option} takes COST=N with N above 0, as in samples=1e5, not {text!r}.",
+                code="option-value",
             )
         if (cost := "rounds" if cost == "round" else cost) not in COSTS:
-            raise InputError(f"{option}: {cost} is not a cost. {nearest(cost, COSTS)}")
+            raise InputError(
+                f"{option}: {cost} is not a cost.", nearest(cost, COSTS), code="option-value"
+            )
         return cls(cost, amount)
 
     def __str__(self) -> str:
@@ -130,17 +144,22 @@ class Target(NamedTuple):
     def parse(cls, text: str, available: Collection[str]) -> Self:
         metric, side, value = _equation(text)
         if not math.isfinite(value):
-            raise InputError(f"--target takes METRIC=VALUE, as in test_auc=0.89, not {text!r}.")
+            raise InputError(
+                f"--target takes METRIC=VALUE, as in test_auc=0.89, not {text!r}.",
+                code="option-value",
+            )
         require_metric("--target", metric, available)
         if metric in COSTS and side != ">":
             raise InputError(
-                f"--target is a quality to reach, and {metric} is a cost. For the values at that "
-                f"budget, use --at {metric}={value:.12g}."
+                f"--target is a quality to reach, and {metric} is a cost.",
+                f"For the values at that budget, use --at {metric}={value:.12g}.",
+                code="option-value",
             )
         if (above := side == ">" if side else rises(metric)) is None:
             raise InputError(
-                f"--target: say which side counts, as '{metric}>={value:g}' or "
-                f"'{metric}<={value:g}'."
+                f"--target: cannot tell whether more {metric} is better.",
+                f"Say which side counts, as '{metric}>={value:g}' or '{metric}<={value:g}'.",
+                code="option-value",
             )
         return cls(metric, value, above)
 
@@ -160,15 +179,8 @@ def _equation(text: str) -> tuple[str, str, float]:
         return "", "", math.nan
 
 
-FAILED = ("diverged", "unstable")
-SHORT = "short of the budget"
-
-_ROWS_AT_ONCE = 2**14
-_KEYS = {key.partition(".")[2]: key for key in (*DATA_KEYS, "problem.factory")}
-
-
-class Run:
-    """Reads only the columns that are asked for."""
+class History:
+    """A run's measurements within a budget. It reads only the columns that are asked for."""
 
     def __init__(self, result: Result, budget: Budget | None = None) -> None:
         self.result, self.path, self.budget = result, result.path, budget
@@ -212,12 +224,11 @@ class Run:
     @cached_property
     def checksums(self) -> dict[str, str]:
         """Of the files that it read, by the key that names each."""
-        result = self.result
-        found = {_KEYS.get(name, name): value for name, value in result.data["checksums"].items()}
-        if checksum := result.network["checksum"]:
-            found["network.matrix" if "network.matrix" in self.given else "network.edges"] = (
-                checksum
-            )
+        stored = self.result.data["checksums"]
+        found = {_KEYS.get(name, name): value for name, value in stored.items()}
+        if checksum := self.result.network["checksum"]:
+            key = "network.matrix" if "network.matrix" in self.given else "network.edges"
+            found[key] = checksum
         return found
 
     @cached_property
@@ -236,9 +247,8 @@ class Run:
         if not self.budget:
             return len(self._whole("rounds"))
         # Costs that are sums of fractions may pass a round figure in their last bits.
-        return max(
-            1, int((self._whole(self.budget.cost) <= self.budget.amount * (1 + 1e-12)).sum())
-        )
+        within = self._whole(self.budget.cost) <= self.budget.amount * (1 + 1e-12)
+        return max(1, int(within.sum()))
 
     def _whole(self, name: str) -> Array:
         if name not in self._columns:
@@ -246,8 +256,8 @@ class Run:
         return self._columns[name]
 
     def _read(self, names: Sequence[str], rows: Array | None = None) -> list[Array]:
-        stored = [f"metrics/{'round' if name == 'rounds' else name}" for name in names]
-        return self.result._read(stored, rows)
+        stored = ["round" if name == "rounds" else name for name in names]
+        return metric_columns(self.result, stored, rows)
 
 
 @lru_cache(maxsize=256)

@@ -1,80 +1,23 @@
 """Drawing one panel: curves against a cost, or outcomes against a swept quantity."""
 
-from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 
 from .._core.arrays import Floats
-from .markup import printable
 from .metrics import COSTS, FAILED, Target, rises, title, vanishes
 from .settings import Labels, Setting
+from .style import Pen, literal
 
-COLUMN_INCHES, PAGE_INCHES = 3.4, 7.0
-# Okabe and Ito's palette, without its yellow, which is faint on white.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_DASHES = ((), (4, 1.5), (1, 1.2), (5, 1.2, 1, 1.2), (9, 2), (4, 1, 1, 1, 1, 1))
-_MARKERS = "os^Dv<"
-MOST_LINES = len(COLOURS) * len(_DASHES)
-
-SETTINGS: dict[Any, Any] = {
-    "font.size": 8,
-    "axes.titlesize": 8.5,
-    "xtick.labelsize": 7,
-    "ytick.labelsize": 7,
-    "legend.fontsize": 7,
-    "legend.frameon": False,
-    "legend.handlelength": 2.8,
-    "legend.columnspacing": 1.2,
-    "legend.labelspacing": 0.3,
-    "lines.linewidth": 1.2,
-    "lines.markersize": 3.5,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "axes.formatter.useoffset": False,
-    "grid.color": "0.92",
-    "savefig.dpi": 200,
-    "text.usetex": False,
-    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
-    "svg.hashsalt": "mpi-minimax",  # so that the same runs give the same file
-}
-
-
-class Pen(NamedTuple):
-    colour: int
-    pattern: int
-
-    def line(self, marked: bool = False) -> dict[str, Any]:
-        dashes = _DASHES[self.pattern % len(_DASHES)]
-        return {
-            "color": COLOURS[self.colour % len(COLOURS)],
-            "linestyle": (0, dashes) if dashes else "-",
-            "marker": _MARKERS[self.pattern % len(_MARKERS)] if marked else None,
-        }
-
-
-def pens(families: Sequence[str]) -> list[Pen]:
-    """A colour for each family and a pattern for each member, while there are enough of both."""
-    sizes = Counter(families)
-    if 1 < len(sizes) <= len(COLOURS) and 1 < max(sizes.values()) <= len(_DASHES):
-        return [
-            Pen(list(sizes).index(family), families[:index].count(family))
-            for index, family in enumerate(families)
-        ]
-    return [Pen(index, index) for index in range(len(families))]  # the two counts are coprime
-
-
-def literal(text: str) -> str:
-    """Matplotlib would read what lies between dollar signs as a formula."""
-    return printable(text).replace("$", r"\$")
-
-
+GAP = "spectral_gap"
 _MOST_POINTS = 2000  # far more than a figure can show
+_LOG_SPAN = 8  # positive values that span this factor get a log axis
+_MOST_TICKS = 7
+
+Span = tuple[float, float]
 
 
 class Band(NamedTuple):
@@ -83,14 +26,12 @@ class Band(NamedTuple):
     low: Floats
     high: Floats
 
-    def within(self, window: tuple[float, float] | None) -> "Band":
+    def within(self, window: Span | None) -> "Band":
         """With one more point on either side, so that the line reaches the window's edges."""
         if not window:
             return self
-        first, last = (
-            np.searchsorted(self.x, window[0], "right"),
-            np.searchsorted(self.x, window[1]),
-        )
+        first = np.searchsorted(self.x, window[0], "right")
+        last = np.searchsorted(self.x, window[1])
         return Band(*(part[max(0, first - 1) : last + 1] for part in self))
 
 
@@ -118,14 +59,7 @@ def _read_off(grid: Floats, x: Floats, y: Floats, logarithmic: bool) -> Floats:
     return np.asarray(np.exp(np.interp(grid, x, np.log(y))))
 
 
-GAP = "spectral_gap"
-_LOG_SPAN = 8  # positive values that span this factor get a log axis
-_MOST_TICKS = 7
-
-Span = tuple[float, float]
-
-
-class Line(NamedTuple):
+class Series(NamedTuple):
     label: str
     pen: Pen
     settings: list[Setting]  # one for a curve, and one for each point of a trend
@@ -133,7 +67,7 @@ class Line(NamedTuple):
 
 def draw_curves(
     axes: Axes,
-    lines: Sequence[Line],
+    lines: Sequence[Series],
     metric: str,
     cost: str,
     target: Target | None,
@@ -211,7 +145,12 @@ def _cross(axes: Axes, x: float, pen: Pen, height: float) -> None:
 
 
 def draw_trends(
-    axes: Axes, lines: Sequence[Line], metric: str, key: str, target: Target | None, labels: Labels
+    axes: Axes,
+    lines: Sequence[Series],
+    metric: str,
+    key: str,
+    target: Target | None,
+    labels: Labels,
 ) -> None:
     places = _place(axes, [setting for line in lines for setting in line.settings], key, labels)
     outcomes = {setting: setting.outcome(metric, target) for setting in places}

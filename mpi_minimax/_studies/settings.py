@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import pairwise
 from pathlib import PurePath
 from typing import Any
 
@@ -12,77 +13,31 @@ import numpy as np
 from .._core.arrays import Floats
 from .._core.documents import PATH_KEYS
 from .._core.errors import InputError, nearest
-from .metrics import COSTS, FAILED, SHORT, Run, Target
+from .._methods.algorithm import RECIPES
+from .markup import value_text
+from .metrics import COSTS, FAILED, SHORT, History, Target
 
 METHOD, STEP, LABEL = "algorithm.method", "algorithm.step", "algorithm.label"
 PARTS = ("algorithm.estimator", "algorithm.strategy")
 _NOISE = ("seed", "output", "stall_seconds")  # sections that leave a setting what it is
+_SELF_EXPLAINING = (
+    METHOD,
+    *PARTS,
+    "data.train",
+    "network.topology",
+    "network.changing",
+    "problem.kind",
+)
 
 Values = dict[str, Any]  # by dotted key
 
 
-def described(given: Sequence[Values]) -> list[Values]:
-    """`METHOD` holds a name that no other pairing of an estimator and a strategy has."""
-    one_step = all(values[f"{STEP}_x"] == values[f"{STEP}_y"] for values in given)
-    renamed = {f"{STEP}_x": STEP, f"{STEP}_y": STEP} if one_step else {}
-    return [
-        {
-            renamed.get(key, key): value
-            for key, value in (values | {METHOD: name}).items()
-            if key != LABEL and key.partition(".")[0] not in _NOISE
-        }
-        for values, name in zip(given, _method_names(given), strict=True)
-    ]
-
-
-def tail(path: str, others: Collection[str]) -> str:
-    """The shortest end of the path that no other has."""
-    parts = PurePath(path).parts
-    for length in range(1, len(parts)):
-        if sum(PurePath(other).parts[-length:] == parts[-length:] for other in others) == 1:
-            return str(PurePath(*parts[-length:]))
-    return path
-
-
-def _variant(values: Values) -> str:
-    steps = values.get("algorithm.local_steps")
-    optimistic = ", optimistic" if values.get("algorithm.optimistic") else ""
-    return optimistic + (f", {steps} local steps" if steps else "")
-
-
-def _method_names(given: Sequence[Values]) -> list[str]:
-    parts = {values[key] for values in given for key in PARTS}
-    pairings = [" + ".join(tail(values[key], parts) for key in PARTS) for values in given]
-    # Beside other built-in members of its family, `dama` is clearer as its two parts.
-    has_kin = any(
-        values.get(METHOD, "dama") == "dama" and pairing != "page + ed" and ":" not in pairing
-        for values, pairing in zip(given, pairings, strict=True)
-    )
-    # A key that varies within one method is shown anyway. Otherwise it would vanish into the name.
-    variants = defaultdict(set)
-    for values, pairing in zip(given, pairings, strict=True):
-        variants[pairing].add(_variant(values))
-    names, meanings = [], defaultdict(set)
-    for values, pairing in zip(given, pairings, strict=True):
-        recipe = values.get(METHOD)
-        if recipe == "dama" and (has_kin or pairing != "page + ed"):
-            recipe = None
-        variant = _variant(values) if len(variants[pairing]) == 1 else ""
-        names.append(str(values.get(LABEL) or f"{recipe or pairing}{variant}"))
-        meanings[names[-1]].add(pairing)
-    return [
-        f"{name} ({pairing})" if len(meanings[name]) > 1 else name
-        for name, pairing in zip(names, pairings, strict=True)
-    ]
-
-
-_LEADING = ("dsgda", "dama", "dm-hsgd", "gt-srvr", "gt-sgda", "gossip-sgda")  # in every listing
-
-
 @dataclass(eq=False)
 class Setting:
+    """Runs that differ only in their seed."""
+
     values: Values  # as given: what `auto` became differs between seeds
-    runs: list[Run]  # in the order of their seeds
+    runs: list[History]  # in the order of their seeds
 
     def count(self, *conditions: str) -> int:
         return sum(run.condition in conditions for run in self.runs)
@@ -101,7 +56,7 @@ class Setting:
     def final(self, metric: str) -> Floats:
         """One value a seed, and NaN for a seed that has none."""
 
-        def last(run: Run) -> float:
+        def last(run: History) -> float:
             at = -1 if self.cut_at is None else np.searchsorted(run.column("rounds"), self.cut_at)
             return float(run.column(metric)[at]) if run.has_values else np.nan
 
@@ -110,7 +65,7 @@ class Setting:
     def cost_to(self, target: Target, cost: str) -> Floats:
         """At the first measured round that meets it. NaN for a seed that misses it or fails."""
 
-        def first(run: Run) -> float:
+        def first(run: History) -> float:
             costs = run.column(cost)[target.is_met(run.column(target.metric))]
             return float(costs[0]) if len(costs) and run.condition not in FAILED else np.nan
 
@@ -134,14 +89,18 @@ class Setting:
         )
 
 
-def group_by_setting(runs: Sequence[Run]) -> list[Setting]:
-    descriptions = described([run.given for run in runs])
+def group_by_setting(runs: Sequence[History]) -> list[Setting]:
+    descriptions = _described([run.given for run in runs])
     if _repeated(_grouped(runs, descriptions)):  # then they may be there to compare rank counts
         for values, run in zip(descriptions, runs, strict=True):
             values["ranks"] = run.result.attributes["ranks"]
     settings = _grouped(runs, descriptions)
     if twins := _repeated(settings):
-        raise InputError(f"{twins} have the same spec and seed. Leave one of them out.")
+        raise InputError(
+            f"{twins} have the same spec and seed.",
+            "Leave one of them out.",
+            code="results-conflict",
+        )
     for setting in settings:
         _require_same_data(setting.runs)
     return ordered(settings, all_keys(settings))
@@ -171,15 +130,74 @@ def find_key(option: str, name: str, keys: Sequence[str], others: Sequence[str] 
     if name in matches or len(matches) == 1:
         return name if name in matches else matches[0]
     hint = nearest(name, matches or [*others, *keys])
-    raise InputError(f"{option}: {name} is not one key of these runs. {hint}")
+    raise InputError(f"{option}: {name} is not one key of these runs.", hint, code="option-value")
 
 
-def shared_metrics(runs: Iterable[Run]) -> list[str]:
+def shared_metrics(runs: Iterable[History]) -> list[str]:
     first, *rest = (run.result.descriptions for run in runs)
     return ["rounds", *(name for name in first if all(name in other for other in rest))]
 
 
-def _grouped(runs: Sequence[Run], descriptions: Sequence[Values]) -> list[Setting]:
+def _described(given: Sequence[Values]) -> list[Values]:
+    """`METHOD` holds a name that no other pairing of an estimator and a strategy has."""
+    one_step = all(values[f"{STEP}_x"] == values[f"{STEP}_y"] for values in given)
+    renamed = {f"{STEP}_x": STEP, f"{STEP}_y": STEP} if one_step else {}
+    return [
+        {
+            renamed.get(key, key): value
+            for key, value in (values | {METHOD: name}).items()
+            if key != LABEL and key.partition(".")[0] not in _NOISE
+        }
+        for values, name in zip(given, _method_names(given), strict=True)
+    ]
+
+
+def _method_names(given: Sequence[Values]) -> list[str]:
+    parts = {values[key] for values in given for key in PARTS}
+    pairings = [" + ".join(_tail(values[key], parts) for key in PARTS) for values in given]
+    runs = list(zip(given, pairings, strict=True))
+    # A family's name stands for its usual parts, and only while no built-in kin is beside it.
+    usual = {name: f"{x.estimator} + {x.strategy}" for name, x in RECIPES.items() if x.is_family}
+    has_kin = any(
+        values.get(METHOD) in (None, *usual)
+        and pairing not in usual.values()
+        and ":" not in pairing
+        for values, pairing in runs
+    )
+    # A key that varies within one method is shown anyway. Otherwise it would vanish into the name.
+    variants = defaultdict(set)
+    for values, pairing in runs:
+        variants[pairing].add(_variant(values))
+    names, meanings = [], defaultdict(set)
+    for values, pairing in runs:
+        recipe = values.get(METHOD)
+        if recipe in usual and (has_kin or pairing != usual[recipe]):
+            recipe = None
+        variant = _variant(values) if len(variants[pairing]) == 1 else ""
+        names.append(str(values.get(LABEL) or f"{recipe or pairing}{variant}"))
+        meanings[names[-1]].add(pairing)
+    return [
+        f"{name} ({pairing})" if len(meanings[name]) > 1 else name
+        for name, pairing in zip(names, pairings, strict=True)
+    ]
+
+
+def _variant(values: Values) -> str:
+    steps = values.get("algorithm.local_steps")
+    optimistic = ", optimistic" if values.get("algorithm.optimistic") else ""
+    return optimistic + (f", {steps} local steps" if steps else "")
+
+
+def _tail(path: str, others: Collection[str]) -> str:
+    """The shortest end of the path that no other has."""
+    parts = PurePath(path).parts
+    for length in range(1, len(parts)):
+        if sum(PurePath(other).parts[-length:] == parts[-length:] for other in others) == 1:
+            return str(PurePath(*parts[-length:]))
+    return path
+
+
+def _grouped(runs: Sequence[History], descriptions: Sequence[Values]) -> list[Setting]:
     settings: dict[str, Setting] = {}
     for run, values in zip(runs, descriptions, strict=True):
         settings.setdefault(repr(sorted(values.items())), Setting(values, [])).runs.append(run)
@@ -190,35 +208,28 @@ def _grouped(runs: Sequence[Run], descriptions: Sequence[Values]) -> list[Settin
 
 def _repeated(settings: Iterable[Setting]) -> str | None:
     for setting in settings:
-        for run, following in zip(setting.runs, setting.runs[1:], strict=False):
+        for run, following in pairwise(setting.runs):
             if run.seed == following.seed:
                 return f"{run.path} and {following.path}"
     return None
 
 
-def _require_same_data(runs: Sequence[Run]) -> None:
+def _require_same_data(runs: Sequence[History]) -> None:
     for run in runs:
         if run.checksums != runs[0].checksums:
             raise InputError(
                 f"{runs[0].path} and {run.path} differ in more than their seed: a file that they "
-                "read changed between them. Run one of them again."
+                "read changed between them.",
+                "Run one of them again.",
+                code="results-conflict",
             )
 
 
 def _order(value: Any) -> tuple[int, float, str]:
     if isinstance(value, int | float):
         return 0, value, ""
-    return 1, _LEADING.index(value) if value in _LEADING else len(_LEADING), str(value)
-
-
-_SELF_EXPLAINING = (
-    METHOD,
-    *PARTS,
-    "data.train",
-    "network.topology",
-    "network.changing",
-    "problem.kind",
-)
+    recipes = list(RECIPES)  # which lead every listing
+    return 1, recipes.index(value) if value in recipes else len(recipes), str(value)
 
 
 class Labels:
@@ -237,7 +248,7 @@ class Labels:
             return " + ".join(map(str, value))
         if key in PATH_KEYS and isinstance(value, str | list):
             others = {path for other in self._settings for path in _paths(other.values.get(key))}
-            return " + ".join(tail(path, others) for path in _paths(value))
+            return " + ".join(_tail(path, others) for path in _paths(value))
         return value_text(value)
 
     def phrase(self, setting: Setting, key: str) -> str:
@@ -254,14 +265,6 @@ def short_name(key: str, others: Collection[str]) -> str:
     last = _last(key)
     shared = any(other != key and _last(other) == last for other in others)
     return key if shared or last == "seed" else last
-
-
-def value_text(value: Any) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0")
-    return "" if value is None else str(value)
 
 
 def _last(key: str) -> str:

@@ -1,58 +1,100 @@
-"""The points of a sweep: the product of the lists in a spec's `sweep` block."""
+"""A sweep: the product of the lists in a spec's `sweep` block, and how its points ended."""
 
 import hashlib
 import itertools
+import logging
 import math
 import re
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._core.documents import CODE_KEYS, PATH_KEYS, Document, flatten, paths_in
 from .._core.errors import InputError
-from .._results.layout import Layout
-from .._results.reader import Result
+from .._core.notes import warn
+from .._results.reader import load
+from .._run.progress import Style
 from .._run.spec import Spec, parse_assignments, read_document, with_values
+from .executor import Executor, Task, TaskReport, show_progress
+from .files import has_begun
+from .markup import value_text
 
-_LONGEST = 180  # leaves room for a digest and `.h5.parts` in the usual 255 bytes
-_UNSAFE = re.compile(r"[^A-Za-z0-9.+_-]+")
-
-
-def file_names(choices: Iterable[dict[str, Any]], longest: int = _LONGEST) -> Iterator[str]:
-    """Like `method=dsgda,step=0.1,seed=3.h5`, with a digest where that is too long or taken."""
-    taken: set[str] = set()
-    for choice in choices:
-        values = sorted(flatten(choice).items(), key=lambda item: (item[0] == "seed", item[0]))
-        stem = ",".join(_pair(key, value) for key, value in values) or "defaults"
-        if len(stem) > longest or stem.lower() in taken:  # some file systems ignore case
-            stem = f"{stem[:longest]},{hashlib.sha256(repr(values).encode()).hexdigest()[:8]}"
-        taken.add(stem.lower())
-        yield f"{stem}.h5"
-
-
-def _pair(key: str, value: Any) -> str:
-    if isinstance(value, dict):  # sites' files, by their names
-        text = "+".join(map(str, value))
-    elif key in PATH_KEYS and isinstance(value, str | list):
-        paths = value if isinstance(value, list) else [value]
-        text = "+".join(PurePath(str(path)).name for path in paths)  # their folder may move
-    elif isinstance(value, float):
-        text = repr(value).removesuffix(".0")
-    elif isinstance(value, bool | None):
-        text = {True: "true", False: "false", None: "null"}[value]
-    else:
-        text = str(value)
-    return f"{_UNSAFE.sub('_', key.rpartition('.')[2]).lstrip('-')}={_UNSAFE.sub('_', text)}"
-
-
-MAX_POINTS = 10_000
+_MOST_POINTS = 10_000
 _LIST_KEYS = ("schedule.at",)  # whose one value is a list, so that a grid is a list of lists
+_LONGEST_NAME = 180  # leaves room for a digest and `.h5.parts` in the usual 255 bytes
+_UNSAFE = re.compile(r"[^A-Za-z0-9.+_-]+")
+_ENDINGS = ("finished", "diverged", "failed")
 
 
-class Point(NamedTuple):
-    name: str  # of its result file
-    spec: Spec
+class Sweep:
+    """All ranks make one together, which checks every point, and then run it."""
+
+    def __init__(
+        self,
+        executor: Executor,
+        spec: Path,
+        folder: Path,
+        assignments: Sequence[str],
+        index: int | None,
+        force: bool,
+    ) -> None:
+        self._executor, self._index, self._force = executor, index, force
+        self._points = executor.world.on_root(lambda: self._chosen(spec, folder, assignments))
+        self._reports: list[TaskReport] = []
+
+    def run(self) -> str:
+        """Returns how many points ended in each way, in words."""
+        style: Style = "none" if self._index is None else "lines"
+        for report in self._executor.run(self._points, style, self._force):
+            self._reports.append(report)
+            if self._executor.world.is_root:
+                show_progress(f"[{len(self._reports)}/{len(self._points)}] {_ending(report)}")
+        return ", ".join(f"{count} {status}" for status, count in self._counts().items() if count)
+
+    def status(self) -> str:
+        """Raises why points failed, unless some remain: a batch job must be requeued for those."""
+        if self._counts()["remaining"]:
+            return "stopped"
+        alike = defaultdict(list)
+        for report in self._reports:
+            if error := report.error:
+                alike[error.fact.replace(report.name, "")].append((report.name, error))
+        reasons = [
+            error.within(f"{name} (and {len(others)} more like it)" if others else name)
+            for (name, error), *others in alike.values()
+        ]
+        if len(reasons) > 1:
+            raise type(reasons[0])("\n".join(map(str, reasons)), code=reasons[0].code)
+        if reasons:
+            raise reasons[0]
+        return "finished"
+
+    def _chosen(self, spec: Path, folder: Path, assignments: Sequence[str]) -> list[Task]:
+        grid = points(read_with_sweep(spec, assignments))
+        chosen = grid if self._index is None else [point_at(grid, self._index)]
+        if others := {path.name for path in folder.glob("*.h5")} - {point.name for point in grid}:
+            warn(
+                "results-unrelated",
+                f"{folder} also holds results that are not of this sweep ({len(others)}, such as "
+                f"{min(others)}). `plot` and `table` on the folder include them.",
+            )
+        if not self._force:
+            _require_unedited(grid, folder)
+        return chosen
+
+    def _counts(self) -> dict[str, int]:
+        seen = Counter(report.status for report in self._reports)
+        ended = {status: seen[status] for status in _ENDINGS}
+        return ended | {"remaining": len(self._points) - sum(ended.values())}
+
+
+def _ending(report: TaskReport) -> str:
+    """With the codes of its warnings, whose words are given for one point only."""
+    codes = dict.fromkeys(note.code for note in report.notes if note.level >= logging.WARNING)
+    ending = f"{report.name}: {report.status}"
+    return f"{ending} ({', '.join(codes)})" if codes else ending
 
 
 def read_with_sweep(path: Path, assignments: Iterable[str]) -> Document:
@@ -62,19 +104,21 @@ def read_with_sweep(path: Path, assignments: Iterable[str]) -> Document:
     for swept, key in itertools.product(_axes(document), overrides):
         if f"{key}.".startswith(f"{swept}."):
             raise InputError(
-                f"--set {key} would have no effect, because the sweep sets {swept}. Use "
-                f"--set 'sweep.{key}=[VALUE]'."
+                f"--set {key} would have no effect, because the sweep sets {swept}.",
+                f"Use --set 'sweep.{key}=[VALUE]'.",
+                code="option-conflict",
             )
     return document
 
 
-def points(document: Document) -> list[Point]:
+def points(document: Document) -> list[Task]:
     """All checked, and in the order of nested loops: the block's last key changes fastest."""
     axes = _axes(document)
     if not axes:
         raise InputError(
-            "this spec has no sweep block. Add one, as in `sweep: {seed: [0, 1, 2]}`, or use "
-            "`mpi-minimax run`."
+            "this spec has no sweep block.",
+            "Add one, as in `sweep: {seed: [0, 1, 2]}`, or use `mpi-minimax run`.",
+            code="key-missing",
         )
     for key, values in axes.items():
         if key.partition(".")[0] == "algorithm":
@@ -96,66 +140,106 @@ def grid_in(block: Document) -> list[Document]:
     lists = {
         key: values
         for key, values in flatten(block).items()
-        if isinstance(values, list) and (key not in _LIST_KEYS or all(map(_is_list, values)))
+        if isinstance(values, list)
+        and (key not in _LIST_KEYS or all(isinstance(one, list) for one in values))
     }
     for key, values in lists.items():
         if not values:
-            raise InputError(f"the list for {key} in a method's block is empty. Give it a value.")
+            raise InputError(
+                f"the list for {key} in a method's block is empty.",
+                "Give it a value.",
+                code="key-value",
+            )
     _require_few(math.prod(map(len, lists.values())))
     choices = itertools.product(*lists.values())
     return [with_values(block, dict(zip(lists, values, strict=True))) for values in choices]
 
 
-def _is_list(value: Any) -> bool:
-    return isinstance(value, list)
+def point_at(grid: Sequence[Task], index: int) -> Task:
+    if index >= len(grid):
+        fact = f"--index is {index}, but the sweep's points are 0 to {len(grid) - 1}."
+        raise InputError(fact, code="option-value")
+    return grid[index]
+
+
+def file_names(choices: Iterable[dict[str, Any]], longest: int = _LONGEST_NAME) -> Iterator[str]:
+    """Like `method=dsgda,step=0.1,seed=3.h5`, with a digest where that is too long or taken."""
+    taken: set[str] = set()
+    for choice in choices:
+        values = sorted(flatten(choice).items(), key=lambda item: (item[0] == "seed", item[0]))
+        stem = ",".join(_pair(key, value) for key, value in values) or "defaults"
+        if len(stem) > longest or stem.lower() in taken:  # some file systems ignore case
+            stem = f"{stem[:longest]},{hashlib.sha256(repr(values).encode()).hexdigest()[:8]}"
+        taken.add(stem.lower())
+        yield f"{stem}.h5"
+
+
+def _pair(key: str, value: Any) -> str:
+    if isinstance(value, dict):  # sites' files, by their names
+        text = "+".join(map(str, value))
+    elif key in PATH_KEYS and isinstance(value, str | list):
+        paths = value if isinstance(value, list) else [value]
+        text = "+".join(PurePath(str(path)).name for path in paths)  # their folder may move
+    else:
+        text = "null" if value is None else value_text(value)
+    return f"{_UNSAFE.sub('_', key.rpartition('.')[2]).lstrip('-')}={_UNSAFE.sub('_', text)}"
 
 
 def _require_few(count: int) -> None:
-    if count > MAX_POINTS:
+    if count > _MOST_POINTS:
         raise InputError(
-            f"the sweep has {count:,} points, over the limit of {MAX_POINTS:,}. Shorten its lists."
+            f"the sweep has {count:,} points, over the limit of {_MOST_POINTS:,}.",
+            "Shorten its lists.",
+            code="limit-exceeded",
         )
 
 
 def _axes(document: Document) -> dict[str, list[Any]]:
     block = document.get("sweep")
     if not isinstance(block, Mapping | None):
-        raise InputError("sweep must map dotted keys to lists, as in `algorithm.step: [0.1, 0.2]`.")
+        raise InputError(
+            "sweep must map dotted keys to lists, as in `algorithm.step: [0.1, 0.2]`.",
+            code="key-value",
+        )
     axes = {str(key): values for key, values in (block or {}).items() if values is not None}
     for key, values in axes.items():
         if isinstance(values, Mapping):
             raise InputError(
-                f"sweep.{key} must be a list. To vary one of its keys, write it with a dot: "
-                f"`{key}.{next(iter(values), 'KEY')}: [...]`."
+                f"sweep.{key} must be a list.",
+                f"To vary one of its keys, write it with a dot: "
+                f"`{key}.{next(iter(values), 'KEY')}: [...]`.",
+                code="key-value",
             )
         if not isinstance(values, list) or not values:
             raise InputError(
-                f"sweep.{key} must be a list of one or more values, not {reprlib.repr(values)}."
+                f"sweep.{key} must be a list of one or more values, not {reprlib.repr(values)}.",
+                code="key-value",
             )
     return axes
 
 
-def _point(name: str, base: Document, choice: dict[str, Any]) -> Point:
+def _point(name: str, base: Document, choice: dict[str, Any]) -> Task:
     blocks_first = dict(sorted(choice.items(), key=lambda item: item[0].count(".")))
     try:
-        return Point(name, Spec.parse(with_values(base, blocks_first)))
+        return Task(name, Spec.parse(with_values(base, blocks_first)))
     except InputError as error:
-        raise InputError(f"at the sweep's point {name.removesuffix('.h5')}: {error}") from None
+        raise error.within(f"at the sweep's point {name.removesuffix('.h5')}") from None
 
 
-def _require_distinct(grid: list[Point]) -> None:
+def _require_distinct(grid: list[Task]) -> None:
     """A run that is there twice would count twice in every mean."""
-    seen: dict[str, Point] = {}
+    seen: dict[str, Task] = {}
     for point in grid:
         first = seen.setdefault(repr(point.spec.document()), point)
         if first is not point:
             raise InputError(
-                f"the sweep's points {first.name} and {point.name} are the same run. Remove the "
-                "repeated value."
+                f"the sweep's points {first.name} and {point.name} are the same run.",
+                "Remove the repeated value.",
+                code="key-value",
             )
 
 
-def require_unedited(points: Iterable[Point], folder: Path) -> None:
+def _require_unedited(points: Iterable[Task], folder: Path) -> None:
     """One result for each file is enough here, as every point checks its own when it resumes."""
     checked: set[str] = set()
     for point in points:
@@ -164,15 +248,17 @@ def require_unedited(points: Iterable[Point], folder: Path) -> None:
             for key, reference in paths_in(point.spec.document())
             if key in CODE_KEYS and (file := reference.rpartition(":")[0]).endswith(".py")
         }
-        if checked >= set(files.values()) or not Layout(folder / point.name).head():
+        if checked >= set(files.values()) or not has_begun(folder / point.name):
             continue
-        stored = Result(folder / point.name).data["checksums"]
+        stored = load(folder / point.name).data["checksums"]
         for key, file in files.items():
             checksum = stored.get(key.removeprefix("problem."))
             if checksum and Path(file).is_file() and checksum != _checksum(Path(file)):
                 raise InputError(
                     f"{file} has changed since {folder / point.name} was run: its checksum "
-                    "differs. Undo the edit, choose another folder, or start afresh with --force."
+                    "differs.",
+                    "Undo the edit, choose another folder, or start afresh with --force.",
+                    code="code-changed",
                 )
         checked.update(files.values())
 

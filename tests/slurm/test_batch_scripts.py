@@ -5,10 +5,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 from faults.fault_jobs import QUADRATIC, write_spec
+from support import cli, codes_in
 
-from mpi_minimax._cli import cli
 from mpi_minimax._cli.batch import BODY, DIRECTIVES
 
 JOBS = Path(__file__).parents[2] / "jobs"
@@ -21,7 +20,7 @@ def slurm(tmp_path, monkeypatch):
 
     def invoke(*arguments, name="spec.yaml", **keys):
         write_spec(tmp_path / name, QUADRATIC | keys)
-        return CliRunner().invoke(cli, ["slurm", name, *arguments])
+        return cli("slurm", name, *arguments)
 
     return invoke
 
@@ -48,7 +47,8 @@ def test_a_sweep_gets_a_capped_array(slurm):
     assert {"--ntasks=1", "--array=0-5%16"} < set(directives(slurm(sweep=sweep).stdout))
     chosen = slurm("-n2", "--jobs=3", sweep=sweep).stdout
     assert {"--ntasks=2", "--array=0-5%3"} < set(directives(chosen))
-    assert "-n is 3 for 2 agents" in slurm("-n3", sweep=sweep).stderr
+    error = slurm("-n3", sweep=sweep).stderr
+    assert codes_in(error) == ["option-value"] and "2 agents" in error
 
 
 def test_names_reach_the_program_as_text(slurm, tmp_path):
@@ -64,23 +64,23 @@ def test_names_reach_the_program_as_text(slurm, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "cause"),
+    ("arguments", "code", "named"),
     [
-        (["-o", "a\n#SBATCH --ntasks=9"], "line break"),
-        (["-o", "a\udcff.h5"], "not text"),
-        (["-o", "job.sbatch"], "-o names the result"),
-        (["-n", "5"], "at most one rank an agent"),
-        (["--jobs", "2"], "no sweep block"),
-        (["--set", "rouds=2"], "rounds"),
+        (["-o", "a\n#SBATCH --ntasks=9"], "option-value", r"a\n#SBATCH"),
+        (["-o", "a\udcff.h5"], "option-value", r"a\udcff.h5"),
+        (["-o", "job.sbatch"], "option-value", "> job.sbatch"),
+        (["-n", "5"], "option-value", "4 agents"),
+        (["--jobs", "2"], "option-conflict", "--jobs"),
+        (["--set", "rouds=2"], "key-unknown", "rounds"),
     ],
 )
-def test_bad_input_prints_no_script(slurm, arguments, cause):
-    report = slurm(*arguments)
-    assert (report.exit_code, report.stdout) == (2, "")
-    assert cause in report.stderr
+def test_bad_input_prints_no_script(slurm, arguments, code, named):
+    done = slurm(*arguments)
+    assert (done.returncode, done.stdout, codes_in(done.stderr)) == (2, "", [code])
+    assert named in done.stderr
 
 
 def test_without_an_mpi_library_only_one_rank_is_offered(slurm, monkeypatch):
     monkeypatch.setattr("mpi_minimax._cli.batch.srun_plugin", lambda: None)
-    assert "4 ranks need an MPI library" in slurm().stderr
+    assert codes_in(slurm().stderr) == ["mpi-missing"]
     assert "\nmpi=${SLURM_MPI_TYPE:-none}\n" in slurm("-n1").stdout
