@@ -65,7 +65,7 @@ def test_a_kill_at_a_random_moment(seed, long_spec, unbroken_long, out):
 
 @pytest.mark.parametrize("rank", first_only([0, 1]))
 def test_a_kill_inside_the_merge(rank, quadratic_spec, unbroken_quadratic, out):
-    step = "_run.output.Output.merge" if rank else "_results.writing._copy_rows"
+    step = "_run.output.FileSink.end" if rank else "_results.writing._copy_rows"
     with Job(quadratic_spec, out, fault={"do": "kill", "before": step, "ranks": [rank]}) as job:
         assert job.end() != 0
     assert inspected_round(out) == QUADRATIC["rounds"]

@@ -63,7 +63,7 @@ def test_signals_that_keep_coming_do_not_spoil_the_exit(game_spec, unbroken_game
 
 
 def test_a_signal_during_start_up_runs_no_round(quadratic_spec, unbroken_quadratic, out):
-    fault = {"do": "warn", "before": "_run.output.Output.open", "ranks": [1]}
+    fault = {"do": "warn", "before": "_run.output.FileSink.__init__", "ranks": [1]}
     with Job(quadratic_spec, out, fault=fault) as job:
         assert assert_stopped(job, out, unbroken_quadratic).rounds_done == 0
     assert_resumes(quadratic_spec, out, unbroken_quadratic)
