@@ -192,7 +192,7 @@ def test_an_existing_result_survives_everything_but_a_sound_forced_run(tmp_path)
     for overrides, options, *refusal in [
         ({}, {}, "output-exists", "resume=True"),
         ({}, force | resume, "option-conflict"),
-        ({"algorithm.batch": 999}, force, "bad-input", 256),
+        ({"algorithm.batch": 999}, force, "batch-too-large", 256),
         ({"rounds": 10**14}, force, "disk-full"),
         ({"problem.dim_x": 10**7}, force, "memory-limit"),
         ({"seed": 1}, resume, "resume-changed", "seed", 0, 1),

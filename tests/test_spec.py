@@ -4,12 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import PAIRINGS, parse
+from support import PAIRINGS, parse, plan_of, refused
 
-from mpi_minimax import InputError
 from mpi_minimax._core.documents import dump_yaml, parse_yaml
 from mpi_minimax._network.topologies import TOPOLOGIES
-from mpi_minimax._run.check import checked_plan
 from mpi_minimax._run.spec import Spec, parse_assignments
 
 BASE = {"data": {"train": "a9a"}, "network": {"agents": 4}}
@@ -75,59 +73,59 @@ CHAIN = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in rang
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("text", "refusal"),
     [
-        (CLEAN + "rounds: 5\n", 'line 6: found duplicate key "rounds"'),
-        ("data:\n\ttrain: a9a\n", "line 2: YAML does not allow this tab"),
-        (CLEAN + "seed: 2024-13-45\n", "not valid YAML"),
-        (CLEAN + "seed: !!python/object/apply:os.getcwd []\n", "line 6"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
-        ("", "is no spec"),
-        ("- rounds\n", "is no spec"),
-        (BOMB, "limit of 100,000 values"),
-        ("a: &a [*a]\n", "limit of 100,000 values"),
-        ("a: " + "[" * 5000, "limit of 32 levels"),
-        (CHAIN, "limit of 32 levels"),
-        ("#" * 300_000, "limit of 256 KiB"),
+        (CLEAN + "rounds: 5\n", ("file-format", "line 6", "rounds")),
+        ("data:\n\ttrain: a9a\n", ("file-format", "line 2", "tab")),
+        (CLEAN + "seed: 2024-13-45\n", ("file-format", "YAML")),
+        (CLEAN + "seed: !!python/object/apply:os.getcwd []\n", ("file-format", "line 6")),
+        (CLEAN.encode("utf-16"), ("file-encoding", "UTF-8")),
+        ("", ("file-format", "key: value")),
+        ("- rounds\n", ("file-format", "key: value")),
+        (BOMB, ("limit-exceeded", "100,000")),
+        ("a: &a [*a]\n", ("limit-exceeded", "100,000")),
+        ("a: " + "[" * 5000, ("limit-exceeded", "32 levels")),
+        (CHAIN, ("limit-exceeded", "32 levels")),
+        ("#" * 300_000, ("limit-exceeded", "256 KiB")),
     ],
     ids=range(12),
 )
-def test_bad_text_is_refused(tmp_path, text, message):
-    with pytest.raises(InputError, match=message):
+def test_bad_text_is_refused(tmp_path, text, refusal):
+    with refused(*refusal, "spec.yaml"):
         from_text(tmp_path, text)
 
 
 @pytest.mark.parametrize(
-    ("overrides", "message"),
+    ("overrides", "code", "named"),
     [
-        ({"round": 5}, "round is not a key. Did you mean rounds"),
-        ({"algorithm.stepx": 1}, "Did you mean step_x"),
-        ({"algorithm.beta": 0.1}, "beta applies only to grace, storm"),
-        ({"algorithm.method": "dama", "algorithm.eta": 1}, "eta applies only to damped-gt"),
-        ({"network.edge_probability": 0.3}, "applies only to erdos-renyi"),
-        ({"problem.noise": 1}, "applies only to .*quadratic"),
-        ({"algorithm.method": "dsgd"}, "Did you mean dsgda"),
-        ({"algorithm.estimator": "page"}, "or both"),
-        ({"algorithm.step": 1, "algorithm.step_y": 2}, "sets both"),
-        ({"algorithm.step_x": float("nan")}, "step_x must be a number above 0"),
-        ({"algorithm.step_x": "0,1"}, "step_x must be a number above 0, or auto, not '0,1'"),
-        ({"rounds": 2.5}, "rounds must be a whole number"),
-        ({"rounds": True}, "rounds must be a whole number"),
-        ({"rounds": "²"}, "rounds must be a whole number"),
-        ({"data.test": 1}, "fraction from 0 to below 1"),
-        ({"data.test": 0.6, "data.validation": 0.4}, "no rows to train on"),
-        ({"data.concentration": 1}, "only to data.partition: dirichlet"),
-        ({"data": None}, "data.train is required"),
-        ({"data": "a9a"}, "data must hold `key: value` lines"),
-        ({"problem.kind": "pl-game"}, "generates its own data"),
-        ({"network.topology": "ring", "network.edges": "e.txt"}, "Keep one"),
-        ({"stop_at.metric": "test_auc"}, "exactly one of below and above"),
-        ({"rounds.x": 1, "rounds": 1, "network.agents.x": 2}, "agents is a value"),
-        ({"sweep.seed": [1]}, "mpi-minimax sweep"),
+        ({"round": 5}, "key-unknown", ["round ", "rounds?"]),
+        ({"algorithm.stepx": 1}, "key-unknown", ["stepx", "step_x?"]),
+        ({"algorithm.beta": 0.1}, "key-conflict", ["beta", "grace, storm"]),
+        ({"algorithm.method": "dama", "algorithm.eta": 1}, "key-conflict", ["eta", "damped-gt"]),
+        ({"network.edge_probability": 0.3}, "key-conflict", ["erdos-renyi"]),
+        ({"problem.noise": 1}, "key-conflict", ["quadratic"]),
+        ({"algorithm.method": "dsgd"}, "key-value", ["dsgda?"]),
+        ({"algorithm.estimator": "page"}, "key-missing", ["algorithm.strategy"]),
+        ({"algorithm.step": 1, "algorithm.step_y": 2}, "key-conflict", ["algorithm.step_y"]),
+        ({"algorithm.step_x": float("nan")}, "key-value", ["step_x", "above 0"]),
+        ({"algorithm.step_x": "0,1"}, "key-value", ["step_x", "above 0", "auto", "'0,1'"]),
+        ({"rounds": 2.5}, "key-value", ["rounds", 2.5]),
+        ({"rounds": True}, "key-value", ["rounds", True]),
+        ({"rounds": "²"}, "key-value", ["rounds", "²"]),
+        ({"data.test": 1}, "key-value", ["data.test", "below 1"]),
+        ({"data.test": 0.6, "data.validation": 0.4}, "key-conflict", ["data.validation"]),
+        ({"data.concentration": 1}, "key-conflict", ["data.partition", "dirichlet"]),
+        ({"data": None}, "key-missing", ["data.train"]),
+        ({"data": "a9a"}, "key-value", ["data", "key: value"]),
+        ({"problem.kind": "pl-game"}, "key-conflict", ["pl-game", "data"]),
+        ({"network.topology": "ring", "network.edges": "e"}, "key-conflict", ["edges", "topology"]),
+        ({"stop_at.metric": "test_auc"}, "key-conflict", ["below", "above"]),
+        ({"rounds.x": 1, "rounds": 1, "network.agents.x": 2}, "key-value", ["network.agents.x"]),
+        ({"sweep.seed": [1]}, "key-conflict", ["mpi-minimax sweep"]),
     ],
 )
-def test_bad_keys_and_values_are_named(overrides, message):
-    with pytest.raises(InputError, match=message):
+def test_bad_keys_and_values_are_named(overrides, code, named):
+    with refused(code, *named):
         parse(BASE, **overrides)
 
 
@@ -152,8 +150,8 @@ def test_a_recipe_with_a_part_replaced_loses_its_name_unless_it_is_dama():
 def test_a_method_of_which_no_part_is_left_is_noted(method, noted):
     parts = {"method": method, "estimator": "zerosarah", "strategy": "damped-gt"}
     spec = {"problem": {"kind": "quadratic"}, "network": {"agents": 3}, "algorithm": parts}
-    checked_plan(parse(spec), (notes := []).append)
-    assert any("dm-hsgd has no effect" in note for note in notes) == noted == bool(notes)
+    notes = [(note.code, "dm-hsgd" in note.text) for note in plan_of(spec).notes]
+    assert notes == ([("method-overruled", True)] if noted else [])
 
 
 def test_numpy_values_from_python_are_taken():

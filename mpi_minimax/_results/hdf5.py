@@ -1,17 +1,25 @@
-"""Whole datasets and runs of rows, through h5py's low level.
+"""Whole datasets, runs of rows and datasets joined from several files, through h5py's low level.
 
 A result has about a hundred datasets, most of them tiny. h5py's high level takes several times as
 long over each, which would be most of the time of a short run.
 """
 
-from collections.abc import Mapping
+import errno
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 from h5py import h5a, h5d, h5o, h5p, h5s, h5t
 
-from .._core.arrays import Array
+from .._core.arrays import Array, Integers
+from .._core.errors import InputError
+
+# A file, relative to the folder of the one that refers to it, and how much of its dataset counts.
+Piece = tuple[str, tuple[int, ...]]
 
 _WITH_GROUPS = h5p.create(h5p.LINK_CREATE)
 _WITH_GROUPS.set_create_intermediate_group(True)
@@ -20,6 +28,42 @@ _TIMELESS = h5p.create(h5p.DATASET_CREATE)
 _TIMELESS.set_obj_track_times(False)
 _TEXT = h5py.string_dtype()
 _DECODE = np.frompyfunc(bytes.decode, 1, 1)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[h5py.File]:
+    """Anything wrong with the file, but its absence, becomes an InputError."""
+    try:
+        with _opened(path) as file:
+            yield file
+    except FileNotFoundError:
+        raise
+    except PermissionError:
+        raise InputError(
+            f"cannot read {path}: permission denied.", code="file-unreadable"
+        ) from None
+    except (OSError, KeyError, RuntimeError, ValueError, TypeError) as error:
+        # HDF5 looks the name up again once it has opened it, and NFS drops a removed open file.
+        if not path.exists():
+            raise FileNotFoundError(errno.ENOENT, "No such file", str(path)) from None
+        reason = str(error).partition("\n")[0]
+        raise InputError(
+            f"{path} is truncated, damaged or not a result file ({reason}).",
+            "Check the path, or restore the result from a copy.",
+            code="result-damaged",
+        ) from None
+
+
+def _opened(path: Path) -> h5py.File:
+    """Without a lock: files never change once they have their name, and some mounts have none."""
+    # HDF5 insists on the flags of any handle that this process already has on the file.
+    for locking in (False, "best-effort", True):
+        try:
+            return h5py.File(path, "r", locking=locking)
+        except OSError as error:
+            if "locking" not in str(error).replace(str(path), ""):
+                raise
+    return h5py.File(path, "r")
 
 
 def create(
@@ -117,3 +161,70 @@ def description_of(dataset: h5py.Dataset) -> str:
     text = np.empty((), _TEXT)
     h5a.open(dataset.id, b"description").read(text)
     return str(text.item().decode())
+
+
+def create_joined(
+    file: h5py.File, name: str, pieces: Sequence[Piece], axis: int, dtype: type = np.float64
+) -> h5py.Dataset:
+    """A virtual dataset, through which only other programs read.
+
+    HDF5 reads a missing or unreadable piece as a fill value, without a word. So `read_rows` takes
+    it as a list of pieces, and opens each by name.
+    """
+    shape = list(pieces[0][1])
+    shape[axis] = sum(size[axis] for _, size in pieces)
+    settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    settings.set_fill_value(np.array(np.nan if dtype is np.float64 else -1, dtype))
+    space, corner = h5py.h5s.create_simple(tuple(shape)), [0] * len(shape)
+    for holder, size in pieces:
+        source = h5py.h5s.create_simple(size)
+        source.select_hyperslab((0,) * len(shape), size)
+        space.select_hyperslab(tuple(corner), size)
+        # In these names, % would begin a pattern.
+        names = (os.fsencode(text.replace("%", "%%")) for text in (holder, name))
+        settings.set_virtual(space, *names, source)
+        corner[axis] += size[axis]
+    return create(file, name, tuple(shape), dtype, settings)
+
+
+def pieces_of(dataset: h5py.Dataset) -> Iterator[tuple[Path, Sequence[int], Sequence[int]]]:
+    """Each one's file, and its first and last index along every axis."""
+    for piece in dataset.virtual_sources() if dataset.is_virtual else ():
+        path = Path(dataset.file.filename).parent / piece.file_name.replace("%%", "%")
+        yield path, *piece.vspace.get_select_bounds()
+
+
+def files_behind(datasets: Iterable[h5py.Dataset]) -> set[Path]:
+    return {path for dataset in datasets for path, *_ in pieces_of(dataset)}
+
+
+def read_rows(dataset: h5py.Dataset, rows: Integers | range, *spans: slice) -> Array:
+    """Ascending rows of any dataset, and unbroken spans of its next axes."""
+    if not dataset.is_virtual:
+        if len(rows) == len(dataset) and not spans:
+            return read(dataset)
+        return np.asarray(dataset[(_as_slice(rows), *spans)])
+    spans += (slice(None),) * (dataset.ndim - 1 - len(spans))
+    others = [range(size)[span] for size, span in zip(dataset.shape[1:], spans, strict=True)]
+    wanted = [np.asarray(rows), *(np.arange(span.start, span.stop) for span in others)]
+    found = np.empty([len(indices) for indices in wanted], dataset.dtype)
+    for path, *corners in pieces_of(dataset):
+        places, within = [], []
+        for indices, first, last in zip(wanted, *corners, strict=True):
+            places.append(slice(*np.searchsorted(indices, [first, last + 1])))
+            within.append(indices[places[-1]] - first)
+        if all(map(len, within)):
+            with reading(path) as file:
+                inner = (slice(indices[0], indices[-1] + 1) for indices in within[1:])
+                found[tuple(places)] = read_rows(file[dataset.name], within[0], *inner)
+    return found
+
+
+def _as_slice(rows: Integers | range) -> slice | Integers:
+    """HDF5 reads a regular selection far faster than a list."""
+    if isinstance(rows, range):
+        return slice(rows.start, rows.stop)
+    steps = np.diff(rows)
+    if len(steps) and (steps != steps[0]).any():
+        return rows
+    return slice(int(rows[0]), int(rows[-1]) + 1, int(steps[0]) if len(steps) else 1)

@@ -14,15 +14,22 @@ from .._core.arrays import Array, Floats, Integers, offsets
 from .._core.documents import parse_yaml
 from .._core.errors import InputError
 from .._core.notes import Note
-from .hdf5 import as_read, dataset_at, datasets_in, description_of, read, read_group
+from .hdf5 import (
+    as_read,
+    dataset_at,
+    datasets_in,
+    description_of,
+    read,
+    read_group,
+    read_rows,
+    reading,
+)
 from .layout import (
     FORMAT_VERSION,
     SERIES,
     Layout,
     Segment,
     columns_of,
-    read_rows,
-    reading,
     require_format,
     require_whole,
     segments_of,
@@ -185,15 +192,12 @@ class FileSource(Source):
         return [found[1] if len(found) == 2 else np.concatenate(found) for found in pieces]
 
     def _require_same_run(self, file: h5py.File, series: str, row: int) -> None:
+        rounds_done = self.header.groups["state"]["round"]
         if file.attrs["run_id"] != self._run_id:
             change = "was overwritten by another run"
         # Resuming drops a last row that was recorded only because the run ended there.
-        elif self._round_at(file, series, row) > self.header.groups["state"]["round"]:
+        elif read_rows(file[f"{series}/round"], np.array([row]))[0] > rounds_done:
             change = "has been continued since it was loaded"
         else:
             return
         raise InputError(f"{self.path} {change}.", "Load it again.", code="result-changed")
-
-    @staticmethod
-    def _round_at(file: h5py.File, series: str, row: int) -> int:
-        return int(read_rows(file[f"{series}/round"], np.array([row]))[0])

@@ -12,25 +12,23 @@ import numpy as np
 
 from .._core.arrays import Array, Floats
 from .._core.errors import InputError, option
-from .hdf5 import create, datasets_in, describe, write_group, write_rows
-from .layout import (
-    SERIES,
-    Layout,
-    Lock,
+from .hdf5 import (
     Piece,
-    Segment,
+    create,
     create_joined,
+    datasets_in,
+    describe,
     files_behind,
-    name_axes,
     reading,
-    require_whole,
-    segments_of,
-    series_of,
+    write_group,
+    write_rows,
 )
+from .layout import SERIES, Layout, Lock, Segment, require_whole, segments_of, series_of
 from .sources import Header
 from .writing import (
     COPY_BYTES,
     copy_segments,
+    name_axes,
     new_file,
     remove_unfinished,
     write_merged,
@@ -48,6 +46,8 @@ Shares = Mapping[str, Sequence[Piece]]
 
 
 class Store:
+    """Holds the lock on an output from when it is made until `release`."""
+
     def __init__(self, path: Path) -> None:
         # Through any link, so that the parts sit beside the real file and one lock guards it.
         self.layout = Layout(path.resolve())

@@ -13,11 +13,20 @@ from .._problems.base import Problem, squared_norms
 from .output import Sink
 from .solver import Solver
 
+BLOCK_BYTES = 8 * 2**20  # of all agents' iterates, for every eight ranks; at least one round
+MAX_CAPTURES = 1024
+
+DESCRIPTIONS = {
+    "consensus_error": "mean over agents of the squared distance to the centroid",
+    **{name: cost.description for name, cost in COSTS.items()},
+}
 # `auto`: fifty rounds to a decade, as far as `rounds` may go.
 _GEOMETRIC = sorted({0, *(round(10 ** (step / 50)) for step in range(15 * 50 + 1))})
 
 
-class Grid(NamedTuple):
+class RoundGrid(NamedTuple):
+    """The rounds that one series records."""
+
     every: int | Literal["auto"]
     has_ends: bool  # whether the first and the last round are recorded
 
@@ -44,19 +53,10 @@ class Grid(NamedTuple):
         return self.has_ends + len(self.after(0, rounds)) + self.closes_with(rounds)
 
 
-def grids_of(output: Mapping[str, Any]) -> dict[str, Grid]:
+def grids_of(output: Mapping[str, Any]) -> dict[str, RoundGrid]:
     """By series, from the `output` section of a spec."""
     iterates, metrics = output["iterates_every"], output["metrics_every"]
-    return {"iterates": Grid(iterates, bool(iterates)), "metrics": Grid(metrics, True)}
-
-
-BLOCK_BYTES = 8 * 2**20  # of all agents' iterates, for every eight ranks; at least one round
-MAX_CAPTURES = 1024
-
-DESCRIPTIONS = {
-    "consensus_error": "mean over agents of the squared distance to the centroid",
-    **{name: cost.description for name, cost in COSTS.items()},
-}
+    return {"iterates": RoundGrid(iterates, bool(iterates)), "metrics": RoundGrid(metrics, True)}
 
 
 class Snapshots(NamedTuple):
@@ -72,11 +72,11 @@ class Snapshots(NamedTuple):
         return Snapshots(self.rounds[which], self.z[which], self.costs[which])
 
 
-class Monitor:
+class Recorder:
     """All ranks call its methods together, except `capture`."""
 
     def __init__(
-        self, problem: Problem, solver: Solver, grids: Mapping[str, Grid], sink: Sink
+        self, problem: Problem, solver: Solver, grids: Mapping[str, RoundGrid], sink: Sink
     ) -> None:
         self._problem, self._solver, self._grids, self._sink = problem, solver, grids, sink
         self._world, self._agents = problem.world, problem.setting.total_agents

@@ -19,7 +19,7 @@ from .._tuning.tune import divergence_remedy
 from .footprint import require_disk_for, require_memory_for, warn_of_slow_recording
 from .output import FileSink, MemorySink, Sink
 from .progress import Progress
-from .recorder import Monitor, grids_of
+from .recorder import Recorder, grids_of
 from .resolve import Resolved, resolve
 from .resume import Earlier
 from .solver import Solver
@@ -141,14 +141,14 @@ class Session:
         if watchdog:
             watchdog.follow(lambda: self._solver.round, resolved.agents)
         if not earlier:
-            self._monitor.record_ends(on_the_grid=True)
+            self._recorder.record_ends(on_the_grid=True)
         self._commit("running")
         status = "finished" if self._is_finished() else "running"
         if status == "running" and world.max([stop_requested.is_set()])[0]:
             status = "stopped"  # with no new round, a batch script sees that requeueing is futile
         while status == "running":
             status = self._block()
-        self._monitor.record_ends(on_the_grid=False)
+        self._recorder.record_ends(on_the_grid=False)
         ending = self._ending(status)
         self._commit(status, ending)
         if watchdog:
@@ -165,9 +165,9 @@ class Session:
             self._earlier.restore(self._solver)
         require_same_code(world, resolved.given.document())  # with what that code has imported
         grids = grids_of(self._spec.output.settings())
-        self._monitor = Monitor(self._problem, self._solver, grids, self._sink)
+        self._recorder = Recorder(self._problem, self._solver, grids, self._sink)
         self._began = perf_counter()
-        require_known_target(resolved, self._monitor.measure_last())
+        require_known_target(resolved, self._recorder.measure_last())
 
     def _begin(self) -> None:
         resolved, earlier, round = self._resolved, self._earlier, self._solver.round
@@ -183,7 +183,7 @@ class Session:
     def _header(self) -> "Header":
         from .header import make_header
 
-        header = make_header(self._resolved, self._monitor.latest, self._monitor.by_agent)
+        header = make_header(self._resolved, self._recorder.latest, self._recorder.by_agent)
         return self._earlier.continued(header) if self._earlier else header
 
     def _is_finished(self) -> bool:
@@ -192,19 +192,19 @@ class Session:
             return True
         if not target or not round or round % TARGET_EVERY:
             return False
-        return target.is_met(self._monitor.measure_last()[target.metric])
+        return target.is_met(self._recorder.measure_last()[target.metric])
 
     def _block(self) -> str:
-        solver, monitor, spec = self._solver, self._monitor, self._spec
+        solver, recorder, spec = self._solver, self._recorder, self._spec
         first, began = solver.round, perf_counter()
         last = min(first + self._length, spec.rounds)
         if spec.stop_at:
             last = min(last, (first // TARGET_EVERY + 1) * TARGET_EVERY)
-        last, wanted = monitor.schedule(last)
-        diverged = solver.advance(last, wanted, monitor.capture)
+        last, wanted = recorder.schedule(last)
+        diverged = solver.advance(last, wanted, recorder.capture)
         earliest = -self._world.max([-(diverged or math.inf)])[0]
         self._diverged_at = None if earliest == math.inf else int(earliest)
-        monitor.record_block(self._diverged_at)
+        recorder.record_block(self._diverged_at)
         self._sink.end_block()
         now = perf_counter()
         stop, seconds, unsaved, latency = self._world.max(
@@ -216,7 +216,7 @@ class Session:
         affordable = int((last - first) * allowed / max(seconds, 1e-9))
         self._length = max(1, min(4 * self._length, affordable, _MAX_BLOCK))
         if self._world.is_root:
-            self._progress.update(last, monitor.latest)
+            self._progress.update(last, recorder.latest)
         if self._diverged_at:
             return "diverged"
         if self._is_finished():
@@ -236,7 +236,7 @@ class Session:
         return None
 
     def _commit(self, status: str, ending: Note | None = None) -> None:
-        groups = self._monitor.standing()
+        groups = self._recorder.standing()
         if status in ("finished", "stopped") and self._problem.held_out:
             groups["model"] = self._problem.held_out.judge(**groups["solution"])
         with self._world.together():

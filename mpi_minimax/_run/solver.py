@@ -23,6 +23,8 @@ _LINKS = "network/"
 
 
 class Solver:
+    """Holds the state of one run on this rank, and counts what its rounds cost."""
+
     def __init__(self, resolved: Resolved) -> None:
         algorithm, world, around = resolved.algorithm, resolved.world, resolved.around
         problem, self._loss = resolved.problem, resolved.problem.loss
