@@ -273,6 +273,7 @@ def test_a_run_in_memory_gives_the_result_that_a_file_gives(tmp_path, monkeypatc
     assert_same_run(kept, stored)
     for name in ("spec", "data", "network", "model", "descriptions", "status", "notes"):
         assert same(getattr(kept, name), getattr(stored, name)), name
+    assert kept.attributes["spec"] == stored.attributes["spec"]
     assert list(kept.by_agent) == list(stored.by_agent)
     assert all(kept.by_agent[name].equals(stored.by_agent[name]) for name in stored.by_agent)
     np.testing.assert_array_equal(kept.x[[4, 1], 1:, 2], stored.x[[4, 1], 1:, 2])

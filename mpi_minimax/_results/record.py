@@ -37,8 +37,7 @@ class Record:
         self._source = source = path if isinstance(path, Source) else FileSource(path)
         groups = source.header.groups
         self.path = source.path
-        self.attributes = source.header.attributes
-        self.status: str = self.attributes["status"]
+        self.status: str = source.header.attributes["status"]
         self.rounds_done = int(groups["state"]["round"])
         self.solution = Solution(**groups["solution"])
         self.data: dict[str, Any] = groups["data"]
@@ -56,8 +55,15 @@ class Record:
         return f"<Result {self.path}: {self.status} at round {self.rounds_done}>"
 
     @cached_property
+    def attributes(self) -> dict[str, Any]:
+        """The file's own: versions, the number of ranks, and the spec as text."""
+        return self._source.header.as_text().attributes
+
+    @cached_property
     def spec(self) -> dict[str, Any]:
         """The spec, with every default written out and every ``auto`` resolved."""
+        if document := self._source.header.documents.get("spec"):
+            return dict(_as_parsed(document))
         return dict(parse_yaml(self.attributes["spec"], f"the spec in {self.path}"))
 
     @cached_property
@@ -130,6 +136,13 @@ def stored_notes(record: Record) -> list[Note]:
     group = record._source.header.groups["notes"]
     fields = zip(group["code"], group["text"], group["level"], strict=True)
     return [Note(code, text, int(level)) for code, text, level in fields]
+
+
+def _as_parsed(value: Any) -> Any:
+    """A copy of a document, as it would come back from YAML."""
+    if isinstance(value, dict):
+        return {key: _as_parsed(inner) for key, inner in value.items()}
+    return list(map(_as_parsed, value)) if isinstance(value, list | tuple) else value
 
 
 class LazyArray:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from .._core.arrays import Array, Floats, Integers, offsets
-from .._core.documents import parse_yaml
+from .._core.documents import dump_yaml, parse_yaml
 from .._core.errors import InputError
 from .._core.notes import Note
 from .hdf5 import (
@@ -57,15 +57,21 @@ class Header:
     attributes: dict[str, Any]
     groups: dict[str, Any]
     columns: dict[str, Recorded]  # by path, as in iterates/x
+    # Attributes that are not yet YAML, which takes longer to write than a short run in memory.
+    documents: dict[str, Any] = field(default_factory=dict)
 
     def with_commit(self, attributes: Mapping[str, Any], groups: Mapping[str, Any]) -> "Header":
         attributes = {**self.attributes, "format_version": FORMAT_VERSION, **attributes}
-        return Header(attributes, {**self.groups, **groups}, self.columns)
+        return replace(self, attributes=attributes, groups={**self.groups, **groups})
+
+    def as_text(self) -> "Header":
+        texts = {name: dump_yaml(document) for name, document in self.documents.items()}
+        return Header(self.attributes | texts, self.groups, self.columns)
 
 
 def notes_group(notes: list[Note]) -> dict[str, Any]:
     """As a result stores them."""
-    return {field: [getattr(note, field) for note in notes] for field in Note._fields}
+    return {name: [getattr(note, name) for note in notes] for name in Note._fields}
 
 
 def upgrade(header: Header) -> None:
@@ -100,7 +106,7 @@ class Source:
 class MemorySource(Source):
     def __init__(self, header: Header, blocks: Mapping[str, list[Array]]) -> None:
         self.path = Path("<in memory>")
-        self.header = Header(header.attributes, as_read(header.groups), header.columns)
+        self.header = replace(header, groups=as_read(header.groups))
         upgrade(self.header)
         self._columns = {
             name: np.concatenate([column.empty(), *blocks.get(name, ())])

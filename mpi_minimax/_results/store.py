@@ -70,7 +70,7 @@ class Store:
         self._lock.release()
 
     def start_afresh(self, header: Header) -> None:
-        self._header = header
+        self._header = header.as_text()
         with writing(self.layout.path):
             self.layout.checkpoint.unlink(missing_ok=True)
             self.layout.path.unlink(missing_ok=True)
@@ -78,7 +78,7 @@ class Store:
 
     def carry_on(self, header: Header, closing_rows: Iterable[str]) -> None:
         """Appends to the stored run, less the last row of each series in `closing_rows`."""
-        self._header = header
+        self._header = header.as_text()
         with reading(self.layout.head() or self.layout.path) as head:
             self._segments, self._last_number = segments_of(head), int(head["state/segments"][()])
             self._state_files = files_behind(datasets_in(head["state"]).values())

@@ -32,7 +32,7 @@ def check(spec: Spec) -> Resolved:
     require_memory_for(resolved, resolved.agents, 1)
     if spec.stop_at:
         with np.errstate(all="ignore"):
-            measured = problem.measure(problem.start[None])
+            measured = problem.measure(problem.start[None], resolved.algorithm.steps)
         names = ["round", *(name for name in measured if measured[name].ndim == 1)]
         names += [name for name in DESCRIPTIONS if name != "link_seconds" or spec.network.link]
         require_known_target(resolved, names)

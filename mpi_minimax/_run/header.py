@@ -9,7 +9,6 @@ import h5py
 import numpy as np
 
 from .. import __version__
-from .._core.documents import dump_yaml
 from .._results.sources import Header, Recorded
 from .recorder import DESCRIPTIONS
 from .resolve import Resolved
@@ -37,8 +36,6 @@ def make_header(
     spec, problem, agents = resolved.spec, resolved.problem, resolved.agents
     attributes = {
         "run_id": os.urandom(16).hex(),
-        "spec": dump_yaml(spec.document()),
-        "spec_given": dump_yaml(resolved.given.document()),
         "ranks": resolved.world.size,
         "version": __version__,
         "python_version": platform.python_version(),
@@ -62,4 +59,6 @@ def make_header(
     for name in by_agent:
         columns["by_agent/round"] = rounds
         columns[f"by_agent/{name}"] = Recorded(problem.describe(name), (agents,))
-    return Header(attributes, {"data": data_record(resolved), "network": network}, columns)
+    groups = {"data": data_record(resolved), "network": network}
+    documents = {"spec": spec.document(), "spec_given": resolved.given.document()}
+    return Header(attributes, groups, columns, documents)

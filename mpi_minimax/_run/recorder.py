@@ -6,11 +6,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .._core.arrays import Array, Floats, Integers
+from .._core.arrays import Array, Floats, Integers, squared_norms
 from .._core.costs import COSTS
 from .._parallel.world import tree_mean
-from .._problems.base import Problem, squared_norms
 from .output import Sink
+from .resolve import Resolved
 from .solver import Solver
 
 BLOCK_BYTES = 8 * 2**20  # of all agents' iterates, for every eight ranks; at least one round
@@ -75,14 +75,14 @@ class Snapshots(NamedTuple):
 class Recorder:
     """All ranks call its methods together, except `capture`."""
 
-    def __init__(
-        self, problem: Problem, solver: Solver, grids: Mapping[str, RoundGrid], sink: Sink
-    ) -> None:
-        self._problem, self._solver, self._grids, self._sink = problem, solver, grids, sink
-        self._world, self._agents = problem.world, problem.setting.total_agents
+    def __init__(self, resolved: Resolved, solver: Solver, sink: Sink) -> None:
+        self._problem, self._steps = resolved.problem, resolved.algorithm.steps
+        self._world, self._agents = resolved.world, resolved.agents
+        self._solver, self._sink = solver, sink
+        self._grids = grids_of(resolved.spec.output.settings())
         # Iterates that nobody gathers stay spread over the ranks.
-        spread = sink.spread if grids["iterates"].every else max(1, self._world.size // 8)
-        size = BLOCK_BYTES * spread // (8 * self._agents * problem.dim)
+        spread = sink.spread if self._grids["iterates"].every else max(1, self._world.size // 8)
+        size = BLOCK_BYTES * spread // (8 * self._agents * resolved.dim)
         self._count, self._capacity = 0, min(max(1, size), MAX_CAPTURES)
         self.latest: dict[str, float] = {}
         self.by_agent: list[str] = []  # the metrics that are kept for each agent
@@ -171,7 +171,7 @@ class Recorder:
         spreads = squared_norms(snapshots.z - centroids[:, None])
         metrics: dict[str, Array] = {
             "round": snapshots.rounds,
-            **self._problem.measure(centroids),
+            **self._problem.measure(centroids, self._steps),
             "consensus_error": self._mean(spreads[:, :, None])[:, 0],
         }
         for name, spent in self._costs(snapshots).items():

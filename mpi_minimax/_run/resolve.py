@@ -1,6 +1,5 @@
 """Everything that comes before the first round: the data, the network, the problem and `auto`."""
 
-import copy
 import dataclasses
 import logging
 from collections.abc import Callable, Mapping
@@ -13,7 +12,7 @@ from msgspec.structs import replace
 
 from .._core.arrays import Integers
 from .._core.errors import InputError
-from .._core.notes import Note, collecting, warn
+from .._core.notes import Note, collecting
 from .._data.load import READING, load_data, open_data
 from .._data.shards import Data
 from .._methods.algorithm import Algorithm
@@ -22,7 +21,7 @@ from .._network.exchange import Neighbourhood
 from .._network.links import Conditions
 from .._network.matrix import MixingMatrix, build_matrix
 from .._parallel.world import World
-from .._problems import Problem, Setting
+from .._problems import Problem, ProblemSetting
 from .._tuning.tune import Tuned, matrix_needs, require_composable, tune
 from .spec import Spec
 
@@ -70,8 +69,7 @@ class Resolved:
         spec = replace(self.spec, algorithm=replace(self.algorithm, step_x=step_x, step_y=step_y))
         with collecting(hold=True):
             tuned = tune(spec, self.problem, self.matrix)
-        problem = _with_steps(self.problem, spec.algorithm)
-        return dataclasses.replace(self, given=spec, spec=spec, tuned=tuned, problem=problem)
+        return dataclasses.replace(self, given=spec, spec=spec, tuned=tuned)
 
 
 def new_matrix(spec: Spec, note: Any = None) -> MixingMatrix:
@@ -121,9 +119,7 @@ def resolve(
                     stored=stored_data,
                 )
                 spec = _as_prepared(spec) if data.prepared else spec
-            problem = spec.problem.build(Setting(world, agents, spec.seed, data))
-            if problem.warning:
-                warn("problem-doubtful", problem.warning)
+            problem = spec.problem.build(ProblemSetting(world, agents, spec.seed, data))
 
         tuned = tune(spec, problem, matrix)
 
@@ -134,7 +130,7 @@ def resolve(
         spec=replace(spec, algorithm=tuned.algorithm, network=network),
         world=world,
         data=data,
-        problem=_with_steps(problem, tuned.algorithm),
+        problem=problem,
         agents=agents,
         directed_edges=edges,
         around=around,
@@ -164,17 +160,9 @@ def _outline(matrix: MixingMatrix, ranks: int) -> tuple[int, int, bool]:
 
 
 def _as_prepared(spec: Spec) -> Spec:
-    """Prepared data weighs the classes as J does."""
     assert spec.data is not None
-    share = {"positive_share": "agents"} if hasattr(spec.problem, "positive_share") else {}
     data = replace(spec.data, prepare=True)
-    return replace(spec, data=data, problem=replace(spec.problem, **share))
-
-
-def _with_steps(problem: Problem, algorithm: Algorithm) -> Problem:
-    problem = copy.copy(problem)
-    problem.steps = algorithm.steps
-    return problem
+    return replace(spec, data=data, problem=spec.problem.for_prepared_data())
 
 
 Plan = Resolved  # until its last user is gone

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from .._core.arrays import Floats, Integers, offsets
 from .._core.costs import COSTS
-from .._core.documents import CODE_KEYS, PATH_KEYS, dump_yaml, flatten, parse_yaml
+from .._core.documents import CODE_KEYS, PATH_KEYS, flatten, parse_yaml
 from .._core.errors import InputError, listed, option
 from .._core.keys import Section
 from .._core.notes import Note, collecting
@@ -72,25 +72,26 @@ class Earlier:
     def continued(self, header: "Header") -> "Header":
         """On rank 0: a new run's header, with what stays as the stored run had it."""
         first = {key: value for key, value in self._first_given().items() if key not in _MAY_CHANGE}
-        attributes = header.attributes | {
-            "run_id": self._stored.attributes["run_id"],
-            "spec_given": dump_yaml(self._given.document() | first),
-        }
         data = dict(header.groups["data"])
         if data.get("reading") == 1:  # to earlier releases, any number means today's reading
             del data["reading"]
         if "warnings" in self._stored.data:
             data["warnings"] = self._stored.data["warnings"]
         return dataclasses.replace(
-            header, attributes=attributes, groups=header.groups | {"data": data}
+            header,
+            attributes=header.attributes | {"run_id": self._stored.attributes["run_id"]},
+            groups=header.groups | {"data": data},
+            documents=header.documents | {"spec_given": self._given.document() | first},
         )
 
-    def notes_with(self, new: Iterable[Note]) -> list[Note]:
+    def notes_with(self, new: Iterable[Note], data_warnings: Iterable[str]) -> list[Note]:
         """On rank 0: the stored notes, and then those of a kind that the run has not given yet."""
         from .._results.record import stored_notes
 
         kept = [note for note in stored_notes(self._stored) if note.code != "run-stopped"]
         codes, texts = {note.code for note in kept}, {note.text for note in kept}
+        if "data-warning" in codes:  # an earlier release gave them, in its own words
+            texts.update(data_warnings)
         return kept + [note for note in new if note.code not in codes and note.text not in texts]
 
     def _open(self) -> tuple[str, int, dict[str, dict[str, float]], list[str], Spec]:

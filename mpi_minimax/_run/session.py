@@ -19,7 +19,7 @@ from .._tuning.tune import divergence_remedy
 from .footprint import require_disk_for, require_memory_for, warn_of_slow_recording
 from .output import FileSink, MemorySink, Sink
 from .progress import Progress
-from .recorder import Recorder, grids_of
+from .recorder import Recorder
 from .resolve import Resolved, resolve
 from .resume import Earlier
 from .solver import Solver
@@ -164,8 +164,7 @@ class Session:
         if self._earlier:
             self._earlier.restore(self._solver)
         require_same_code(world, resolved.given.document())  # with what that code has imported
-        grids = grids_of(self._spec.output.settings())
-        self._recorder = Recorder(self._problem, self._solver, grids, self._sink)
+        self._recorder = Recorder(resolved, self._solver, self._sink)
         self._began = perf_counter()
         require_known_target(resolved, self._recorder.measure_last())
 
@@ -237,8 +236,9 @@ class Session:
 
     def _commit(self, status: str, ending: Note | None = None) -> None:
         groups = self._recorder.standing()
-        if status in ("finished", "stopped") and self._problem.held_out:
-            groups["model"] = self._problem.held_out.judge(**groups["solution"])
+        has_model = status in ("finished", "stopped")
+        if has_model and (model := self._problem.judge(**groups["solution"])):
+            groups["model"] = model
         with self._world.together():
             self._problem.raise_deferred()
         seconds = self._solver.timing() | {"writing": self._sink.seconds}
@@ -256,7 +256,7 @@ class Session:
 
         notes = list(dict.fromkeys([*self._resolved.notes, *self._notes]))
         if self._earlier:
-            notes = self._earlier.notes_with(notes)
+            notes = self._earlier.notes_with(notes, self._resolved.data_warnings)
         if ending:
             notes.append(ending)
         return {"notes": notes_group(notes)} if notes else {}
