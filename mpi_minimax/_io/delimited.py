@@ -82,19 +82,20 @@ def _table(sheet: Sheet, length: int, label: str | int | None, unit: str) -> Tab
         find_numbers(column, parts.pop(n) if n in dialect.numeric else parts[n], dialect.decimal)
         columns.append(column)
     doubt_marks(columns, points=dialect.trusts_points)
-    named = dialect.header is not None
-    indexed = named and (is_unnamed(names[0]) or names[0] == "rownames" != label)
-    released = typed[named and is_unnamed(typed[0]) :]
+    named, index = dialect.header is not None, None
+    if named and (is_unnamed(names[0]) or names[0] == "rownames" != label):
+        index = columns.pop(0)
+    released = typed[1:] if named and is_unnamed(typed[0]) else typed
     if dialect.header_is_comment:
         released = [""] * dialect.width
     return Table(
         source,
         len(cells(0)),
-        tuple(columns[indexed:]),
-        columns[0] if indexed else None,
+        tuple(columns),
+        index,
         named,
         trusts_points=dialect.trusts_points,
-        released_names=None if released == names[indexed:] else tuple(released),
+        released_names=tuple(released),
     )
 
 

@@ -23,7 +23,6 @@ class Graph(NamedTuple):
     agents: int
     edges: Integers  # sorted, each once and with no self loop: i < j, or sender and receiver
     names: tuple[str, ...] | None
-    notes: tuple[str, ...] = ()
 
 
 def read_graphs(
@@ -121,7 +120,9 @@ def _agents(
     listings: list[Listing], agents: int | None, sites: Sequence[str] | None
 ) -> tuple[list[str], bool]:
     """The nodes in the agents' order, and whether they are names."""
-    source = listings[0].source + (f" with {len(listings) - 1} more" if listings[1:] else "")
+    source = listings[0].source
+    if len(listings) > 1:
+        source += f" with {len(listings) - 1} more"
     nodes = {node for listing in listings for node in listing.nodes}
     if sites and nodes == set(sites):
         return list(sites), True

@@ -25,13 +25,14 @@ def read_libsvm(path: Path, *, need_labels: bool) -> Dataset:
 def libsvm_chunks(path: Path, size: int | None, *, need_labels: bool) -> Iterator[Dataset]:
     """A chunk's width and lowest index are those of the file up to its end."""
     above, width, lowest = 0, 0, None
-    first_row = unlabelled = blank = 0  # the first line of each kind
-    labelled = need_labels
+    unlabelled = blank = 0  # the first such line
+    labelled, empty = need_labels, True
     for block in line_blocks(path, size) if size else [read_bytes(path)]:
         content = block if above else block.removeprefix(codecs.BOM_UTF8)
         lines, labels, starts, indices, values = _tokens(path, content, above)
         lacking = lines[np.isnan(labels)]
-        unlabelled = unlabelled or (lacking[0] if len(lacking) else 0)
+        if len(lacking) and not unlabelled:
+            unlabelled = lacking[0]
         labelled = labelled or len(lacking) < len(lines)
         if labelled and unlabelled:
             fact = f"{path}, line {unlabelled}: the row has no label."
@@ -39,7 +40,7 @@ def libsvm_chunks(path: Path, size: int | None, *, need_labels: bool) -> Iterato
         if not (labelled or blank):
             numbered = enumerate(content.splitlines(), above + 1)
             blank = next((number for number, line in numbered if not line.strip()), 0)
-        above += count_lines(content) if size else 0
+        above += count_lines(content)
         if not len(lines):
             continue
         if not labelled and 0 < blank < lines[-1]:  # Skipping a row would shift every score.
@@ -50,9 +51,9 @@ def libsvm_chunks(path: Path, size: int | None, *, need_labels: bool) -> Iterato
             width = max(width, int(indices.max()) + 1)
             lowest = int(indices.min(initial=width if lowest is None else lowest))
         rows = _without_zeros(_ascending(path, Rows(starts, indices, values, width), lines))
-        first_row = first_row or lines[0]
+        empty = False
         yield Dataset(rows, labels if labelled else None, None, 1 if lowest is None else lowest)
-    if not first_row:
+    if empty:
         raise no_rows(path)
 
 

@@ -57,14 +57,6 @@ def read_weights(given: Any, source: str, sites: Sequence[str] | None = None) ->
     return exact
 
 
-def read_matrix(path: Path, sites: Sequence[str] | None = None) -> tuple[Any, list[str]]:
-    return read_weights(path, str(path), sites), []
-
-
-def matrix_of(given: Any, source: str, sites: Sequence[str] | None = None) -> tuple[Any, list[str]]:
-    return read_weights(given, source, sites), []
-
-
 def is_matrix_file(path: Path) -> bool:
     if extension(path) in (".npy", ".mat"):
         return True

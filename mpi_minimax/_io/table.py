@@ -211,7 +211,8 @@ class Table:
 
         For those, `rownames` is a feature, a comment is no header, and names keep single quotes.
         """
-        if (names := self.released_names) is None:
+        names = self.released_names
+        if names is None or names == tuple(column.name for column in self.columns):
             return self
         kept = zip(self._all()[-len(names) :], names, strict=True)
         columns = tuple(replace(column, name=name) for column, name in kept)

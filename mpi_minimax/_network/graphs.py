@@ -48,15 +48,12 @@ def weighted_graphs(spec: NetworkSpec, seed: int) -> list[Weights]:
 
 
 def _read_matrices(spec: NetworkSpec) -> list[Weights]:
-    from .._io.matrices import matrix_of, read_matrix
+    from .._io.matrices import read_weights
 
     graphs, agents = [], spec.agents
     for file in spec.files:
         with _advising("matrix"):
-            if is_object(file):
-                matrix, _ = matrix_of(held(file), file, spec.sites)
-            else:
-                matrix, _ = read_matrix(Path(file), spec.sites)
+            matrix = read_weights(held(file) if is_object(file) else Path(file), file, spec.sites)
         size = matrix.shape[0]
         if agents not in (None, size):
             fact = f"{file} is {size} × {size}, but there are {agents} agents."
