@@ -2,9 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from support import QUIET, parse, solve
-
-from mpi_minimax._run.check import checked_plan
+from support import QUIET, Notes, plan_of, solve
 
 
 def clinic(count=300, seed=0):
@@ -39,13 +37,17 @@ def spec_of(train, agents=2, sections=None, **data):
 
 def loaded(train, agents=2, sections=None, **data):
     """The data as a run would get it, and the notes."""
-    notes = []
-    plan = checked_plan(parse(spec_of(train, agents, sections, **data)), notes.append)
-    return plan.problem.setting.data, "\n".join(notes)
+    with Notes() as notes:
+        return plan_of(spec_of(train, agents, sections, **data)).data, notes
 
 
 def trained(folder, train, agents=2, sections=None, **data):
     return solve(spec_of(train, agents, sections, **data), folder / "run.h5", force=True)
+
+
+def fitted(train, agents=2, sections=None, **data):
+    """In memory."""
+    return solve(spec_of(train, agents, sections, **data))
 
 
 def dense(shards):

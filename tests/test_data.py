@@ -1,17 +1,19 @@
 """From files to agents' rows: labels, columns, splits, partitions and scalings."""
 
+import ast
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from raw_tables import clinic
 from sklearn.datasets import dump_svmlight_file
-from support import assert_same_run, first_only, plan_of, solve, write_rows
+from support import ROOT, assert_same_run, first_only, parse, plan_of, refused, solve, write_rows
 
-from mpi_minimax import InputError
-from mpi_minimax._data.labels import LabelRule
-from mpi_minimax._data.spec import DataSpec
-from mpi_minimax._data.split import partition, split
+from mpi_minimax._core.plugins import holding
+from mpi_minimax._data.load import load_data, open_data
 from mpi_minimax._io.rows import Rows
+from mpi_minimax._parallel.world import World
 
 
 def spec_for(train, agents=3, **data):
@@ -19,7 +21,7 @@ def spec_for(train, agents=3, **data):
 
 
 def data_of(train, agents=3, **data):
-    return plan_of(spec_for(train, agents, **data)).problem.setting.data
+    return plan_of(spec_for(train, agents, **data)).data
 
 
 def write_csv(path, features, labels, header=None):
@@ -33,26 +35,30 @@ def write_csv(path, features, labels, header=None):
     st.integers(60, 300),
     st.integers(1, 8),
     st.sampled_from(["iid", "sorted", "dirichlet"]),
-    st.floats(0, 0.5),
+    st.floats(0.05, 0.5),
     st.integers(0, 99),
 )
 def test_every_row_goes_to_exactly_one_place(rows, agents, kind, fraction, seed):
-    labels = np.where(np.arange(rows) < rows // 3, 1.0, -1.0)
-    sets = split(rows, {"test": fraction, "validation": 0.1}, np.random.RandomState(seed))
-    assert sorted(np.concatenate(list(sets.values()))) == list(range(rows))
-    assert abs(len(sets["test"]) - fraction * rows) <= 0.5
-    alone = split(rows, {"test": fraction}, np.random.RandomState(seed))
-    np.testing.assert_array_equal(alone["test"], sets["test"])
-
-    spec = DataSpec(train="x", partition=kind, concentration=1.0 if kind == "dirichlet" else None)
-    train = labels[sets["train"]]
-    owners = partition(train, agents, spec, np.random.RandomState(seed))
-    counts = np.bincount(owners)
-    assert len(counts) == agents and counts.min() > 0
+    train = np.ones((rows, 1)), np.where(np.arange(rows) < rows // 3, 1.0, -1.0)
+    keys = {"train": train, "test": fraction, "partition": kind}
+    keys["concentration"] = 1.0 if kind == "dirichlet" else None
+    spec = {"seed": seed, "data": keys, "network": {"agents": agents}}
+    data = plan_of(spec, **{"data.validation": 0.1, "algorithm.step": 0.1}).data
+    sets = [data.train, *data.held_out.values()]
+    assert sorted(np.concatenate([part.origins for part in sets])) == list(range(rows))
+    assert abs(len(data.held_out["test"].origins) - fraction * rows) <= 0.5
+    assert len(data.rows) == agents and data.rows.min() > 0
     if kind != "dirichlet":
-        assert np.ptp(counts) <= 1
+        assert np.ptp(data.rows) <= 1
     if kind == "sorted":
-        assert sum(len(set(train[owners == agent])) == 2 for agent in range(agents)) <= 1
+        assert ((data.positives > 0) & (data.positives < data.rows)).sum() <= 1
+
+
+@pytest.mark.parametrize("prepare", [False, True])
+def test_a_validation_set_never_changes_the_test_set(tmp_path, prepare):
+    write_rows(tmp_path / "rows")
+    alone, both = (data_of(tmp_path / "rows", prepare=prepare, validation=x) for x in (0, 0.2))
+    np.testing.assert_array_equal(alone.record["test_rows"], both.record["test_rows"])
 
 
 def test_partitions_of_a_file_sorted_by_class(tmp_path):
@@ -101,9 +107,7 @@ def test_the_same_rows_however_they_are_written(tmp_path, kind):
         spec_for(write_csv(tmp_path / "yes.csv", features, np.where(labels > 0, "yes", "no"))),
         spec_for(write_csv(tmp_path / "words.csv", features, words), positive="ill"),
     ]
-    clean, *others = (
-        solve(spec, tmp_path / f"{i}.h5", {"problem.kind": kind}) for i, spec in enumerate(specs)
-    )
+    clean, *others = (solve(spec, None, {"problem.kind": kind}) for spec in specs)
     for other in others:
         assert_same_run(other, clean)
 
@@ -138,10 +142,10 @@ def test_per_agent_files_fix_the_agents_and_may_hold_one_class(tmp_path, names):
     data = data_of(tmp_path / "site {agent}.svm", None, test=0)
     assert (data.rows.tolist(), data.positives.tolist()) == ([2, 1, 3], [2, 0, 1])
     assert data.train.rows.width == 4
-    with pytest.raises(InputError, match=r"network\.agents is 2, but 3 files"):
+    with refused("key-conflict", "network.agents is 2", "3 files"):
         data_of(tmp_path / "site {agent}.svm", 2, test=0)
     (tmp_path / f"site {names[1]}.svm").unlink()
-    with pytest.raises(InputError, match=f"is missing for {int(names[1])}"):
+    with refused("file-missing", f"for {int(names[1])}"):
         data_of(tmp_path / "site {agent}.svm", None, test=0)
 
 
@@ -149,29 +153,29 @@ TWO = "1 1:1\n-1 1:2\n"
 
 
 @pytest.mark.parametrize(
-    ("train", "test", "overrides", "message"),
+    ("train", "test", "overrides", "refusal"),
     [
-        ("1 1:1\n1 1:2", None, {}, "one class only"),
-        (TWO + "2 1:3", None, {}, r"more than two classes \(-1, 1, 2\).*data.positive"),
-        (TWO, None, {"data.positive": 7}, "no row is positive. Check data.positive"),
-        (TWO, None, {"network.agents": 3}, "2 training rows for 3 agents"),
-        (TWO, None, {"algorithm.batch": 3}, "batch is 3, but agent 0 has only 2 rows"),
-        (TWO * 2, None, {"data.test": 0.01}, "test set .* has no rows"),
-        ("1\n-1", None, {}, "no features"),
-        ("1 2000000000:1\n-1 1:1\n" * 500, None, {"network.agents": 1000}, "of memory"),
-        (TWO, "1 1:1\n1 1:2", {}, "test set .* one class only"),
-        (TWO, "1 1:1\n0 1:2", {}, "has the label 0, but the training labels are -1, 1"),
-        (TWO, "1 0:1\n-1 1:2", {}, "data.index_base: 0"),
-        (TWO, None, {"data.train": "a9b"}, "Did you mean a9a"),
-        (TWO, None, {"data.train": "shards/*.csv"}, "no file matches"),
+        ("1 1:1\n1 1:2", None, {}, ["label-classes", "(1)"]),
+        (TWO + "2 1:3", None, {}, ["label-classes", "-1, 1, 2", "data.positive"]),
+        (TWO, None, {"data.positive": 7}, ["label-classes", "train", "data.positive"]),
+        (TWO, None, {"network.agents": 3}, ["rows-too-few", "2 training rows", "3 agents"]),
+        (TWO, None, {"algorithm.batch": 3}, ["batch-too-large", "agent 0", "2 rows"]),
+        (TWO * 2, None, {"data.test": 0.01}, ["rows-too-few", "data.test"]),
+        ("1\n-1", None, {}, ["features-missing"]),
+        ("1 2000000000:1\n-1 1:1\n" * 500, None, {"network.agents": 1000}, ["memory-limit"]),
+        (TWO, "1 1:1\n1 1:2", {}, ["label-classes", "data.test"]),
+        (TWO, "1 1:1\n0 1:2", {}, ["label-unknown", "label 0", "-1, 1"]),
+        (TWO, "1 0:1\n-1 1:2", {}, ["index-base", "data.index_base: 0"]),
+        (TWO, None, {"data.train": "a9b"}, ["file-missing", "a9a?"]),
+        (TWO, None, {"data.train": "shards/*.csv"}, ["file-missing", "shards/*.csv"]),
     ],
     ids=range(13),
 )
-def test_unusable_data_is_refused(tmp_path, train, test, overrides, message):
+def test_unusable_data_is_refused(tmp_path, train, test, overrides, refusal):
     (tmp_path / "train").write_text(train)
     (tmp_path / "test").write_text(test or "")
     spec = spec_for(tmp_path / "train", 1, test=str(tmp_path / "test") if test else 0)
-    with pytest.raises(InputError, match=message):
+    with refused(*refusal):
         plan_of(spec, **overrides)
 
 
@@ -196,6 +200,42 @@ def test_rows_are_taken_and_built_alike_across_blocks():
     ],
 )
 def test_labels_in_two_unicode_forms_are_one_class(labels, positive, signs):
-    for prepared in (False, True):
-        rule = LabelRule.settle("t", {"t": labels}, positive, True, prepared)
-        assert rule.encode("t", np.array(labels)).tolist() == signs
+    rows = np.arange(len(labels), dtype=float)[:, None]
+    for prepare in (False, True):
+        keys = {"train": (rows, labels), "test": 0, "positive": positive, "prepare": prepare}
+        data = plan_of({"data": keys, "network": {"agents": 1}}).data
+        assert data.train.labels.tolist() == signs
+
+
+def test_only_the_gate_talks_to_other_ranks():
+    """Elsewhere a `World` is only ever handed on, to make a gate."""
+    for path in (ROOT / "mpi_minimax/_data").glob("**/*.py"):
+        if path.name == "gate.py":
+            continue
+        tree = ast.parse(path.read_text())
+        handed_on = {
+            argument
+            for call in ast.walk(tree)
+            if isinstance(call, ast.Call) and ast.unparse(call.func) in ("Gate", "open_data")
+            for argument in call.args
+        }
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ImportFrom) and "_parallel" in (node.module or ""):
+                assert [name.name for name in node.names] == ["World"], path
+            if isinstance(node, ast.Name | ast.Call) and ast.unparse(node) in ("world", "World()"):
+                assert node in handed_on, (path, node.lineno)
+            if isinstance(node, ast.Attribute):
+                assert node.attr not in ("world", "_world", "_admit"), (path, node.lineno)
+
+
+def test_the_manual_lists_what_loading_sends():
+    def sent(tables, **keys):
+        with holding():
+            opened = open_data(parse({"data": {"train": tables, **keys}}).data, None, World())
+            return load_data(opened, 0, 2, needs_classes=True, may_mix=True).gate.sent
+
+    tables = [clinic(100, seed) for seed in range(2)]
+    kinds = sent(tables) | sent([x[["pressure", "ill"]] for x in tables], scale="max-abs")
+    assert [name for name, kind in kinds.items() if kind == "row"] == ["row numbers"]
+    manual = (ROOT / "docs/data.md").read_text()
+    assert [name for name, kind in kinds.items() if f"| `{name}` | {kind} |" not in manual] == []

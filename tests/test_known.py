@@ -6,8 +6,8 @@ from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
+from support import refused
 
-from mpi_minimax._core.errors import InputError
 from mpi_minimax._data import known
 
 CONTENT = b"+1 1:0.5\n-1 2:1\n"
@@ -35,7 +35,7 @@ def mirror(tmp_path, monkeypatch):
 def test_names():
     assert all(map(known.is_known, ["a9a", "a9a.t", "w8a", "ijcnn1", "digits"]))
     assert not known.is_known("./a9a")
-    with pytest.raises(InputError, match="Did you mean w8a"):
+    with refused("file-missing", "w8a?"):
         known.locate("w8")
 
 
@@ -55,14 +55,14 @@ def test_the_data_folder_comes_first(mirror, monkeypatch):
     monkeypatch.setenv("MPI_MINIMAX_DATA", str(mirror))
     assert known.locate("tiny") == mirror / "tiny.svm"
     (mirror / "tiny.svm").write_bytes(CONTENT[:9])
-    with pytest.raises(InputError, match="checksum differs"):
+    with refused("file-damaged", "tiny.svm"):
         known.read_known("tiny")
 
 
 @pytest.mark.parametrize("spoil", [lambda path: path.unlink(), lambda path: path.write_text("1")])
 def test_a_failed_download_names_the_remedies(mirror, tmp_path, spoil):
     spoil(mirror / "tiny.svm")
-    with pytest.raises(InputError, match=r"mpi-minimax fetch tiny.*MPI_MINIMAX_DATA"):
+    with refused("download-failed", "mpi-minimax fetch tiny", "MPI_MINIMAX_DATA"):
         known.locate("tiny")
     assert not list((tmp_path / "cache").rglob("*.svm"))
 
@@ -71,7 +71,7 @@ def test_a_silent_server_times_out(monkeypatch):
     monkeypatch.setattr(known, "_TIMEOUT_SECONDS", 0.05)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("MPI_MINIMAX_MIRROR", f"http://127.0.0.1:{silent.getsockname()[1]}")
-        with pytest.raises(InputError, match="timed out"):
+        with refused("download-failed", "timed out"):
             known.locate("tiny")
 
 

@@ -7,12 +7,12 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from raw_tables import clinic, dense, loaded, saved, spec_of, trained
+import yaml
+from raw_tables import clinic, dense, fitted, loaded, saved, spec_of
 from sklearn.metrics import roc_auc_score
-from studies import invoke, refusal, write_spec
-from support import ROOT, assert_same_run, solve
+from support import ROOT, assert_same_run, cli, codes_in, refused, solve
 
-from mpi_minimax import InputError, load
+from mpi_minimax import load
 from mpi_minimax._studies.sites import auc_interval, gain_interval
 
 TABLES = {"s1": clinic(200, 1), "s2": clinic(120, 2), "s10": clinic(90, 3)}
@@ -47,68 +47,23 @@ def test_how_a_site_saves_its_file_does_not_matter(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"),
+    ("change", "refusal"),
     [
-        (lambda x: x.drop(columns="dose"), "s2 has no column named 'dose', but site s1 has"),
-        (lambda x: x.assign(weight=1), "s2 has the column 'weight', but site s1 has not"),
-        (lambda x: x.assign(ward=np.arange(120) % 3), "'ward' holds numbers at site s2, but text"),
-        (lambda x: x.assign(ill=x.ill.map({0: "well", 1: "ill"})), "site s2 has 'ill', 'well'"),
-        (lambda x: x.assign(ill=x.ill + 1), r"1, 2\. Recode the labels of site s2 to match\.$"),
-        (lambda x: x.drop(columns="ill"), "site s2: .*'ill' is not a column"),
-    ],
-)
-def test_a_mismatch_names_the_site_and_the_column(change, message):
-    with pytest.raises(InputError, match=message):
-        loaded(TABLES | {"s2": change(TABLES["s2"])}, None, label="ill")
-
-
-@pytest.mark.parametrize(
-    ("change", "note"),
-    [
+        (lambda x: x.drop(columns="dose"), ["column-missing", "'dose'", "site s1", "data.drop"]),
+        (lambda x: x.assign(weight=1), ["column-mismatch", "'weight'", "site s1", "data.drop"]),
+        (lambda x: x.assign(ward=np.arange(120) % 3), ["column-mismatch", "'ward'", "site s2"]),
         (
-            lambda x: x.assign(pressure=x.pressure / 10),
-            "elsewhere. Check that all sites use the same unit",
+            lambda x: x.assign(ill=x.ill.map({0: "well", 1: "ill"})),
+            ["label-classes", "'ill', 'well' at site s2"],
         ),
-        (lambda x: x.assign(ward=x.ward.str[0]), "site s2 shares no category of the column 'ward'"),
-        (lambda x: x.assign(dose=x.dose * 10), "times as large at site s2"),
-        (lambda x: x.assign(dose=x.dose / 10), "times as large at site s2"),
-        (lambda x: x.assign(smoker=1 + (x.smoker == "No")), "'smoker' holds 1, 2 at site s2, but"),
-        (lambda x: x.assign(dose=x.dose.fillna(-9)), "-9 in 'dose' (at site s2)"),
-        (lambda x: x.assign(dose=x.ill / 1000), "'dose' (at site s2) alone separates"),
-        (lambda x: x.assign(ill=x.ill + 1), "site s2 has the labels 1, 2, but site s1 has 0, 1"),
-        (lambda x: x.assign(dose=None), "'dose' is empty at site s2"),
-        (lambda x: TABLES["s1"], "site s1 and site s2 have the very same rows"),
-        (lambda x: x.assign(ill=x.ill * 2), "site s2 has no positive row: its labels are 0, 2"),
-        (lambda x: x.assign(ward=x.ward.replace("east", "annex")), None),
+        (lambda x: x.assign(ill=x.ill + 1), ["label-classes", "1, 2 at site s2"]),
+        (lambda x: x.drop(columns="ill"), ["column-missing", "site s2", "'ill'"]),
     ],
 )
-def test_a_site_that_means_something_else_is_noted(change, note):
-    record = loaded(TABLES | {"s2": change(TABLES["s2"])}, None, positive=1)[0].record
-    assert note in " ".join(record["warnings"]) if note else "warnings" not in record
-
-
-@pytest.mark.parametrize(("rows", "noted"), [(8, True), (200, False)])
-def test_sites_too_small_to_count_alike_are_noted(rows, noted):
-    sites = {"big": clinic(400, 1), "small": clinic(rows, 2)}
-    warnings = " ".join(loaded(sites, None, label="ill")[0].record.get("warnings", ()))
-    assert ("with site small (6 rows) the model is as noisy as one from 24" in warnings) == noted
-    assert bool(warnings) == noted
-
-
-@pytest.mark.parametrize(
-    ("change", "note"),
-    [
-        (lambda y: y.mask(y.index < 10, -999), "-999 in 'stay' (at site s2)"),
-        (lambda y: y / 1000, "the column 'stay' averages 0.00"),
-        (lambda y: y, ""),
-    ],
-)
-def test_real_targets_are_screened_like_a_column(tmp_path, change, note):
-    sites = {name: x.assign(stay=5 + np.sin(np.arange(len(x)))) for name, x in TABLES.items()}
-    sites["s2"] = sites["s2"].assign(stay=change(sites["s2"].stay))
-    spec = spec_of(sites, None, label="stay") | {"problem": {"kind": "robust-regression"}}
-    warnings = " ".join(solve(spec, tmp_path / "run.h5", {"rounds": 1}).data.get("warnings", ()))
-    assert note in warnings and bool(warnings) == bool(note)
+def test_a_mismatch_names_the_site_and_the_column(change, refusal):
+    with refused(*refusal, "s2") as caught:
+        loaded(TABLES | {"s2": change(TABLES["s2"])}, None, label="ill")
+    assert "data.positive" not in caught.value.remedy  # it would mix one class with the other
 
 
 def test_files_may_move_between_the_parts_of_a_run_but_not_change(tmp_path):
@@ -120,15 +75,8 @@ def test_files_may_move_between_the_parts_of_a_run_but_not_change(tmp_path):
     spec = spec_of({name: str(tmp_path / f"new/{name}.csv") for name in paths}, None)
     assert_same_run(solve(spec, tmp_path / "run.h5", resume=True), whole)
     saved(clinic(120, 4), tmp_path / "new/s2.csv")
-    with pytest.raises(InputError, match="checksum"):
+    with refused("resume-changed"):
         solve(spec, tmp_path / "run.h5", resume=True)
-
-
-def test_sites_that_are_not_prepared_are_compared_too():
-    sites = {name: table[["dose", "ill"]].dropna() for name, table in TABLES.items()}
-    sites["s2"] = sites["s2"].assign(dose=sites["s2"].dose * 10)
-    data, notes = loaded(sites, None)
-    assert not data.prepared and "times as large at site s2" in notes
 
 
 def test_a_refusal_to_resume_names_the_sites_that_changed(tmp_path):
@@ -142,19 +90,19 @@ def test_a_refusal_to_resume_names_the_sites_that_changed(tmp_path):
 
     a, b, c = TABLES.values()
     resumed(a=a, b=b, c=c)
-    for tables, words in [
-        ({"a": a, "b": b[:100], "c": c}, r"\(site b has 80 training rows and had 96\)"),
-        ({"a": a, "b": b.assign(ill=1 - b.ill), "c": c}, r"\(site b has \d+ positive"),
-        ({"a": a, "c": c, "d": b}, r"\(the sites' names changed, from b, c to c, d\)"),
-        ({"a": a, "c": c}, r"had 3 sites, .* now has 2 \(gone: b\)"),
+    for tables, values in [
+        ({"a": a, "b": b[:100], "c": c}, ["site b", 80, 96]),
+        ({"a": a, "b": b.assign(ill=1 - b.ill), "c": c}, ["site b", "positive"]),
+        ({"a": a, "c": c, "d": b}, ["gone: b", "new: d"]),
+        ({"a": a, "c": c}, ["3 sites", "gone: b"]),
     ]:
-        with pytest.raises(InputError, match=words):
+        with refused("resume-changed", *values):
             resumed(**tables)
 
 
 def test_too_many_agents_are_refused_before_the_network_is_built(monkeypatch):
-    monkeypatch.setattr("mpi_minimax._run.check.new_matrix", None)
-    with pytest.raises(InputError, match="240 training rows for 1000000 agents"):
+    monkeypatch.setattr("mpi_minimax._run.resolve.build_matrix", None)
+    with refused("rows-too-few", 240, 1_000_000):
         loaded(clinic(), 1_000_000)
 
 
@@ -164,7 +112,7 @@ def test_the_example_goes_from_five_files_to_scores_by_id(tmp_path):
     assert result.data["sites"] == ["central", "east", "harbour", "north", "west"]
     assert result.final["test_auc"] > 0.7 and "warnings" not in result.data
     new = tmp_path / "new_patients.csv"
-    scores = pd.read_csv(io.StringIO(invoke("predict", result.path, new).stdout))
+    scores = pd.read_csv(io.StringIO(cli("predict", result.path, new).stdout))
     assert list(scores) == ["patient_id", "score", "probability"]
     assert scores.patient_id.equals(pd.read_csv(new).patient_id)
 
@@ -172,8 +120,9 @@ def test_the_example_goes_from_five_files_to_scores_by_id(tmp_path):
 def test_sites_compares_three_models_on_each_site_s_own_test_rows(tmp_path):
     tables = TABLES | {"=well": clinic(40, 4).assign(ill=0)}
     one = pd.concat([x.assign(home=name) for name, x in tables.items()], ignore_index=True)
-    spec = write_spec(tmp_path, spec_of(saved(one, tmp_path / "all.csv"), None, site="home"))
-    said = invoke("sites", spec, "-o", tmp_path / "out")
+    spec = tmp_path / "spec.yaml"
+    spec.write_text(yaml.dump(spec_of(saved(one, tmp_path / "all.csv"), None, site="home")))
+    said = cli("sites", spec, "-o", tmp_path / "out")
     table = pd.read_csv(tmp_path / "out/sites.csv", index_col="site")
     assert list(table.index) == ["'=well", "s1", "s2", "s10"]
     assert table.iloc[0][["alone", "together", "pooled"]].isna().all() and "=well" in said.stderr
@@ -188,9 +137,10 @@ def test_sites_compares_three_models_on_each_site_s_own_test_rows(tmp_path):
         "alone": train[train.home == "s2"],
         "pooled": train,
     }.items():
-        model = together if rows is None else trained(tmp_path, rows, 1, drop="home", test=0)
+        model = together if rows is None else fitted(rows, 1, drop="home", test=0)
         assert table[way]["s2"] == pytest.approx(roc_auc_score(own.ill, model.predict(own)))
-    assert "has no sites" in refusal("sites", spec, "-o", tmp_path, "--set", "data.site=null")
+    without = cli("sites", spec, "-o", tmp_path, "--set", "data.site=null")
+    assert without.returncode == 2 and codes_in(without.stderr) == ["key-missing"]
 
 
 def test_intervals_cover_the_truth_about_nineteen_times_in_twenty():
@@ -207,5 +157,5 @@ def test_intervals_cover_the_truth_about_nineteen_times_in_twenty():
         )
         covered.append([area.low < better < area.high, gain.low < better - worse < gain.high])
     np.testing.assert_allclose(np.mean(covered, axis=0), 0.95, atol=0.035)
-    assert area.value == pytest.approx(roc_auc_score(labels, scores))
+    assert area.mean == pytest.approx(roc_auc_score(labels, scores))
     assert 0.5 < auc_interval(labels[25:35], labels[25:35]).low < 0.9

@@ -1,1 +1,1 @@
-"""From files to each agent's rows."""
+"""From files to each rank's rows: schema, split, statistics, recipe, shards. See `load._build`."""

@@ -11,7 +11,7 @@ from typing import Literal, TypeVar
 import numpy as np
 
 from .._core.arrays import Array, Floats
-from .._parallel.world import World, by_point, rejoin, tree_mean
+from .._parallel.world import World, by_point, tree_mean
 
 T = TypeVar("T")
 Disclosure = Literal["sum", "site", "row", "error"]
@@ -70,11 +70,11 @@ class Gate:
 
     def summaries_to_root(self, name: str, own: Sequence[T]) -> list[T]:
         """The other ranks get an empty list."""
-        return [x for rank in self._admit(name, "site").collect(own) for x in rank]
+        return [x for rank in self._admit(name, "site").gather(own) for x in rank]
 
     def numbers(self, name: str, own: Floats) -> Floats:
         """`summaries` for a few numbers, fast enough for every round."""
-        return rejoin(self._admit(name, "site"), own)
+        return self._admit(name, "site").allgatherv(own)
 
     def from_root(self, name: str, work: Callable[[], T]) -> T:
         """What rank 0 alone works out from summaries, or from a source that only it reads."""
@@ -84,11 +84,11 @@ class Gate:
 
     def rows(self, name: str, own: Array) -> Array:
         """Every rank's entries, end to end, to all ranks."""
-        return self._admit(name, "row").join(own)
+        return self._admit(name, "row").allgatherv(own)
 
     def rows_to_root(self, name: str, own: Array) -> Array:
         """The other ranks get no entries."""
-        return np.concatenate([own[:0], *self._admit(name, "row").collect(own)])
+        return np.concatenate([own[:0], *self._admit(name, "row").gather(own)])
 
     def rows_by_point(self, name: str, own: Floats) -> Floats:
         """From (points, this rank's rows) to (this rank's block of points, all rows)."""

@@ -55,7 +55,9 @@ def known_checksum(name: str) -> str:
 def locate(name: str) -> Path:
     """The set's verified file: in MPI_MINIMAX_DATA, else in the cache, downloaded if need be."""
     if name not in KNOWN:
-        raise InputError(f"{name} is not a known data set. {nearest(name, KNOWN)}")
+        raise InputError(
+            f"{name} is not a known data set.", nearest(name, KNOWN), code="file-missing"
+        )
     published = KNOWN[name]
     if published is None:
         return _digits_file()
@@ -64,8 +66,10 @@ def locate(name: str) -> Path:
         return _from_cache(name, published)
     if checksum(path) != published.sha256:
         raise InputError(
-            f"{path} is not the published {name}: its checksum differs. Remove it and run "
-            f"`mpi-minimax fetch {name}`, or give its path instead of the name to use it as it is."
+            f"{path} is not the published {name}: its checksum differs.",
+            f"Remove it and run `mpi-minimax fetch {name}`, or give its path instead of the name "
+            "to use it as it is.",
+            code="file-damaged",
         )
     return path
 
@@ -85,9 +89,10 @@ def _from_cache(name: str, published: Published) -> Path:
         )
     except (OSError, ValueError) as error:
         raise InputError(
-            f"{name} could not be downloaded from {url} to {cache} ({error}). Run `mpi-minimax "
-            f"fetch {name}` on a node with internet access, or set MPI_MINIMAX_DATA to a folder "
-            f"that holds {published.file}."
+            f"{name} could not be downloaded from {url} to {cache} ({error}).",
+            f"Run `mpi-minimax fetch {name}` on a node with internet access, or set "
+            f"MPI_MINIMAX_DATA to a folder that holds {published.file}.",
+            code="download-failed",
         ) from None
 
 

@@ -1,7 +1,7 @@
 """From the labels in files to ±1, or to real targets."""
 
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,15 +10,13 @@ import numpy as np
 
 from .._core.arrays import Array, Floats
 from .._core.errors import InputError, listed
+from .._core.notes import warn
 
 Label = float | str
-_MANY = 12  # distinct labels that a message lists
+Seen = Mapping[str, Sequence[Label]]  # the smallest labels of each source, by its title
+
+_MANY = 12  # distinct labels that a source tells of
 _ANSWERS = {"yes": 1.0, "y": 1.0, "no": 0.0, "n": 0.0}
-
-
-def distinct(labels: Array) -> list[Label]:
-    """The first few values that occur."""
-    return [_canonical(label) for label in np.unique(labels)[:_MANY].tolist()]
 
 
 @dataclass(frozen=True)
@@ -32,29 +30,38 @@ class LabelRule:
     @classmethod
     def settle(
         cls,
-        source: str,
-        seen: Mapping[str, Sequence[Label]],
+        title: str,
+        seen: Seen,
         positive: Label | Sequence[Label] | None,
         needs_classes: bool,
         prepared: bool,
     ) -> Self:
-        """`seen` holds the first few labels of each source."""
-        values = _sorted([label for labels in seen.values() for label in labels])
         if positive is not None:
             several = [positive] if isinstance(positive, int | float | str) else positive
             return cls(tuple(map(_canonical, several)), None, prepared)
+        values = _sorted([label for labels in seen.values() for label in labels])
         for fold in _FOLDS:
             if len(values) > 2 and len(folded := _sorted(list(map(fold, values)))) == 2:
                 values = folded
         if len(values) == 2:
             return cls((values[1],), values[0])
-        if needs_classes or any(isinstance(value, str) for value in values):
-            if len(values) == 1:
-                raise InputError(f"{source} has one class only ({_shown(values)}). Two are needed.")
+        if not needs_classes and not any(isinstance(value, str) for value in values):
+            return cls((), None)
+        if len(values) == 1:
             raise InputError(
-                f"{source} has more than two classes ({_shown(values)}). {_remedy(seen)}"
+                f"{title} has one class only ({_shown(values)}), and two are needed.",
+                code="label-classes",
             )
-        return cls((), None)
+        fact = f"{title} has more than two classes ({_shown(values)})"
+        remedy = (
+            "Name the positive ones in data.positive, or the label column in data.label. For real "
+            "targets, use problem.kind: robust-regression."
+        )
+        if sites := _by_site(seen):
+            fact += f": {sites}"
+            recode = "Recode the labels so that all sites have the same two."
+            remedy = recode if _are_other_pairs(seen) else f"{recode} Or else: {remedy}"
+        raise InputError(f"{fact}.", remedy, code="label-classes")
 
     @property
     def classifies(self) -> bool:
@@ -67,41 +74,39 @@ class LabelRule:
         other = "" if self.negative is None else f", not {_shown([self.negative])}"
         return f"the positive class is {_shown(self.positive)}{other}"
 
-    def doubts(self, seen: Mapping[str, Sequence[Label]]) -> Iterator[str]:
+    def check(self, seen: Seen) -> None:
         """Where all other labels count as negative, a slip in spelling would go unnoticed."""
         if self.negative is not None and _normal(self.negative) == _normal(self.positive[0]):
-            yield (
+            warn(
+                "label-doubtful",
                 f"the two classes are both {_shown(self.positive)}, in two Unicode forms. Check "
-                "data.label."
+                "data.label.",
             )
-        if self.negative is not None or any(len(labels) >= _MANY for labels in seen.values()):
+        if self.negative is not None or not self.classifies:
             return
-        known = {site: set(map(self._key, labels)) for site, labels in seen.items()}
-        positive = set(map(self._key, self.positive))
-        if absent := [
-            x for x in self.positive if not any(self._key(x) in y for y in known.values())
-        ]:
-            yield f"data.positive has {_shown(absent)}, but no row has that label."
-        usual = {key for keys in known.values() if keys & positive for key in keys}
-        for site, keys in known.items():
-            if usual and not keys & positive and keys - usual:
-                yield f"{site} has no positive row: its labels are {_shown(seen[site])}."
-        model, odd = _odd_sites(seen)
-        if all(len(keys) <= 2 for keys in known.values()) and known.get(model, set()) & positive:
-            for site in (x for x in odd if len(known[x] & positive & known[model]) == 1):
-                if len(known[site] - positive) == 1:
-                    yield (
-                        f"{site} has the labels {_shown(seen[site])}, but {model} has "
-                        f"{_shown(seen[model])}. If data.positive means another class there, "
-                        "recode that site's labels."
-                    )
+        if any(len(labels) >= _MANY for labels in seen.values()):
+            return
+        known = {self._key(label) for labels in seen.values() for label in labels}
+        if absent := [label for label in self.positive if self._key(label) not in known]:
+            warn(
+                "label-doubtful", f"data.positive has {_shown(absent)}, but no row has that label."
+            )
+        if len(known) > 2 and all(len(set(map(self._key, x))) <= 2 for x in seen.values()):
+            warn(
+                "site-unlike",
+                f"no site has more than two labels, but they differ: {_by_site(seen, self._key)}. "
+                "Check that data.positive means the same class at each.",
+            )
 
     def encode(self, source: str, labels: Array | None) -> Floats:
         """NaN for a row that has no label."""
         assert labels is not None
         if not self.classifies:
             if labels.dtype.kind != "f":
-                raise InputError(f"{source} has text labels, but the training data has numbers.")
+                raise InputError(
+                    f"{source} has text labels, but the training data has numbers.",
+                    code="label-unknown",
+                )
             return labels
         values, which = np.unique(labels, return_inverse=True)
         return np.array([self._sign(source, value) for value in values.tolist()])[which]
@@ -133,46 +138,21 @@ class LabelRule:
         if sign is None:
             raise InputError(
                 f"{source} has the label {_shown([label])}, but the training labels are "
-                f"{_shown([self.negative, *self.positive])}. Use the same two in every file."
+                f"{_shown([self.negative, *self.positive])}.",
+                "Use the same two in every file.",
+                code="label-unknown",
             )
         return sign
+
+
+def smallest_labels(labels: Array) -> list[Label]:
+    return [_canonical(label) for label in np.unique(labels)[:_MANY].tolist()]
 
 
 def plain_spelling(text: str, cased: bool) -> str:
     """The same for texts that differ in Unicode form, spaces, a final point and perhaps case."""
     text = unicodedata.normalize("NFKC", text).removesuffix(".") or text
     return " ".join((text if cased else text.casefold()).split())
-
-
-def _odd_sites(seen: Mapping[str, Sequence[Label]]) -> tuple[str, list[str]]:
-    """A site with the two labels that most have, and the sites that have another."""
-    sets = {site: set(map(_folded, labels)) for site, labels in seen.items()}
-    pairs = [labels for labels in sets.values() if len(labels) == 2]
-    usual = max(pairs[:50], key=pairs.count, default=None)
-    model = next((site for site, labels in sets.items() if labels == usual), "")
-    return model, [site for site, labels in sets.items() if usual and labels - usual]
-
-
-def _remedy(seen: Mapping[str, Sequence[Label]]) -> str:
-    """For more than two classes."""
-    model, odd = _odd_sites(seen)
-    general = (
-        "the positive ones in data.positive, or the label column in data.label. For real "
-        "targets, use problem.kind: robust-regression."
-    )
-    if not odd:
-        return f"Name {general}"
-    recode = (
-        f"While {model} has {_shown(seen[model])}, {odd[0]} has {_shown(seen[odd[0]])}. Recode "
-        f"the labels of {listed(odd)} to match."
-    )
-    # Where a site has two labels of its own, one of them may be another site's other class.
-    only_pairs = all(len(set(map(_folded, seen[site]))) <= 2 for site in odd)
-    return recode if only_pairs else f"{recode} If there are more classes, name {general}"
-
-
-def _sorted(labels: Sequence[Label]) -> list[Label]:
-    return sorted(set(labels), key=lambda label: (isinstance(label, str), label))
 
 
 def _canonical(label: Label | bool) -> Label:
@@ -199,6 +179,26 @@ def _folded(label: Label) -> Label:
 
 # The first that leaves two labels decides, since a further fold can change their order.
 _FOLDS = (_caseless, _normal, _folded)
+
+
+def _by_site(seen: Seen, key: Callable[[Label], Label] = _folded) -> str:
+    """Which sites have which labels, the fewest sites first. Empty if all have the same."""
+    groups: dict[frozenset[Label], list[str]] = {}
+    for site, labels in seen.items():
+        groups.setdefault(frozenset(map(key, labels)), []).append(site)
+    if len(groups) == 1:
+        return ""
+    ordered = sorted(groups.values(), key=len)[:4]
+    return "; ".join(f"{_shown(seen[sites[0]])} at {listed(sites, 3)}" for sites in ordered)
+
+
+def _are_other_pairs(seen: Seen) -> bool:
+    """Then `data.positive` is no remedy: one site's positive label may be another's negative."""
+    return all(len(set(map(_folded, labels))) <= 2 for labels in seen.values())
+
+
+def _sorted(labels: Sequence[Label]) -> list[Label]:
+    return sorted(set(labels), key=lambda label: (isinstance(label, str), label))
 
 
 def _shown(values: Sequence[Label | None]) -> str:

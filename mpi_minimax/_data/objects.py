@@ -38,20 +38,25 @@ def read_object(value: Any, source: str) -> tuple[Table | Dataset, Column | None
         features = np.array(features, dtype=object)
     if len(features.shape) != 2 or 0 in features.shape:
         raise InputError(
-            f"{source} has the shape {features.shape}. It needs a row for each sample and a "
-            "column for each feature."
+            f"{source} has the shape {features.shape}.",
+            "It needs a row for each sample and a column for each feature.",
+            code="array-shape",
         )
     if labels is not None and np.shape(labels) not in (features.shape[:1], (features.shape[0], 1)):
         raise InputError(
-            f"{source}: X has {features.shape[0]} rows, but y has the shape {np.shape(labels)}."
+            f"{source}: X has {features.shape[0]} rows, but y has the shape {np.shape(labels)}.",
+            code="array-shape",
         )
     if hasattr(features, "columns") or features.dtype.kind not in "biuf":
         return _table(features, labels, source)
     rows = Rows.from_matrix(features)
-    for entry in np.flatnonzero(np.isinf(rows.values))[:1]:
+    if np.isinf(rows.values).any():
+        entry = np.isinf(rows.values).argmax()
         raise InputError(
             f"{source}, row {rows.owners()[entry] + 1}, column {rows.columns[entry] + 1}: the "
-            "value is infinite. Use NaN for a gap."
+            "value is infinite.",
+            "Use NaN for a gap.",
+            code="cell-value",
         )
     values = None if labels is None else _labels(np.ravel(labels), source)
     return Dataset(rows, values, None, None), None
@@ -111,9 +116,13 @@ def _labels(labels: Any, source: str) -> Any:
     try:
         numbers = labels.astype(np.float64)
     except (TypeError, ValueError):
-        raise InputError(f"{source}: y must hold numbers or text, and not both.") from None
+        raise InputError(
+            f"{source}: y must hold numbers or text, and not both.", code="cell-value"
+        ) from None
     if np.isinf(numbers).any():
-        raise InputError(f"{source}: y holds an infinite value. Use NaN for a gap.")
+        raise InputError(
+            f"{source}: y holds an infinite value.", "Use NaN for a gap.", code="cell-value"
+        )
     return numbers
 
 

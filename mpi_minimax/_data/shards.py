@@ -1,4 +1,4 @@
-"""The labelled rows that one rank holds."""
+"""The labelled rows that one rank holds, and what a problem is given of the data."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace

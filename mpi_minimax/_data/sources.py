@@ -1,159 +1,321 @@
-"""Reading one source of a run's data, and making the columns of several agree."""
+"""Reading one file or object, and settling which columns are features, label, id and site."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
+from .._core.arrays import Array, Floats, Integers
 from .._core.errors import InputError, nearest
 from .._core.plugins import held, is_object
 from .._io import Column, Dataset, Table, read_raw
+from .._io.cells import is_numeral
 from .._io.rows import Rows
 from .._io.source import checksum
-from .choice import for_training
 from .known import KNOWN, is_known, known_checksum, read_known
 from .objects import object_checksum, read_object
-from .sample import Sample
-from .spec import DataSpec
+from .spec import DataSpec, title_of
 
-Source = Sample
+# How tables are read. At 1, `rownames` is a feature and a commented header is a comment.
+FIRST_READING, READING = 1, 2
+LABEL_NAMES = ("label", "labels", "class", "target")
+
+_LABEL_ADVICE = "Name the labels in data.label."
+_READING_ADVICE = {
+    "file-format": "data.format names the format.",
+    "column-missing": _LABEL_ADVICE,
+    "column-ambiguous": _LABEL_ADVICE,
+}
 
 
-def read_sample(
-    source: str, spec: DataSpec, *, held_out: bool = False, as_released: bool = False
-) -> Sample:
-    raw, labels = _read(source, spec)
+@dataclass(frozen=True, eq=False)
+class Source:
+    """The rows of one file or object: a table's columns in their roles, or a matrix."""
+
+    name: str
+    features: tuple[Column, ...] | Dataset
+    labels: Array | None  # floats or strings, with NaN or "" for a row that has none
+    usable: Integers  # the rows to train and test on
+    named: bool = False
+    label: Column | None = None
+    id: Column | None = None
+    site: Column | None = None
+    dropped: tuple[str | int, ...] = ()  # the entries of `data.drop` that it has
+    checksum: Callable[[], str] = str  # rows that are only scored have none
+
+    @classmethod
+    def of_matrix(cls, name: str, dataset: Dataset) -> Self:
+        usable = _labelled(dataset.labels, len(dataset.rows))
+        return cls(name, dataset, dataset.labels, usable, dataset.names is not None)
+
+    @classmethod
+    def of_table(cls, table: Table, features: Sequence[Column], label: Column | None) -> Self:
+        labels = None if label is None else _labels_in(label)
+        usable = _labelled(labels, len(table))
+        return cls(table.source, tuple(features), labels, usable, table.named, label)
+
+    def __len__(self) -> int:
+        features = self.features
+        return len(features.rows if isinstance(features, Dataset) else features[0].gaps())
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        """Empty for a matrix."""
+        return () if isinstance(self.features, Dataset) else self.features
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        if isinstance(self.features, Dataset):
+            return self.features.names
+        return tuple(column.name for column in self.features) if self.named else None
+
+    def is_complete(self) -> bool:
+        """Whether the features are all numbers, with no gap."""
+        if isinstance(self.features, Dataset):
+            return not np.isnan(self.features.rows.values).any()
+        return all(column.kind == "number" and not column.gaps().any() for column in self.features)
+
+    def matrix(self, gaps: bool = False) -> Dataset:
+        """The features as they are written. With `gaps` they may hold NaN."""
+        if not isinstance(self.features, Dataset):
+            rows = Rows.from_columns([_numbers(column, gaps) for column in self.features])
+            title = self.label.name if self.label and self.named else None
+            return Dataset(rows, self.labels, self.names, None, label_name=title)
+        rows = self.features.rows
+        if not gaps and not self.is_complete():
+            entry = np.isnan(rows.values).argmax()
+            raise InputError(
+                f"{self.name}, row {rows.owners()[entry] + 1}, column {rows.columns[entry] + 1}: "
+                "the value is NaN.",
+                "Fill it in or remove the row. A prepared run fills such gaps.",
+                code="cell-missing",
+            )
+        return self.features
+
+    def in_order(self, names: Sequence[str] | None, of: str, exactly: bool = True) -> Self:
+        """With the columns of these names, which `of` has. Unnamed columns go by position."""
+        if not (names and self.named and self.columns) or tuple(names) == self.names:
+            return self
+        chosen = []
+        for name in names:
+            if (column := find_column(self.name, self.columns, name)) is None:
+                raise InputError(
+                    f"{self.name} has no column named {name!r}, but {of} has.",
+                    f"Give both the same columns. {nearest(name, self.names or ())}",
+                    code="column-missing",
+                )
+            chosen.append(column)
+        if exactly and (extra := [column for column in self.columns if column not in chosen]):
+            raise InputError(
+                f"{self.name} has the column {extra[0].title}, but {of} has not.",
+                "Give both the same columns.",
+                code="column-mismatch",
+            )
+        return replace(self, features=tuple(chosen))
+
+
+def read_source(reference: str, spec: DataSpec, reading: int, held_out: bool = False) -> Source:
+    """Of a path, a known name or an object. Held-out rows need no id and no site."""
+    name = title_of(reference)
+    raw, labels = _read(reference, spec)
     if isinstance(raw, Table):
-        sample = for_training(raw.as_released() if as_released else raw, spec, labels, held_out)
+        source = _with_roles(as_read(raw, reading), spec, labels, held_out)
     else:
-        for key in () if held_out else ("site", "id", "drop", "features"):
-            if getattr(spec, key) is not None:
-                raise InputError(f"data.{key} needs a table of columns, and {source} is none.")
+        keys = [key for key in ("site", "id", "drop", "features") if getattr(spec, key) is not None]
+        if keys and not held_out:
+            raise InputError(
+                f"data.{keys[0]} needs a table of columns, and {name} is none.", code="key-conflict"
+            )
         if raw.labels is None:
-            raise InputError(f"{source} has no labels. Give the pair (X, y).")
-        sample = Sample.of_matrix(source, raw)
-    if not len(sample.usable):
-        raise InputError(f"{source} has no row with a label. Check data.label.")
-    return replace(sample, checksum=_checksum(source, raw, labels))
+            raise InputError(
+                f"{name} has no labels.", "Give the pair (X, y).", code="label-missing"
+            )
+        source = Source.of_matrix(name, raw)
+    if not len(source.usable):
+        raise InputError(f"{name} has no row with a label.", _LABEL_ADVICE, code="label-missing")
+    return replace(source, checksum=_checksum(reference, raw, labels))
 
 
-def _checksum(source: str, raw: Table | Dataset, labels: Column | None) -> Callable[[], str]:
-    if is_object(source):
+def as_read(table: Table, reading: int) -> Table:
+    return table.as_released() if reading == FIRST_READING else table
+
+
+@contextmanager
+def advising(advice: Mapping[str, str]) -> Iterator[None]:
+    """Adds to an error's remedy, by its code. Only a caller knows which key or flag would help."""
+    try:
+        yield
+    except InputError as error:
+        if error.code not in advice:
+            raise
+        raise error.with_remedy(f"{error.remedy} {advice[error.code]}".lstrip()) from None
+
+
+def header_of(table: Table) -> list[str]:
+    return [column.name for column in table.columns] if table.named else []
+
+
+def find_column(source: str, columns: Sequence[Column], name: str) -> Column | None:
+    """By its exact name, or else without regard to case, spaces and underscores."""
+    found = [column for column in columns if column.name == name]
+    found = found or [column for column in columns if _loosely(column.name) == _loosely(name)]
+    if len(found) > 1:
+        raise InputError(
+            f"{source}: {name!r} names several columns.", "Rename them.", code="column-ambiguous"
+        )
+    return found[0] if found else None
+
+
+def named_column(table: Table, key: str | int, option: str, with_index: bool = False) -> Column:
+    """The column whose name or number the user gave as `option`."""
+    if isinstance(key, str) and not table.named:
+        fact = f"{table.source} has no header, so {option} cannot name the column {key!r}."
+        remedy = "Give the column's number."
+    elif column := _column(table, key, with_index):
+        return column
+    elif isinstance(key, str):
+        fact = f"{table.source}: {option} {key!r} is not a column."
+        remedy = nearest(key, header_of(table))
+    else:
+        first, last = table.columns[0].position, table.columns[-1].position
+        fact = f"{table.source}: {option} is {key}, but the data are in columns {first} to {last}."
+        remedy = "Count from 1, or from -1 for the last."
+    raise InputError(fact, remedy, code="column-missing")
+
+
+def _read(reference: str, spec: DataSpec) -> tuple[Table | Dataset, Column | None]:
+    """The rows and, if a table's labels were given apart from it, their column."""
+    if is_object(reference):
+        if held(reference) is None:
+            raise InputError(
+                f"{title_of(reference)} is None on the rank that must have its rows.",
+                code="key-value",
+            )
+        return read_object(held(reference), title_of(reference))
+    if is_known(reference):
+        return read_known(reference), None
+    path, exists = Path(reference), os.path.exists(reference)  # noqa: PTH110
+    if os.path.isdir(reference) or ("*" in reference and not exists):  # noqa: PTH112
+        raise InputError(
+            f"{reference} is not one file.",
+            "For a file per agent, give data.train a pattern such as sites/*.csv. Held-out rows "
+            "are one file.",
+            code="file-unreadable",
+        )
+    if not path.suffix and not exists:
+        raise InputError(
+            f"{reference} does not exist, and {path.name} is no known data set.",
+            nearest(path.name, KNOWN),
+            code="file-missing",
+        )
+    with advising(_READING_ADVICE):
+        gaps = spec.prepare is not False
+        return read_raw(path, format=spec.format, label=spec.label, gaps=gaps), None
+
+
+def _checksum(reference: str, raw: Table | Dataset, labels: Column | None) -> Callable[[], str]:
+    if is_object(reference):
         return cache(partial(object_checksum, raw, labels))
-    if is_known(source):
-        return partial(known_checksum, source)
+    if is_known(reference):
+        return partial(known_checksum, reference)
     # Hashing can take as long as parsing. Encoding the rows, which comes next, leaves a core free.
     pool = ThreadPoolExecutor(1)
-    hashing = pool.submit(checksum, Path(source))
+    hashing = pool.submit(checksum, Path(reference))
     pool.shutdown(wait=False)
     return hashing.result
 
 
-def _read(source: str, spec: DataSpec) -> tuple[Table | Dataset, Column | None]:
-    if is_object(source):
-        if held(source) is None:
-            raise InputError(f"{source} is None on the rank that must have its rows.")
-        return read_object(held(source), source)
-    if is_known(source):
-        return read_known(source), None
-    path = Path(source)
-    if os.path.isdir(source) or ("*" in source and not os.path.exists(source)):  # noqa: PTH110, PTH112
+def _with_roles(table: Table, spec: DataSpec, labels: Column | None, held_out: bool) -> Source:
+    def role(key: str | int | None, option: str) -> Column | None:
+        if key is None:
+            return None
+        return _column(table, key, True) if held_out else named_column(table, key, option, True)
+
+    identifier, site = role(spec.id, "data.id"), role(spec.site, "data.site")
+    dropped = {key: _column(table, key, True) for key in spec.columns("drop")}
+    others = [x for x in table.columns if x not in (identifier, site, *dropped.values())]
+    if len(others) + (labels is not None) < 2:
         raise InputError(
-            f"{source} is not one file. For a file per agent, give data.train a pattern such as "
-            "sites/*.csv. Held-out rows are one file."
+            f"{table.source} has {'one column' if others else 'no column'} to use, but needs "
+            "features and a label.",
+            "Separate the cells with commas, semicolons or tabs.",
+            code="column-missing",
         )
-    if not path.suffix and not os.path.exists(source):  # noqa: PTH110
+    label = labels or _label_column(table, others, spec)
+    features = [column for column in others if column is not label]
+    if spec.features:
+        features = [named_column(table, key, "data.features") for key in spec.columns("features")]
+    if label in features or identifier in (label, *features):
         raise InputError(
-            f"{source} does not exist, and {path.name} is no known data set. "
-            f"{nearest(path.name, KNOWN)}"
+            f"{table.source}: the {'label' if label in features else 'id'} has a second role in "
+            "`data`.",
+            "Remove one.",
+            code="key-conflict",
         )
-    gaps = spec.prepare is not False
-    return read_raw(path, format=spec.format, label=spec.label, gaps=gaps), None
+    with advising({"cell-value": "If the column is not the label, name that in data.label."}):
+        source = Source.of_table(table, features, label)
+    if spec.prepare is False and label.gaps().any():
+        source.matrix()  # a row may be empty throughout, and then its first cell is named
+        remedy = "Fill it in or remove the row."
+        row = int(label.gaps().argmax())
+        raise label.error(row, "the label is missing.", remedy, code="cell-missing")
+    found = tuple(key for key, column in dropped.items() if column)
+    return replace(source, id=identifier or table.index, site=site, dropped=found)
 
 
-class Shape(NamedTuple):
-    """What one file says about the columns."""
-
-    source: str
-    width: int
-    names: tuple[str, ...] | None
-    lowest_index: int | None
-    label_name: str | None
-    is_table: bool
-    dropped: tuple[str | int, ...]
-
-    @classmethod
-    def of(cls, sample: Sample) -> Self:
-        source, matrix = sample.source, sample.features
-        if isinstance(matrix, Dataset):
-            facts = matrix.names, matrix.lowest_index, matrix.label_name
-            return cls(source, matrix.rows.width, *facts, False, ())
-        label = sample.label.name if sample.label and sample.named else None
-        return cls(source, len(matrix), sample.names, None, label, True, sample.dropped)
-
-
-@dataclass(frozen=True)
-class Columns:
-    """The columns that a model reads: settled once from the training files, then imposed on all."""
-
-    width: int
-    names: tuple[str, ...] | None
-    index_base: int
-    label_name: str | None
-
-    @classmethod
-    def settle(cls, shapes: Sequence[Shape], index_base: int | None) -> Self:
-        if index_base is None:
-            index_base = 0 if any(shape.lowest_index == 0 for shape in shapes) else 1
-        width = max(
-            shape.width - (0 if shape.lowest_index is None else index_base) for shape in shapes
+def _label_column(table: Table, among: Sequence[Column], spec: DataSpec) -> Column:
+    wanted = table.label if spec.label is None else spec.label
+    if wanted is not None:
+        return named_column(table, wanted, "data.label")
+    names = [column.name for column in among]
+    likely = [name for name in names if name.lower() in LABEL_NAMES]
+    if names[0].lower() == "y":  # further on, y is a coordinate
+        likely.append(names[0])
+    if likely and names[-1].lower() not in (*LABEL_NAMES, "y"):
+        raise InputError(
+            f"{table.source}: the labels are taken from the last column, {names[-1]!r}, but "
+            f"{likely[0]!r} looks like them.",
+            "Name the right column in data.label.",
+            code="column-ambiguous",
         )
-        if width < 1:
-            raise InputError(f"{shapes[0].source} has labels but no features.")
-        return cls(width, shapes[0].names, index_base, shapes[0].label_name)
+    return among[-1]
 
-    def title(self, column: int) -> str:
-        return repr(self.names[column]) if self.names else f"feature {column + self.index_base}"
 
-    def titles(self) -> list[str]:
-        return list(self.names or (f"x{self.index_base + at}" for at in range(self.width)))
+def _column(table: Table, key: str | int, with_index: bool) -> Column | None:
+    columns = [*table.columns, table.index] if with_index and table.index else list(table.columns)
+    if isinstance(key, str):
+        return find_column(table.source, columns, key)
+    position = table.columns[-1].position + 1 + key if key < 0 else key
+    return next((column for column in columns if column.position == position), None)
 
-    def doubts(
-        self, shapes: Sequence[Shape], index_base: int | None, held_out: bool = False
-    ) -> Iterator[str]:
-        """A LIBSVM file that counts from 1, read beside one that counts from 0, is off by one."""
-        from_zero = [shape for shape in shapes if shape.lowest_index == 0]
-        if self.index_base or index_base is not None or not (held_out or from_zero):
-            return
-        width = self.width if held_out else max(shape.width for shape in from_zero)
-        odd = [shape.source for shape in shapes if shape.lowest_index and shape.width == width + 1]
-        if odd:
-            other = "the training data" if held_out else from_zero[0].source
-            yield (
-                f"{odd[0]} has no index 0, and one index past the last of {other}, which counts "
-                "from 0. If it counts from 1, its features are all off by one: number them alike."
-            )
 
-    def impose(self, source: str, dataset: Dataset) -> Rows:
-        """LIBSVM columns past the training set's are dropped: the model has no weight for them."""
-        rows = dataset.rows
-        if dataset.lowest_index is not None:
-            if dataset.lowest_index < self.index_base:
-                raise InputError(
-                    f"{source} has the feature index 0, but the training data counts from 1. If "
-                    "all the files count from 0, set data.index_base: 0."
-                )
-            base = np.int32(self.index_base)
-            shifted = replace(rows, columns=rows.columns - base, width=rows.width - self.index_base)
-            return shifted.with_width(self.width)
-        if rows.width != self.width:
-            raise InputError(
-                f"{source} has {rows.width} feature columns, but the training data has "
-                f"{self.width}. Give both the same columns."
-            )
-        return rows
+def _loosely(name: str) -> str:
+    return re.sub(r"[\s_']", "", name.casefold())
+
+
+def _labels_in(column: Column) -> Array:
+    # Among several numbers a stray word is a fault; '0' against 'fraud' is just two classes.
+    if column.values is not None or sum(map(is_numeral, column.categories()[0])) > 1:
+        return column.numbers()
+    levels, codes = column.categories()
+    return np.array([*levels, ""])[codes]
+
+
+def _labelled(labels: Array | None, rows: int) -> Integers:
+    if labels is None:
+        return np.arange(rows)
+    return np.flatnonzero(~np.isnan(labels) if labels.dtype.kind == "f" else labels != "")
+
+
+def _numbers(column: Column, gaps: bool) -> Floats:
+    values = column.numbers()
+    if not gaps and np.isnan(values).any():
+        raise column.gap_error(int(np.isnan(values).argmax()))
+    return values

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from .._core.errors import InputError
 from .._core.keys import Auto, Part, Positive, Section
+from .._core.plugins import is_object
 
 AGENT_MARK = "{agent}"
 HELD_OUT = ("test", "validation")
@@ -59,21 +60,41 @@ class DataSpec(Part, frozen=True):
     def parse(cls, section: Section) -> Self:
         data = section.only(cls)
         if sum(data.fractions().values()) >= 1:
-            raise InputError("data.test and data.validation leave no rows to train on.")
+            raise InputError(
+                "data.test and data.validation leave no rows to train on.", code="key-conflict"
+            )
         if any(AGENT_MARK in source for source in data.held_out_files().values()):
-            raise InputError(f"only data.train can hold {AGENT_MARK}. Held-out rows are one file.")
+            raise InputError(
+                f"only data.train can hold {AGENT_MARK}.",
+                "Held-out rows are one file.",
+                code="key-value",
+            )
         if data.concentration and data.partition != "dirichlet":
-            raise InputError("data.concentration applies only to data.partition: dirichlet.")
+            raise InputError(
+                "data.concentration applies only to data.partition: dirichlet.", code="key-conflict"
+            )
         if data.has_sites and data.partition not in (None, "iid"):
-            raise InputError("each site's rows are used as they are. Remove data.partition.")
+            raise InputError(
+                "each site's rows are used as they are.",
+                "Remove data.partition.",
+                code="key-conflict",
+            )
         if data.per_agent and data.site is not None:
             raise InputError(
-                "data.site deals out one table, but data.train has several. Remove it."
+                "data.site deals out one table, but data.train has several.",
+                "Remove it.",
+                code="key-conflict",
             )
         if data.drop and data.features:
-            raise InputError("data.drop and data.features each choose the columns. Keep one.")
+            raise InputError(
+                "data.drop and data.features each choose the columns.",
+                "Keep one.",
+                code="key-conflict",
+            )
         if data.categories and data.prepare is False:
-            raise InputError("data.categories needs data.prepare. Remove one of them.")
+            raise InputError(
+                "data.categories needs data.prepare.", "Remove one of them.", code="key-conflict"
+            )
         return replace(
             data,
             partition=None if data.has_sites else data.partition or "iid",
@@ -97,7 +118,11 @@ class DataSpec(Part, frozen=True):
     @property
     def title(self) -> str:
         """The training data, for messages."""
-        return self.train if isinstance(self.train, str) else "data.train"
+        return title_of(self.train) if isinstance(self.train, str) else "data.train"
+
+    def title_of_set(self, name: str) -> str:
+        """Where the rows of `train`, `test` or `validation` come from."""
+        return title_of(self.held_out_files().get(name, self.title))
 
     def columns(self, key: str) -> list[int | str]:
         given = getattr(self, key)
@@ -110,3 +135,8 @@ class DataSpec(Part, frozen=True):
     def held_out_files(self) -> dict[str, str]:
         sources = {name: getattr(self, name) for name in HELD_OUT}
         return {name: path for name, path in sources.items() if isinstance(path, str)}
+
+
+def title_of(reference: str) -> str:
+    """For messages: a path as it is, and an object by the name that it is held under."""
+    return reference.partition(":")[2] if is_object(reference) else reference

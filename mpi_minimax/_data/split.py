@@ -1,20 +1,111 @@
-"""Which rows are held out, and which agent gets each of the others."""
+"""Which rows are held out, and which agent gets each of the others. Both need only the labels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from .._core.arrays import Array, Floats, Integers
 from .._core.errors import InputError
+from .._core.notes import inform
+from .._core.random import Stream
+from .gate import Gate
+from .schema import Schema
+from .sites import SiteRows
 from .spec import DataSpec
 
 _DIRICHLET_DRAWS = 100
 
 
-def split(
+def split_rows(
+    sites: Sequence[SiteRows], schema: Schema, spec: DataSpec, seed: int, agents: int, gate: Gate
+) -> list[SiteRows]:
+    """Prepared classes are held out in proportion, and so are others if chance leaves one out."""
+
+    def attempt(stratified: bool) -> list[SiteRows]:
+        with gate.together():
+            return [_split_site(site, spec, seed, agents, stratified) for site in sites]
+
+    if not schema.labels.classifies:
+        return attempt(False)
+    split = attempt(schema.prepared)
+    present = _classes_present(split, gate)
+    if not schema.prepared and not present.all() and present.any(axis=1).all():
+        if gate.is_root:
+            inform(
+                "split-stratified", "a random split left a set with one class, so it is stratified."
+            )
+        split = attempt(True)
+        present = _classes_present(split, gate)
+    with gate.together():
+        require_both_classes("train", spec, *present[0])
+    return split
+
+
+def row_weights(sites: Sequence[SiteRows], agents: int) -> list[Floats]:
+    """Of each site's training rows in J, which counts agents alike."""
+    if agents == 1:
+        rows = sum(len(site.sets["train"]) for site in sites)
+        return [np.full(len(site.sets["train"]), 1 / rows) for site in sites]
+    return [np.repeat(1 / (agents * site.counts), site.counts) for site in sites]
+
+
+def require_rows(rows: int, agents: int, spec: DataSpec) -> None:
+    if rows < agents:
+        raise InputError(
+            f"{spec.title} leaves {rows} training rows for {agents} agents, so some would have no "
+            "rows.",
+            "Use fewer agents or more data.",
+            code="rows-too-few",
+        )
+
+
+def require_both_classes(name: str, spec: DataSpec, positives: bool, negatives: bool) -> None:
+    if not (positives and negatives):
+        raise InputError(
+            f"the {name} set from {spec.title_of_set(name)} has one class only: no row is "
+            f"{'negative' if positives else 'positive'}.",
+            "Check data.positive." if name == "train" else f"Raise data.{name}, or set it to 0.",
+            code="label-classes",
+        )
+
+
+def _classes_present(sites: Sequence[SiteRows], gate: Gate) -> Array:
+    """For each set, whether any site has a positive row in it, and whether a negative one."""
+    own = [
+        any((site.labels[site.sets[name]] == sign).any() for site in sites)
+        for name in sites[0].sets
+        for sign in (1, -1)
+    ]
+    return gate.max("classes present", own).reshape(-1, 2) > 0
+
+
+def _split_site(
+    site: SiteRows, spec: DataSpec, seed: int, agents: int, stratified: bool
+) -> SiteRows:
+    rows, path = site.sets["train"], [] if site.agent is None else [site.agent]
+    random = Stream.SPLIT.generator(seed, *path)
+    if stratified:
+        chosen = _split_by_class(site.labels[rows] > 0, spec.fractions(), random)
+    else:
+        chosen = _split_at_random(len(rows), spec.fractions(), random)
+    sets = {name: rows[places] for name, places in chosen.items()}
+    train = sets["train"]
+    if site.agent is None and agents > 1:
+        owners = _partition(site.labels[train], agents, spec, Stream.PARTITION.generator(seed))
+        sets["train"] = train[np.argsort(owners, kind="stable")]
+        return replace(site, sets=sets, counts=np.bincount(owners))
+    if not len(train):
+        raise InputError(
+            f"{site.title} has no rows left to train on.", "Hold fewer out.", code="rows-too-few"
+        )
+    return replace(site, sets=sets, counts=np.array([len(train)]))
+
+
+def _split_at_random(
     rows: int, fractions: Mapping[str, float], random: np.random.RandomState
 ) -> dict[str, Integers]:
-    """Row numbers of `train` and each held-out set. A validation set never changes the test set."""
+    """Places of `train` and each held-out set. A validation set never changes the test set."""
     order = random.permutation(rows)
     sets = {}
     for name, fraction in fractions.items():
@@ -23,10 +114,10 @@ def split(
     return {"train": np.sort(order), **sets}
 
 
-def split_by_class(
+def _split_by_class(
     positive: Array, fractions: Mapping[str, float], random: np.random.RandomState
 ) -> dict[str, Integers]:
-    """Like `split`, with each class in proportion. A set gets a row of any that can spare one."""
+    """With each class in proportion. A set gets a row of any class that can spare one."""
     order = random.permutation(len(positive))
     left = sorted((order[positive[order]], order[~positive[order]]), key=len)
     rarer, sets = len(left[0]), {}
@@ -38,15 +129,7 @@ def split_by_class(
     return {"train": np.sort(np.concatenate(left)), **sets}
 
 
-def require_rows(rows: int, agents: int, spec: DataSpec) -> None:
-    if rows < agents:
-        raise InputError(
-            f"{spec.title} leaves {rows} training rows for {agents} agents, so some would "
-            "have no rows. Use fewer agents or more data."
-        )
-
-
-def partition(
+def _partition(
     labels: Floats, agents: int, spec: DataSpec, random: np.random.RandomState
 ) -> Integers:
     """The agent of each training row."""
@@ -66,7 +149,11 @@ def _dirichlet(
 ) -> Integers:
     """Each class is shared among the agents in proportions drawn from a Dirichlet law."""
     if not np.isin(labels, (-1, 1)).all():
-        raise InputError("data.partition: dirichlet needs two classes. Use sorted for targets.")
+        raise InputError(
+            "data.partition: dirichlet needs two classes.",
+            "Use sorted for targets.",
+            code="key-conflict",
+        )
     owners = np.empty(len(labels), np.int64)
     for _ in range(_DIRICHLET_DRAWS):
         for label in (-1, 1):
@@ -76,6 +163,7 @@ def _dirichlet(
         if np.bincount(owners, minlength=agents).all():
             return owners
     raise InputError(
-        f"all {_DIRICHLET_DRAWS} dirichlet partitions left an agent with no rows. Raise "
-        "data.concentration, or use fewer agents."
+        f"all {_DIRICHLET_DRAWS} dirichlet partitions left an agent with no rows.",
+        "Raise data.concentration, or use fewer agents.",
+        code="rows-too-few",
     )

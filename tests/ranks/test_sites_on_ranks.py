@@ -37,7 +37,7 @@ def test_a_rank_needs_only_its_own_tables_and_sends_no_cell_of_them(comm, shared
     world, sent = join_world(comm), []
     spec = spec_of(TABLES, None, {"rounds": 5})
     expected = world.on_root(lambda: solve(spec, shared / "alone.h5"))
-    for name in ("allgather", "collect", "send"):
+    for name in ("allgather", "gather", "broadcast", "send"):
         original = getattr(MpiWorld, name)
 
         def spy(self, value, *more, original=original):

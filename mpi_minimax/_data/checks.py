@@ -1,0 +1,563 @@
+"""Notes on columns that would give a useless model without any error. They change no number.
+
+Each site summarizes every column from a sample of its training rows, and rank 0 applies a few
+rules to the summaries. New rows are compared with what the recipe keeps of the training rows.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core.arrays import Array, Floats, Integers
+from .._core.errors import listed
+from .._core.notes import warn
+from .._io import Column
+from .._io.rows import Rows
+from .._parallel.world import World
+from .fields import GAP, RARE, Field, is_serial
+from .gate import Gate
+from .recipe import Preparation, Recipe, shown
+from .schema import Schema
+from .sites import SiteRows, each_source
+from .sources import Source
+from .spec import DataSpec
+from .split import row_weights
+from .statistics import ColumnMoments
+
+# Samples keep the cost of a large table near that of a small one.
+_CELLS, _MOST_ROWS, _LEAST_ROWS, _MOST_OF_A_CLASS = 2**19, 10_000, 100, 500
+_WIDEST_MATRIX = 1000
+
+_ENOUGH_ROWS = 20  # to say anything of a mean
+_FEW = 10  # values, below which a column holds codes and not measurements; also a few rows
+_SURE = 5  # standard errors
+_APART = 3  # standard deviations between two means
+_OTHER_UNIT = 5  # a factor between two sizes
+_SEPARATES, _ORDINARY = 0.985, 0.9  # AUCs: honest columns of public tables reach 0.98
+_DWARFED = 25  # a spread this many times below the largest size barely moves in 2,000 rounds
+_STRAY, _STRAY_CODE = 50, 10  # deviations: sound long tails pass 20, but seldom with a 999
+
+_NINES = [10.0**digits - 1 for digits in range(1, 10)]
+_LIKE_NINES = [
+    *_NINES,
+    *(nines - less for nines in _NINES[1:] for less in (1, 2)),
+    *(nines // 9 * digit for nines in _NINES[1:] for digit in (7, 8)),
+    *(99.9, 99.99, 999.9, 999.99, 9999.9),
+]
+_CODES = np.array([*_LIKE_NINES, *np.negative(_LIKE_NINES)])
+_LOW_CODES = np.array([0, -1])  # which are codes only below positive measurements
+
+
+class _Spread(NamedTuple):
+    """Of each column."""
+
+    cells: Floats
+    mean: Floats
+    deviation: Floats
+
+
+class _SiteSummary(NamedTuple):
+    """All that one site tells of its columns. Arrays and keys go by column."""
+
+    title: str
+    rows: int
+    noise: float  # the sum of its rows' squared weights in J
+    spread: _Spread  # without the piles
+    logs: _Spread  # of the sizes that are not zero, which a unit shifts however long the tail
+    values: dict[int, dict[float, int]]  # of categories and codes: the rows of each common one
+    piles: dict[int, list[float]]  # values that look like gaps, with NaN for one too rare to name
+    contests: Floats | None  # see `_contests`
+    serials: list[str]  # the titles of features that look like identifiers
+
+
+def check_columns(
+    sites: Sequence[SiteRows],
+    encoded: Sequence[Rows],
+    recipe: Recipe,
+    spec: DataSpec,
+    agents: int,
+    gate: Gate,
+) -> None:
+    """All ranks call this together, and rank 0 gives the notes."""
+    schema, pairs = recipe.schema, list(zip(sites, encoded, strict=True))
+    if not schema.prepared:
+        most = _sample_size(len(encoded[0].values) // len(encoded[0]))
+        sample = Rows.stack([rows.take(_evenly(site.sets["train"], most)) for site, rows in pairs])
+        _check_scale(ColumnMoments([recipe.features(sample)], gate), schema, gate)
+    if not schema.is_table and not (schema.prepared and schema.width <= _WIDEST_MATRIX):
+        return
+    fields = _fields(schema)
+    if not schema.labels.classifies:  # real targets are one more column
+        fields.append(Field(schema.label_name or "target", "number"))
+    with gate.together():
+        as_written = not schema.prepared and not spec.features
+        serials = each_source(sites, lambda source: _serials(source) if as_written else [])
+        by_site = zip(sites, encoded, row_weights(sites, agents), serials, strict=True)
+        own = [_summarize(*site, fields, schema.labels.classifies) for site in by_site]
+    told = gate.summaries_to_root("column summaries", own)
+    if not gate.is_root:
+        return
+    for title in dict.fromkeys(title for site in told for title in site.serials):
+        warn(
+            "column-identifier",
+            f"the column {title} looks like an identifier, but is used as a feature. Name it in "
+            "data.id, or set data.prepare: true.",
+        )
+    _check_piles(fields, told)
+    if schema.labels.classifies:
+        _check_leaks(fields, told, "list it in data.drop" if schema.is_table else "leave it out")
+    if len(told) > 1 and sites[0].agent is not None:
+        _check_site_sizes(told, encoded[0].width)
+        for at, field in enumerate(fields):
+            if difference := _difference_between_sites(field, at, told):
+                warn("site-unlike", f"the column {field.name!r} {difference}")
+
+
+def check_duplicates(checksums: Mapping[str, str]) -> None:
+    """Two sites have the same file."""
+    first: dict[str, str] = {}
+    for site, checksum in checksums.items():
+        if first.setdefault(checksum, site) != site:
+            text = f"{first[checksum]} and {site} have the very same rows. Check data.train."
+            warn("site-duplicate", text)
+            return
+
+
+# The summary
+
+
+def _summarize(
+    site: SiteRows,
+    encoded: Rows,
+    weights: Floats,
+    serials: list[str],
+    fields: Sequence[Field],
+    classifies: bool,
+) -> _SiteSummary:
+    train, most = np.sort(site.sets["train"]), _sample_size(len(fields))
+    categorical = np.array([field.kind == "category" for field in fields])
+    chosen = _evenly(train, most)
+    cells, contests = _cells(encoded.take(chosen), fields), None
+    if classifies:
+        classes = (train[site.labels[train] == sign] for sign in (-1, 1))
+        rows = np.concatenate([_evenly(x, min(most // 2, _MOST_OF_A_CLASS)) for x in classes])
+        contests = _contests(_cells(encoded.take(rows), fields), site.labels[rows] > 0, categorical)
+    else:
+        cells[:, -1] = site.labels[chosen]
+
+    steps = np.nan_to_num(np.diff(np.sort(cells, axis=0), axis=0))
+    few = (steps > 0).sum(axis=0) < _FEW
+    # Only for speed: without a long step between two values, no value lies apart.
+    jumps = steps.max(axis=0, initial=0) * 5 > steps.sum(axis=0)
+    suspects = ~categorical & jumps & (~few | np.isin(cells, _CODES).any(axis=0))
+    piles = {}
+    for at in np.flatnonzero(suspects).tolist():
+        if found := _piles(cells[:, at]):
+            piles[at] = [value if count >= RARE else np.nan for value, count in found.items()]
+            cells[np.isin(cells[:, at], list(found)), at] = np.nan
+    coded = np.flatnonzero(few | categorical).tolist() if site.agent is not None else []
+    return _SiteSummary(
+        title=site.title,
+        rows=len(train),
+        noise=float(weights @ weights),
+        spread=_spread(cells),
+        logs=_spread(np.log(np.where(cells == 0, np.nan, np.abs(cells)))),
+        values={at: _common_values(cells[:, at]) for at in coded},
+        piles=piles,
+        contests=contests,
+        serials=serials,
+    )
+
+
+def _fields(schema: Schema) -> list[Field]:
+    """The columns as the user knows them."""
+    return schema.used or [Field(name, "number") for name in schema.encoded_names]
+
+
+def _sample_size(cells_a_row: int) -> int:
+    return min(max(_CELLS // max(cells_a_row, 1), _LEAST_ROWS), _MOST_ROWS)
+
+
+def _evenly(rows: Integers, most: int) -> Integers:
+    return rows if len(rows) <= most else rows[np.arange(most) * len(rows) // most]
+
+
+def _cells(encoded: Rows, fields: Sequence[Field]) -> Floats:
+    """Dense, with a column for each field. A category is its number from 1, or 0 if it is rare."""
+    owners = np.repeat(np.arange(len(fields)), [len(field.outputs) for field in fields])
+    numbers = [
+        np.nan if level == GAP else number
+        for field in fields
+        for number, level in enumerate(field.levels or [field.kind], start=1)
+    ]
+    cells = np.zeros((len(encoded), len(fields)))
+    at = encoded.columns
+    cells[encoded.owners(), owners[at]] = encoded.values * np.array(numbers)[at]
+    return cells
+
+
+def _spread(cells: Floats) -> _Spread:
+    moments = ColumnMoments([Rows.from_matrix(cells)], Gate(World()))
+    return _Spread(moments.filled, moments.means, moments.deviations)
+
+
+def _common_values(column: Floats) -> dict[float, int]:
+    values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+    return dict(zip(values[counts >= RARE].tolist(), counts[counts >= RARE].tolist(), strict=True))
+
+
+def _serials(source: Source) -> list[str]:
+    rows = len(source)
+    return [x.title for x in source.columns if is_serial(x.name, x.numbers(), rows)]
+
+
+# A bad scale
+
+
+def _check_scale(moments: ColumnMoments, schema: Schema, gate: Gate) -> None:
+    """The step must suit the largest column, and a weight moves with the square of its spread."""
+    sizes, means = moments.sizes, moments.means
+    # A column with zeros is judged by its other values, as one-hot features are meant to be.
+    spreads = np.where(moments.stored < moments.rows, sizes, moments.deviations)
+    varies = spreads > 0
+    offset = varies & (spreads * 10 < np.abs(means))
+    small = varies & ~offset & (spreads * _DWARFED < max(sizes.max(), 1))
+    # Among thousands of sparse columns, a few small ones cost nothing.
+    if not gate.is_root or (offset | small).sum() <= varies.sum() / 20:
+        return
+
+    def names(which: Array) -> str:
+        chosen = np.flatnonzero(which).tolist()
+        titles = [
+            repr(schema.names[at]) if schema.names else f"feature {at + schema.index_base}"
+            for at in chosen[:6]
+        ]
+        return listed(titles, count=len(chosen))
+
+    faults = []
+    if offset.any():
+        at = offset.argmax()
+        example = f"{means[at]:.3g} ± {spreads[at]:.2g}"
+        faults.append(f"far from zero for their spread are {names(offset)} (such as {example})")
+    if small.any():
+        faults.append(
+            f"the weights of {names(small)} will hardly move (spread {spreads[small].min():.2g}, "
+            f"where the largest column, {names(sizes == sizes.max())}, has size {sizes.max():.3g})"
+        )
+    warn(
+        "column-scale",
+        f"the columns will spoil the run: {'; '.join(faults)}. Set data.prepare: true to centre "
+        "and scale them.",
+    )
+
+
+# A pile of one value
+
+
+def _piles(column: Floats) -> dict[float, int]:
+    """The values that lie apart from the rest as a code for a gap does, and the rows of each."""
+    values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+    measured = len(values) > _FEW
+    usual, low_code = np.isin(values, _CODES), np.isin(values, _LOW_CODES) & measured
+    candidates = set(np.flatnonzero(usual | low_code).tolist())
+    if measured:
+        candidates |= {0, len(values) - 1}
+    piles = {}
+    for at in sorted(candidates):
+        others = ~usual & ~low_code & (values != values[at])
+        if others.sum() < 2 or counts[others].sum() < _ENOUGH_ROWS:
+            continue
+        low, high = values[others][[0, -1]]
+        away = max(low - values[at], values[at] - high) / (high - low)
+        if counts[at] < RARE:
+            least = 10 if usual[at] else np.inf
+        elif low_code[at] and low > 0:
+            least = 1 / 3
+        else:
+            least = 1 if usual[at] else 10
+        if away > least:
+            piles[float(values[at])] = int(counts[at])
+    return piles
+
+
+def _check_piles(fields: Sequence[Field], told: Sequence[_SiteSummary]) -> None:
+    found = []
+    for at, field in enumerate(fields):
+        piles = {x.title: x.piles.get(at) or _whole_pile(x, at, told) for x in told}
+        where = [site for site, values in piles.items() if values]
+        if where and field.kind != "category":
+            codes = sorted({x for values in piles.values() for x in values if not np.isnan(x)})
+            text = listed([shown(x, field.kind == "date", 10) for x in codes]) or "a value like 999"
+            sites = f" (at {listed(where, 3)})" if len(told) > 1 else ""
+            found.append(f"{text} in {field.name!r}{sites}")
+    if found:
+        warn(
+            "gap-code",
+            f"far from the column's other values, and so like a code for a gap: {listed(found)}. "
+            "It is taken as it is written, so leave those cells empty if they are gaps.",
+        )
+
+
+def _whole_pile(site: _SiteSummary, at: int, told: Sequence[_SiteSummary]) -> list[float]:
+    """A usual code that fills the site's column, and is far from what other sites measure."""
+    values = list(site.values.get(at, ()))
+    if site.spread.deviation[at] or not values or values[0] not in (*_CODES, *_LOW_CODES):
+        return []
+    others = [other.spread for other in told if at not in other.values]
+    apart = [abs(x.mean[at] - values[0]) > _APART * x.deviation[at] for x in others]
+    return values if apart and all(apart) else []
+
+
+# A leak
+
+
+def _contests(cells: Floats, positive: Array, categorical: Array) -> Floats:
+    """Of the pairs of a positive and a negative row: wins, pairs, and the wins' variance by chance.
+
+    The shape is (3, 2, columns), for each column's values and for its gaps. Sites' contests add up.
+    """
+    gaps = np.isnan(cells)
+    for at in np.flatnonzero(categorical):
+        cells[:, at] = _shares_in_other_half(np.nan_to_num(cells[:, at]).astype(np.int64), positive)
+    cells[gaps] = np.nan
+    wins = np.zeros(cells.shape[1])
+    for rows in (np.argsort(positive), np.argsort(~positive)):  # so a tie counts once in two
+        order = rows[np.argsort(cells[rows], axis=0, kind="stable")]
+        filled = ~np.take_along_axis(gaps, order, axis=0)
+        wins += (np.cumsum(~positive[order], axis=0) * (positive[order] & filled)).sum(axis=0) / 2
+    counts = np.array([positive.sum(), (~positive).sum()], np.float64)[:, None]
+    blank = np.array([gaps[positive].sum(axis=0), gaps[~positive].sum(axis=0)])
+    given = counts - blank
+    gap_wins = (counts.prod() + blank[0] * given[1] - given[0] * blank[1]) / 2
+    sizes = np.stack([given, given + blank], axis=1)
+    pairs = sizes.prod(axis=0)
+    return np.array([[wins, gap_wins], pairs, pairs * (sizes.sum(axis=0) + 1) / 12])
+
+
+def _shares_in_other_half(codes: Array, positive: Array) -> Floats:
+    """Of positives in each row's category. A row's own label would make any small one pure."""
+    half = np.where(positive, np.cumsum(positive), np.cumsum(~positive)) % 2
+    cell, size = 2 * codes + half, 2 * codes.max() + 2
+    rows, positives = (np.bincount(cell, weights, size)[cell ^ 1] for weights in (None, positive))
+    return np.asarray((positives + 0.01 * positive.mean()) / (rows + 0.01))
+
+
+def _check_leaks(fields: Sequence[Field], told: Sequence[_SiteSummary], remedy: str) -> None:
+    contests = np.array([site.contests for site in told])
+    total = contests.sum(axis=0)
+    by_value, by_gaps = _separates(total)
+    # One small site may be separated by a column that is merely good at all of them.
+    alone = np.array(
+        [(_separates(x) & (_area(total - x) < _ORDINARY)).any(axis=0) for x in contests]
+    )
+    found = []
+    for at in np.flatnonzero(by_value | by_gaps | alone.any(axis=0)).tolist():
+        name = repr(fields[at].name)
+        if by_value[at]:
+            found.append(name)
+        elif by_gaps[at]:
+            found.append(f"{name} (by where it is empty)")
+        else:
+            where = [site.title for site, own in zip(told, alone, strict=True) if own[at]]
+            found.append(f"{name} (at {listed(where, 3)})")
+    if found:
+        which = "the column" if len(found) == 1 else "each of the columns"
+        warn(
+            "label-leak",
+            f"{which} {listed(found)} alone separates the classes. If it comes from the outcome "
+            f"or from the order of the rows, the test AUC will not hold on new rows: {remedy}.",
+        )
+
+
+def _area(contest: Floats) -> Floats:
+    """The AUC in the better direction, and NaN with no pairs."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(0.5 + np.abs(contest[0] / contest[1] - 0.5))
+
+
+def _separates(contest: Floats) -> Array:
+    wins, pairs, variance = contest
+    sure = np.abs(wins - pairs / 2) > _SURE * np.sqrt(variance)
+    return np.asarray(sure & (_area(contest) >= _SEPARATES))
+
+
+# A site unlike the others
+
+
+def _check_site_sizes(told: Sequence[_SiteSummary], features: int) -> None:
+    """J weighs sites alike, so the smallest decide. Past 50 rows a feature, more gain little."""
+    worth, most = 1 / sum(site.noise for site in told), max(site.rows for site in told)
+    if worth < min(most / 3, 50 * features):
+        small = [f"{site.title} ({site.rows:,} rows)" for site in told if site.rows < worth]
+        warn(
+            "site-small",
+            f"each site counts alike, so with {listed(small, 3)} the model is as noisy as one from "
+            f"{worth:,.0f} rows, though one site alone has {most:,}. Put the smallest sites' rows "
+            "in one file, or leave them out.",
+        )
+
+
+def _difference_between_sites(field: Field, at: int, told: Sequence[_SiteSummary]) -> str | None:
+    if empty := [site.title for site in told if not site.spread.cells[at]]:
+        return f"is empty at {listed(empty)}."
+    if field.kind == "category":
+        return _other_categories(field, at, told)
+    if field.kind == "date":
+        return None
+    enough = [site for site in told if site.spread.cells[at] >= _ENOUGH_ROWS]
+    varied = [site for site in enough if 0 < site.spread.deviation[at] < np.inf]
+    return (_other_codes(at, varied) or _other_unit(at, varied)) if len(varied) > 1 else None
+
+
+def _other_categories(field: Field, at: int, told: Sequence[_SiteSummary]) -> str | None:
+    """A site shares none, unless that is so at each of three or more."""
+    if without := [site.title for site in told if not site.spread.mean[at]]:
+        return f"is empty, or has only rare categories, at {listed(without)}."
+    levels = {site.title: site.values[at].keys() - {0} for site in told}
+    users = Counter(level for own in levels.values() for level in own)
+    apart = [x for x, own in levels.items() if len(own) > 1 and all(users[y] == 1 for y in own)]
+    if not apart or len(apart) == len(told) > 2:
+        return None
+    names = listed([repr(field.levels[int(level) - 1]) for level in sorted(levels[apart[-1]])])
+    return f"holds {names} at {apart[-1]}, which no other site has. Spell them alike everywhere."
+
+
+def _other_codes(at: int, sites: Sequence[_SiteSummary]) -> str | None:
+    """A site and most others each have a value in several rows that the other lacks."""
+    coded = {site.title: site.values[at] for site in sites if at in site.values}
+    users = Counter(tuple(values) for values in coded.values())
+    model = max(coded, key=lambda site: users[tuple(coded[site])], default="")
+
+    def has_more(one: str, other: str) -> bool:
+        return sum(rows for x, rows in coded[one].items() if x not in coded[other]) >= _FEW
+
+    odd = [site for site in coded if has_more(site, model) and has_more(model, site)]
+    if not odd:
+        return None
+    theirs, usual = (listed([f"{x:g}" for x in coded[site]]) for site in (odd[0], model))
+    return (
+        f"holds {theirs} at {listed(odd)}, but {usual} at {model}. Code it alike at all sites: no "
+        "and yes are read as 0 and 1."
+    )
+
+
+def _other_unit(at: int, sites: Sequence[_SiteSummary]) -> str | None:
+    """A site's mean, or its typical size, is far from that of the middle site."""
+    usual = sorted(sites, key=lambda site: site.logs.mean[at])[(len(sites) - 1) // 2]
+    differences = []
+    for site in sites:
+        spread, logs = (site.spread, usual.spread), (site.logs, usual.logs)
+        mean, usual_mean = (x.mean[at] for x in spread)
+        deviation = np.sqrt(spread[0].deviation[at]) * np.sqrt(spread[1].deviation[at])
+        shift = logs[0].mean[at] - logs[1].mean[at]
+        if abs(mean - usual_mean) > _APART * deviation:
+            differences.append(f"averages {mean:.4g} at {site.title} but {usual_mean:.4g}")
+        elif min(x.cells[at] for x in logs) >= _ENOUGH_ROWS:
+            error = np.sqrt(sum(x.deviation[at] ** 2 / x.cells[at] for x in logs))
+            if abs(shift) > max(np.log(_OTHER_UNIT), _SURE * error):
+                differences.append(
+                    f"is typically {np.exp(shift):.2g} times as large at {site.title} as"
+                )
+    if not differences:
+        return None
+    text = listed([f"{difference} at {usual.title}" for difference in differences], 3)
+    return f"{text}. Check that all sites use the same unit."
+
+
+# New rows unlike the training rows
+
+
+def check_new_rows(recipe: Recipe, source: Source, encoded: Rows) -> None:
+    """Only a prepared model keeps something to compare with."""
+    schema, done = recipe.schema, recipe.preparation
+    if not done or not len(encoded):
+        return
+    new, usual_gaps = ColumnMoments([encoded], Gate(World())), _gap_shares(done)
+    # The factors are of filled columns, which vary less than the cells that were given.
+    factors = done.affine.factors[: encoded.width] * np.sqrt(1 - usual_gaps)
+    _check_new_numbers(schema, encoded, new, done.terms.fills, factors)
+
+    names, more_gaps = schema.encoded_names, 1 - new.filled / new.rows - usual_gaps
+    blank = [repr(names[at]) for at in np.flatnonzero(more_gaps > 0.5)]
+    unseen, at = list[str](), 0
+    columns = schema.used_columns(source) if schema.fields else ()
+    for field, column in zip(schema.used, columns, strict=True):
+        if field.kind == "category":
+            shares = dict(zip(field.levels, done.terms.fills[at:], strict=False))
+            if column.gaps().mean() - shares.get(GAP, 0) > 0.5:
+                blank.append(repr(field.name))
+            unseen += _unseen(field, column, (1 - sum(shares.values())) / (1 - shares.get(GAP, 0)))
+        at += len(field.outputs)
+    if blank and len(encoded) >= _FEW:
+        text = f"the scores lack {listed(blank)}: blank in all or most rows, unlike in training."
+        warn("rows-unlike", text)
+    if unseen:
+        warn(
+            "category-unseen",
+            f"the model does not know the category of {listed(unseen)}. These all score alike, so "
+            "spell them as in training.",
+        )
+
+
+def _check_new_numbers(
+    schema: Schema, encoded: Rows, new: ColumnMoments, means: Floats, factors: Floats
+) -> None:
+    """`means` and `factors`, one over the deviations, are the training rows'."""
+    fields, names = _fields(schema), schema.encoded_names
+    kinds = np.repeat([field.kind for field in fields], [len(field.outputs) for field in fields])
+    strays, counts = _strays(encoded, means, factors * (kinds != "category"))
+    shifted = (new.filled >= _FEW) & (np.abs(new.means - means) * factors > _APART)
+    # A larger unit moves values towards zero, which may be few deviations from their mean.
+    small = new.sums(lambda values, at: np.abs(values) * _OTHER_UNIT < np.abs(means)[at])
+    tiny = (small >= _ENOUGH_ROWS) & (small == new.sums(lambda values, _: ~np.isnan(values)))
+    findings = []
+    for at in sorted({*strays, *np.flatnonzero((kinds == "number") & (shifted | tiny)).tolist()}):
+        is_date = kinds[at] == "date"
+        if at in strays and counts[at] < new.filled[at] / 10:
+            value = shown(strays[at], is_date, 6)
+            finding = f"is as far off as {value} in {counts[at]:,} of the {len(encoded):,} rows,"
+        else:
+            finding = f"averages {shown(new.means[at], is_date)}"
+        findings.append(f"{names[at]!r} {finding} against {shown(means[at], is_date)} in training")
+    if findings:
+        warn(
+            "rows-unlike",
+            f"the scores may be far off: {listed(findings)}. Check the units, and leave cells "
+            "empty if they stand for gaps.",
+        )
+
+
+def _gap_shares(done: Preparation) -> Floats:
+    """Among the training rows. A mark that was not centred is on fewer than half of them."""
+    shares, marked = np.zeros(len(done.terms.fills)), done.terms.marked
+    centres = done.affine.centres[len(shares) :][: len(marked)]
+    shares[marked] = np.where(centres > 0, np.minimum(centres, 1), 0.5)
+    return shares
+
+
+def _strays(encoded: Rows, means: Floats, factors: Floats) -> tuple[dict[int, float], Integers]:
+    """Of cells that decide their row's score: one from each column, and each column's count."""
+    columns, values = encoded.columns, encoded.values
+    away = np.abs(values - means[columns]) * factors[columns]
+    cells = np.flatnonzero(away > _STRAY_CODE)
+    cells = cells[(away[cells] > _STRAY) | np.isin(values[cells], [-1, *_CODES])]
+    zeros = len(encoded) - np.bincount(columns, minlength=encoded.width)  # which are not stored
+    zeros[np.abs(means) * factors <= _STRAY] = 0
+    examples = dict.fromkeys(np.flatnonzero(zeros).tolist(), 0.0)
+    examples.update(zip(columns[cells].tolist(), values[cells].tolist(), strict=True))
+    return examples, zeros + np.bincount(columns[cells], minlength=encoded.width)
+
+
+def _unseen(field: Field, column: Column, rare: float) -> list[str]:
+    """`rare` is the share of the training rows whose category was too rare to be kept."""
+    given = ~column.gaps()
+    strange = given & (field.places(column) < 0)
+    if strange.sum() <= given.sum() * min(2 * rare + 0.05, (1 + rare) / 2):
+        return []
+    levels, codes = column.categories()
+    commonest = levels[np.bincount(codes[strange]).argmax()]
+    known = listed([repr(level) for level in field.levels if level != GAP], 3)
+    rows = f"{strange.sum():,} of the {len(given):,} rows"
+    return [f"{rows} in {field.name!r} ({commonest[:40]!r}, where it knows {known})"]

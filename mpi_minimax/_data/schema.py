@@ -1,0 +1,267 @@
+"""The columns and labels that a model reads: agreed once among the sources, then imposed on all."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from .._core.arrays import offsets
+from .._core.errors import InputError, counted
+from .._core.notes import inform, warn
+from .._io import Column, Dataset, read_frame
+from .._io.rows import Rows
+from .fields import COLUMN_ADVICE, Field, agree_on_fields, encode_fields
+from .gate import Gate
+from .labels import LabelRule, smallest_labels
+from .sites import SiteRows, each_source, sources_of
+from .sources import Source, advising
+from .spec import DataSpec
+
+_ORDERS = (False, None, True)  # `day_first` is stored as -1, 0 and 1
+
+
+class Outline(NamedTuple):
+    """What one source tells all ranks of its columns."""
+
+    title: str
+    width: int
+    names: tuple[str, ...] | None
+    lowest_index: int | None  # of a LIBSVM file
+    label_name: str | None
+    id_name: str | None
+    is_table: bool
+    dropped: tuple[str | int, ...]
+    complete: bool
+    unlabelled: int
+
+    @classmethod
+    def of(cls, title: str, source: Source) -> Self:
+        features = source.features
+        if isinstance(features, Dataset):
+            width, lowest, label = features.rows.width, features.lowest_index, features.label_name
+        else:
+            width, lowest = len(features), None
+            label = source.label.name if source.label and source.named else None
+        return cls(
+            title=title,
+            width=width,
+            names=source.names,
+            lowest_index=lowest,
+            label_name=label,
+            id_name=source.id.name if source.id else None,
+            is_table=bool(source.columns),
+            dropped=source.dropped,
+            complete=source.is_complete(),
+            unlabelled=len(source) - len(source.usable),
+        )
+
+
+@dataclass(frozen=True)
+class Schema:
+    """How any source becomes numbers."""
+
+    width: int  # as the columns are read
+    names: tuple[str, ...] | None
+    index_base: int
+    label_name: str | None
+    id_name: str | None  # of the column that `predict` copies
+    labels: LabelRule
+    prepared: bool
+    is_table: bool
+    fields: tuple[Field, ...] = ()  # of a prepared table
+
+    @property
+    def used(self) -> list[Field]:
+        return [field for field in self.fields if field.outputs]
+
+    @property
+    def encoded_names(self) -> list[str]:
+        if self.fields:
+            return [name for field in self.fields for name in field.outputs]
+        return list(self.names or (f"x{self.index_base + at}" for at in range(self.width)))
+
+    def encode(self, source: Source) -> Rows:
+        """Its features as numbers. If they are to be prepared, NaN marks a gap."""
+        if self.fields:
+            return encode_fields(self.used, self.used_columns(source))
+        ordered = source.in_order(self.names, "the training data")
+        return self._imposed(source.name, ordered.matrix(gaps=self.prepared))
+
+    def used_columns(self, source: Source) -> Sequence[Column]:
+        """One for each of the `used` fields."""
+        if isinstance(source.features, Dataset):
+            import pandas as pd
+
+            cells = self._imposed(source.name, source.features).matrix().toarray()
+            table = read_frame(pd.DataFrame(cells), source.name)
+            source = replace(source, features=table.columns, named=False)
+        if source.named and self.names and source.names != self.names:
+            names = [field.name for field in self.used]
+            return source.in_order(names, "the training data", exactly=False).columns
+        self._require_width(source.name, len(source.columns))
+        return [x for field, x in zip(self.fields, source.columns, strict=True) if field.outputs]
+
+    def with_fields(self, sites: Sequence[SiteRows], spec: DataSpec, gate: Gate) -> Self:
+        """These come from the training rows alone, and so after the split."""
+        with gate.together():
+            if spec.categories and not self.is_table:
+                raise InputError(
+                    f"data.categories needs a table, and {spec.title} is none.", code="key-conflict"
+                )
+        if not self.is_table:
+            return self
+        fields, id_name = agree_on_fields(sites, spec, gate), self.id_name
+        if id_name is None and spec.id is None and self.names:
+            id_name = next((field.name for field in fields if field.kind == "identifier"), None)
+        return replace(self, fields=fields, id_name=id_name)
+
+    def check_sources(self, outlines: Sequence[Outline], spec: DataSpec, held_out: bool) -> None:
+        """Says which rows are left out, and whether a LIBSVM file looks to be off by one."""
+        if unlabelled := sum(outline.unlabelled for outline in outlines):
+            title = outlines[0].title if held_out else spec.title
+            rows = counted(unlabelled, "row")
+            inform("rows-unlabelled", f"{title} has {rows} with no label, left out of the run.")
+        from_zero = [outline for outline in outlines if outline.lowest_index == 0]
+        if self.index_base or spec.index_base is not None or not (held_out or from_zero):
+            return
+        width = self.width if held_out else max(outline.width for outline in from_zero)
+        if odd := [x.title for x in outlines if x.lowest_index and x.width == width + 1]:
+            other = "the training data" if held_out else from_zero[0].title
+            warn(
+                "index-base",
+                f"{odd[0]} has no index 0, and one index past the last of {other}, which counts "
+                "from 0. If it counts from 1, its features are all off by one: number them alike.",
+            )
+
+    def fields_record(self) -> dict[str, Any]:
+        """Its part of `/data/recipe`."""
+        fields = self.fields
+        return {
+            "width": self.width,
+            "header": self.names,
+            "columns": [field.name for field in fields],
+            "kinds": [field.kind for field in fields],
+            "cased": np.array([field.cased for field in fields], np.int8),
+            "day_first": np.array([_ORDERS.index(x.day_first) - 1 for x in fields], np.int8),
+            "level_counts": np.array([len(field.levels) for field in fields]),
+            "levels": [level for field in fields for level in field.levels],
+        }
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        recipe = record.get("recipe", {})
+        starts = offsets(recipe.get("level_counts", []))
+        fields = tuple(
+            Field(
+                name=name,
+                kind=recipe["kinds"][at],
+                levels=tuple(recipe.get("levels", [])[starts[at] : starts[at + 1]]),
+                cased=bool(recipe["cased"][at]),
+                day_first=_ORDERS[recipe["day_first"][at] + 1] if "day_first" in recipe else None,
+            )
+            for at, name in enumerate(recipe.get("columns", []))
+        )
+        names = recipe.get("header") if recipe else record.get("feature_names")
+        return cls(
+            width=recipe["width"] if recipe else record["features"],
+            names=tuple(names) if names else None,
+            index_base=record["index_base"],
+            label_name=record.get("label_name"),
+            id_name=record.get("id_name"),
+            labels=LabelRule.from_record(record, bool(recipe)),
+            prepared=bool(recipe),
+            is_table=bool(fields),
+            fields=fields,
+        )
+
+    def _imposed(self, source: str, dataset: Dataset) -> Rows:
+        """LIBSVM columns past the training set's are dropped: the model has no weight for them."""
+        rows, base = dataset.rows, self.index_base
+        if dataset.lowest_index is None:
+            self._require_width(source, rows.width)
+            return rows
+        if dataset.lowest_index < base:
+            raise InputError(
+                f"{source} has the feature index 0, but the training data counts from 1.",
+                "If all the files count from 0, set data.index_base: 0.",
+                code="index-base",
+            )
+        shifted = replace(rows, columns=rows.columns - np.int32(base), width=rows.width - base)
+        return shifted.with_width(self.width)
+
+    def _require_width(self, source: str, width: int) -> None:
+        if width != self.width:
+            raise InputError(
+                f"{source} has {width} feature columns, but the training data has {self.width}.",
+                "Give both the same columns.",
+                code="column-count",
+            )
+
+
+def agree_on_schema(
+    sites: Sequence[SiteRows],
+    spec: DataSpec,
+    gate: Gate,
+    needs_classes: bool,
+    stored: Mapping[str, Any] | None,
+) -> tuple[Schema, list[SiteRows]]:
+    """The schema, and the sites with their columns in its order and their labels as ±1 or targets.
+
+    A prepared run that is resumed keeps the schema of its `stored` record.
+    """
+    with gate.together():
+        sources = sources_of(sites).items()
+        own = [Outline.of(title, source) for title, source in sources]
+        own_labels = [(x, smallest_labels(np.asarray(y.labels)[y.usable])) for x, y in sources]
+    outlines = gate.summaries("column names", own)
+    seen = dict(gate.summaries("smallest labels", own_labels))
+    first = outlines[0]
+    with gate.together():
+        with advising(COLUMN_ADVICE):
+            ordered = each_source(sites, lambda source: source.in_order(first.names, first.title))
+        sites = [replace(x, source=source) for x, source in zip(sites, ordered, strict=True)]
+        if stored and "recipe" in stored:
+            schema = Schema.from_record(stored)
+        else:
+            prepared = not stored and _is_to_be_prepared(outlines, spec)
+            rule = LabelRule.settle(spec.title, seen, spec.positive, needs_classes, prepared)
+            schema = _settled(outlines, spec, rule, prepared)
+        encode = schema.labels.encode
+        labelled = each_source(sites, lambda x: replace(x, labels=encode(x.name, x.labels)))
+    if gate.is_root and not stored:
+        schema.check_sources(outlines, spec, held_out=False)
+        schema.labels.check(seen)
+    return schema, [replace(x, source=source) for x, source in zip(sites, labelled, strict=True)]
+
+
+def _is_to_be_prepared(outlines: Sequence[Outline], spec: DataSpec) -> bool:
+    if spec.prepare is None:
+        return bool(spec.categories) or not all(outline.complete for outline in outlines)
+    return spec.prepare is True
+
+
+def _settled(
+    outlines: Sequence[Outline], spec: DataSpec, rule: LabelRule, prepared: bool
+) -> Schema:
+    for key in spec.columns("drop"):
+        if not any(key in outline.dropped for outline in outlines):
+            raise InputError(
+                f"data.drop has {key!r}, which is no column of {spec.title}.", code="column-missing"
+            )
+    first, base = outlines[0], spec.index_base
+    if base is None:
+        base = 0 if any(outline.lowest_index == 0 for outline in outlines) else 1
+    width = max(x.width if x.lowest_index is None else x.width - base for x in outlines)
+    if width < 1:
+        raise InputError(f"{first.title} has labels but no features.", code="features-missing")
+    return Schema(
+        width=width,
+        names=first.names,
+        index_base=base,
+        label_name=first.label_name,
+        id_name=(first.id_name or None) if prepared or spec.id is not None else None,
+        labels=rule,
+        prepared=prepared,
+        is_table=all(outline.is_table for outline in outlines),
+    )
