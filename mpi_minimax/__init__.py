@@ -30,8 +30,9 @@ from ._core.notes import Note
 
 if TYPE_CHECKING:
     from ._classifier import AUCClassifier
-    from ._methods.estimator import Estimator
-    from ._methods.strategy import Strategy
+    from ._methods.estimator import Estimator, Oracle
+    from ._methods.state import State
+    from ._methods.strategy import Run, Strategy
     from ._problems.custom.interface import Agent, LocalProblem
     from ._results.reader import Result, load
     from ._run.api import run
@@ -45,8 +46,11 @@ __all__ = [
     "InputError",
     "LocalProblem",
     "Note",
+    "Oracle",
     "Result",
+    "Run",
     "RunError",
+    "State",
     "Strategy",
     "load",
     "load_runs",
@@ -56,7 +60,10 @@ __all__ = [
 # Imported on first use, so that `--help` and signal handlers do not wait for NumPy.
 _HOMES = {
     "Estimator": "._methods.estimator",
+    "Oracle": "._methods.estimator",
     "Strategy": "._methods.strategy",
+    "Run": "._methods.strategy",
+    "State": "._methods.state",
     "Agent": "._problems.custom.interface",
     "LocalProblem": "._problems.custom.interface",
     "AUCClassifier": "._classifier",

@@ -15,8 +15,8 @@ from click.testing import CliRunner
 
 import mpi_minimax
 from mpi_minimax._cli import cli as program
+from mpi_minimax._methods.algorithm import STRATEGIES
 from mpi_minimax._methods.estimators import ESTIMATORS
-from mpi_minimax._methods.strategies import STRATEGIES
 from mpi_minimax._run.check import check
 from mpi_minimax._run.resolve import resolve
 from mpi_minimax._run.session import run_in_memory, run_to_file

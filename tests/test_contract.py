@@ -14,9 +14,8 @@ from support import (
 )
 
 from mpi_minimax import InputError
-from mpi_minimax._methods.algorithm import RECIPES, Algorithm
+from mpi_minimax._methods.algorithm import RECIPES, STRATEGIES, Algorithm
 from mpi_minimax._methods.estimators import ESTIMATORS
-from mpi_minimax._methods.strategies import STRATEGIES
 from mpi_minimax._run.solver import Solver
 
 EXACT = {"zerosarah", "page", "loopless-sarah", "partial-page", "spider"}

@@ -12,10 +12,9 @@ from support import ROOT, first_only, real_data, solve
 
 from mpi_minimax._cli import cli
 from mpi_minimax._data.spec import DataSpec
-from mpi_minimax._methods.algorithm import RECIPES
+from mpi_minimax._methods.algorithm import RECIPES, STRATEGIES
 from mpi_minimax._methods.estimators import ESTIMATORS
 from mpi_minimax._methods.schedules import SCHEDULES
-from mpi_minimax._methods.strategies import STRATEGIES
 from mpi_minimax._network.topologies import TOPOLOGIES
 from mpi_minimax._problems import PROBLEMS
 from mpi_minimax._run.spec import Output

@@ -5,7 +5,7 @@ import pytest
 from support import plan_of, write_rows
 
 from mpi_minimax import InputError
-from mpi_minimax._methods.strategies import STRATEGIES
+from mpi_minimax._methods.algorithm import STRATEGIES
 from mpi_minimax._network.spectrum import Spectrum
 from mpi_minimax._problems.base import Curvature
 from mpi_minimax._tuning.stability import stable_reach

@@ -1,4 +1,4 @@
-"""The `algorithm` section of a spec, and the named recipes."""
+"""The `algorithm` section of a spec, and the strategies and recipes that it can name."""
 
 from typing import Annotated, Any, Literal, NamedTuple, Self, cast
 
@@ -8,18 +8,43 @@ from msgspec.structs import replace
 
 from .._core.errors import InputError
 from .._core.keys import Auto, AutoCount, AutoPositive, Flag, Registry, Section
-from .estimator import Estimator
-from .estimators import ESTIMATORS, ZeroSarah
-from .local import with_local_steps
-from .plugins import Plugin
+from .._core.plugins import users_code
+from ..strategies import (
+    AdaptiveGossip,
+    AdaptiveTracking,
+    AtcTracking,
+    DampedTracking,
+    ExactDiffusion,
+    Extra,
+    Extragradient,
+    Gossip,
+    NonAtcTracking,
+    ProjectedTracking,
+    SemiAtcTracking,
+)
+from .estimator import Estimator, batches_of
+from .estimators import ESTIMATORS
+from .plugins import Plugin, require_declarations
 from .schedules import SCHEDULES, Schedule
-from .strategies import STRATEGIES, DampedTracking
-from .strategy import Strategy
+from .strategy import Strategy, has_auto_step, local_form
 
 Tuning = Literal["auto", "theory"]
 Mixing = Literal["chebyshev", "fastmix", "plain"]
 LocalSteps = Annotated[int, Meta(ge=1, le=1000, description="a whole number from 1 to 1,000")]
 Label = Annotated[str, Meta(min_length=1, description="text, in quotes if it looks like a number")]
+
+STRATEGIES = Registry[Strategy]()
+STRATEGIES.register("ed")(ExactDiffusion)
+STRATEGIES.register("extra")(Extra)
+STRATEGIES.register("atc-gt")(AtcTracking)
+STRATEGIES.register("semi-atc-gt")(SemiAtcTracking)
+STRATEGIES.register("non-atc-gt")(NonAtcTracking)
+STRATEGIES.register("damped-gt")(DampedTracking)
+STRATEGIES.register("project-gt")(ProjectedTracking)
+STRATEGIES.register("extragradient")(Extragradient)
+STRATEGIES.register("gossip")(Gossip)
+STRATEGIES.register("adaptive-gossip")(AdaptiveGossip)
+STRATEGIES.register("adaptive-gt")(AdaptiveTracking)
 
 
 class Recipe(NamedTuple):
@@ -64,7 +89,9 @@ class Algorithm(msgspec.Struct, frozen=True):
         method, recipe, overruled = _recipe(section)
         if "mixing" in section and "mixes" not in section and recipe.mixes == 1:
             raise InputError(
-                "algorithm.mixing combines several exchanges. Set algorithm.mixes too."
+                "algorithm.mixing combines several exchanges.",
+                "Set algorithm.mixes too.",
+                code="key-missing",
             )
         step = section.take("step", AutoPositive, "auto")
         algorithm = cls(
@@ -84,12 +111,16 @@ class Algorithm(msgspec.Struct, frozen=True):
             overruled=overruled,
         )
         for role, plugin in algorithm.plugins.items():
-            for key in (key for key in plugin.options if key in section):
-                raise InputError(
-                    f"algorithm.{key} is an option: write algorithm.{role}_options.{key}."
-                )
+            for key in plugin.options:
+                if key in section:
+                    raise InputError(
+                        f"algorithm.{key} is an option of {plugin.reference}.",
+                        f"Write algorithm.{role}_options.{key}.",
+                        code="key-unknown",
+                    )
         section.finish(ESTIMATORS, STRATEGIES)
-        algorithm._require_sound()
+        with users_code(algorithm.strategy.name, InputError):
+            algorithm._require_sound()
         return algorithm
 
     @property
@@ -106,7 +137,7 @@ class Algorithm(msgspec.Struct, frozen=True):
     @property
     def rule(self) -> Strategy:
         """What runs: the strategy, in its form for the local steps."""
-        return with_local_steps(self.strategy, self.local_steps)
+        return local_form(self.strategy, self.local_steps)
 
     @property
     def plugins(self) -> dict[str, Plugin]:
@@ -136,30 +167,15 @@ class Algorithm(msgspec.Struct, frozen=True):
 
     @property
     def batches(self) -> dict[str, int | str]:
-        return self.estimator._batches()
+        return batches_of(self.estimator)
 
     def table_size(self, rows: int, compact_dim: int) -> int:
         """How many numbers the estimator keeps about that many rows."""
-        return self.estimator._table_size(rows, compact_dim)
+        return len(self.estimator.state_by_sample) * rows * compact_dim
 
     @property
     def looks_ahead(self) -> bool:
-        return self.optimistic or self.strategy._looks_ahead
-
-    @property
-    def is_dsgda(self) -> bool:
-        return isinstance(self.estimator, ZeroSarah) and isinstance(self.strategy, DampedTracking)
-
-    @property
-    def is_as_published(self) -> bool:
-        """Whether the papers' theorems can speak of it."""
-        changed = self.optimistic or self.schedule or self.local_steps > 1 or self.mixes != 1
-        return not changed and not self.plugins
-
-    @property
-    def wants_semi_definite(self) -> bool:
-        in_corollary = self.tuning == "theory" and self.strategy._gap_power is not None
-        return self.rule.needs_semi_definite or in_corollary
+        return self.optimistic or bool(self.strategy.solves_bilinear_games)
 
     def with_estimator(self, estimator: Estimator) -> Self:
         plugin = self.plugins.get("estimator")
@@ -194,17 +210,20 @@ class Algorithm(msgspec.Struct, frozen=True):
         return {key: value for key, value in values.items() if value is not None}
 
     def _require_sound(self) -> None:
-        rule = self.rule
-        if self.optimistic and rule._looks_ahead:
+        rule, name = self.rule, self.strategy.name
+        require_declarations(rule, rule.name)  # a local form has its own
+        if self.optimistic and self.strategy.solves_bilinear_games:
             raise InputError(
-                f"strategy {rule.name} looks ahead already. Remove algorithm.optimistic, or use "
-                "it with atc-gt, which takes half the gradients and exchanges."
+                f"strategy {name} looks ahead already.",
+                "Remove algorithm.optimistic, or use it with atc-gt, which takes half the "
+                "gradients and exchanges.",
+                code="pairing-refused",
             )
-        if not rule._has_auto_step and "auto" in (self.step_x, self.step_y):
+        if not has_auto_step(rule) and "auto" in (self.step_x, self.step_y):
             raise InputError(
-                f"strategy {rule.name} needs a step: set algorithm.step. `auto` follows only from "
-                "a rule that says linear = True, or that declares step_bound, the largest step × "
-                "smoothness that it stands.",
+                f"strategy {name} needs a step: `auto` follows only from a rule that says linear = "
+                "True, or that declares step_bound, the largest step × smoothness that it stands.",
+                "Set algorithm.step.",
                 code="step-missing",
             )
 
@@ -219,8 +238,9 @@ def _recipe(section: Section) -> tuple[str | None, Recipe, str | None]:
     if method is None and len(given) == 1:
         other = "estimator: page" if "strategy" in given else "strategy: ed"
         raise InputError(
-            "give algorithm.method, or both algorithm.estimator and .strategy. A good partner is "
-            f"algorithm.{other}."
+            "give algorithm.method, or both algorithm.estimator and .strategy.",
+            f"A good partner is algorithm.{other}.",
+            code="key-missing",
         )
     if method is None and given:
         return None, Recipe(**given), None
@@ -237,8 +257,9 @@ def _part(section: Section, role: str, name: str, registry: Registry[Any]) -> An
         return Plugin.parse(role, name, section)
     if section.take(f"{role}_options", dict[str, Any]):
         raise InputError(
-            f"algorithm.{role}_options is for a class of your own. The keys of {name} stand "
-            "directly under algorithm."
+            f"algorithm.{role}_options is for a class of your own.",
+            f"The keys of {name} stand directly under algorithm.",
+            code="key-conflict",
         )
     return section.build(registry[name])
 
@@ -247,14 +268,18 @@ def _keys(part: Estimator | Strategy | Plugin) -> dict[str, Any]:
     if not isinstance(part, Plugin):
         return part.settings()
     options = dict(part.options)
-    shared = {"batch": options.pop("batch")} if part.role == "estimator" else {}
-    return {part.role: part.reference, **shared, f"{part.role}_options": options or None}
+    keys: dict[str, Any] = {part.role: part.reference}
+    if part.role == "estimator":
+        keys["batch"] = options.pop("batch")
+    return keys | {f"{part.role}_options": options or None}
 
 
 def _step(section: Section, key: str, both: float | Auto) -> float | Auto:
     own: float | Auto = section.take(key, AutoPositive, "auto")
     if "auto" not in (own, both):
-        raise InputError(f"algorithm.step sets both steps. Remove it or algorithm.{key}.")
+        raise InputError(
+            "algorithm.step sets both steps.", f"Remove it or algorithm.{key}.", code="key-conflict"
+        )
     return both if own == "auto" else own
 
 
@@ -264,5 +289,9 @@ def _schedule(section: Section) -> Schedule | None:
         return None
     kind = keys.choose("kind", SCHEDULES)
     if kind is None:
-        raise InputError(f"algorithm.schedule.kind is required: {', '.join(SCHEDULES)}.")
+        raise InputError(
+            "algorithm.schedule.kind is required.",
+            f"Choose from: {', '.join(SCHEDULES)}.",
+            code="key-missing",
+        )
     return keys.only(SCHEDULES[kind], SCHEDULES)

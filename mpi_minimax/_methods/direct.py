@@ -1,7 +1,6 @@
 """The NumPy engine: a rule runs as it is written, and this is its `run`."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,17 +8,18 @@ import numpy as np
 from .._core.arrays import Floats
 from .._core.random import Stream
 from .._kernels.state import all_fit, columns_of, row_norms
-from .._network.links import Links, Route
-from .._problems import Problem
-from .fused import Estimate, by_column, messages_of
+from .._network.links import Route
+from .estimator import Estimate
+from .fused import messages_of
+from .protocols import EngineLinks, EngineProblem, by_column
 from .schedules import Schedule
-from .state import AgentDraws, Keyed, checked, keeping
+from .state import AgentDraws, Draws, checked, keeping, zeros_for
 from .strategy import Strategy
 
 Log = Callable[[int], None]  # takes the round
 
 
-class Mix(NamedTuple):
+class _Mix(NamedTuple):
     route: Route
     widths: list[int]
     log: Log | None
@@ -30,14 +30,18 @@ class DirectRun:
 
     norm = staticmethod(row_norms)
 
-    def __init__(self, rule: Strategy, problem: Problem, estimate: Estimate, links: Links) -> None:
+    def __init__(
+        self, rule: Strategy, problem: EngineProblem, estimate: Estimate, links: EngineLinks
+    ) -> None:
         self._rule, self._problem, self._links = rule, problem, links
         self._agents, self._dim = shape = len(problem.setting.agents), problem.dim
         self._point, self._g = np.zeros(shape), np.zeros(shape)
         self._point_keeper = keeping({"point": self._point})[1]
         self._gradients = estimate(self._point, self._g)
         self._constrained = problem.constrained
-        self._mixes: dict[tuple[str, ...], Mix] = {}
+        setting = problem.setting
+        self._draws = Draws(Stream.RULE, Stream.SHARED_RULE, setting.seed, setting.agents)
+        self._mixes: dict[tuple[str, ...], _Mix] = {}
         self._widths: dict[str, int] = {}
         # Told before ranks set up a mix together. What it returns is told of each use.
         self._on_new_mix: Callable[[int, dict[str, int]], Log] | None = None
@@ -70,21 +74,13 @@ class DirectRun:
 
     @property
     def random(self) -> AgentDraws:
-        return self._own._at(self.round)
+        return self._draws.own(self.round)
 
     @property
     def shared_random(self) -> np.random.Generator:
-        return self._shared.at(self.round)
+        return self._draws.shared(self.round)
 
-    @cached_property
-    def _own(self) -> AgentDraws:
-        return AgentDraws(Stream.RULE, self._problem.setting.seed, self._problem.setting.agents)
-
-    @cached_property
-    def _shared(self) -> Keyed:
-        return Keyed(Stream.SHARED_RULE, self._problem.setting.seed)
-
-    def _settled(self, unnamed: object, named: dict[str, Floats]) -> tuple[list[Floats], Mix]:
+    def _settled(self, unnamed: object, named: dict[str, Floats]) -> tuple[list[Floats], _Mix]:
         """The slow way to a mix: a new one, or one whose vectors need converting."""
         if unnamed or not named:
             raise TypeError("run.mix takes its vectors by name, as in run.mix(z=s.z).")
@@ -99,7 +95,7 @@ class DirectRun:
         if (names := (*named,)) not in self._mixes:
             log = self._on_new_mix(self.round, widths) if self._on_new_mix else None
             route = self._links.route(messages_of(self._rule, widths))
-            self._mixes[names] = Mix(route, [*widths.values()], log)
+            self._mixes[names] = _Mix(route, [*widths.values()], log)
         return vectors, self._mixes[names]
 
 
@@ -110,12 +106,11 @@ class Direct:
         self,
         rule: Strategy,
         schedule: Schedule | None,
-        problem: Problem,
+        problem: EngineProblem,
         estimate: Estimate,
-        links: Links,
-        steps: tuple[float, float] | None = None,
+        links: EngineLinks,
+        steps: tuple[float, float],
     ) -> None:
-        steps = steps or vars(problem)["steps"]
         self.run = DirectRun(rule, problem, estimate, links)
         self.gradients, self._links = self.run._gradients, links
         self._rule, self._schedule, self._bound = rule.round, schedule, problem.bound
@@ -123,7 +118,7 @@ class Direct:
         self._step.flags.writeable = False
         agents = len(problem.setting.agents)
         start = problem.project(np.tile(problem.start, (agents, 1)), self._step)
-        self.state = {"z": start} | rule._zeros(agents, problem.dim)
+        self.state = {"z": start} | zeros_for(rule, agents, problem.dim)
         self._s, self._keeper = keeping(self.state)
 
     def round(self, number: int) -> bool:

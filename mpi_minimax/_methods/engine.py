@@ -3,15 +3,15 @@
 from functools import partial
 
 from .._network.links import Links
-from .._problems import Problem
 from .algorithm import Algorithm
 from .direct import Direct
 from .estimator import Gradients
 from .fused import Connect, Fused
+from .protocols import EngineProblem
 
 
 def build_engine(
-    algorithm: Algorithm, problem: Problem, network: Connect | Links
+    algorithm: Algorithm, problem: EngineProblem, network: Connect | Links
 ) -> Fused | Direct:
     """Only a fused algorithm with one mix, on a plain network, can do without `Links`."""
     estimate = partial(Gradients, algorithm.estimator, algorithm.optimistic, problem)

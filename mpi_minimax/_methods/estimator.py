@@ -1,11 +1,10 @@
 """The public `Estimator`, what it may ask of a problem, and the two at work together."""
 
 import math
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Mapping
 from numbers import Integral
 from time import perf_counter
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -15,29 +14,59 @@ from .._core.keys import BatchSize
 from .._core.random import Stream
 from .._kernels.sampling import Batch, coin
 from .._kernels.state import row_norms
-from .._problems import Problem
-from .state import AgentDraws, Keyed, State, Stateful, checked, keeping
+from .protocols import EngineProblem
+from .state import AgentDraws, Draws, State, Stateful, checked, keeping, zeros_for
 
+BATCH_KEYS = ("batch", "first_batch", "refresh_batch")
+_STREAM_ROWS = 1024  # `auto` treats a stream like a shard of this many rows
 _DRAW_SHIFT = 52  # a call's later draws are keyed above any count of calls
 
 
 class Oracle:
-    """Arrays have a row for each agent on this rank, and the columns of z = (x, y)."""
+    """What `Estimator.estimate` is handed: batches, gradients on them, and random numbers.
+
+    Arrays have a row for each agent on this rank, and the columns of z = (x, y).
+
+    Attributes
+    ----------
+    calls : int
+        How many estimates came before this one.
+    x, y : slice
+        The columns of each, as in ``g[:, oracle.x]``.
+    rows : ndarray or None
+        How many samples each agent here has, or None for a stream.
+    loss : object
+        The compiled loss, for an estimator with a compiled kernel of its own.
+    """
 
     norm = staticmethod(row_norms)
 
-    def __init__(self, problem: Problem, batch: int | str) -> None:
+    def __init__(self, problem: EngineProblem, batch: int | str) -> None:
+        agents, seed = problem.setting.agents, problem.setting.seed
+        self.calls = 0
+        self.x, self.y = slice(0, problem.dim_x), slice(problem.dim_x, problem.dim)
+        self.rows, self.loss = problem.rows, problem.loss
         self._problem, self._usual = problem, batch
-        self._shape = len(problem.setting.agents), problem.dim
+        self._shape = len(agents), problem.dim
         self._batches: dict[tuple[int | str, int], Batch] = {}
         self._drawn = 0
-        self._coin_key = Stream.COIN.key(problem.setting.seed)
-        self.x, self.y = slice(0, problem.dim_x), slice(problem.dim_x, problem.dim)
-        self.calls = 0
-        """How many estimates came before this one."""
+        self._coin_key = Stream.COIN.key(seed)
+        self._draws = Draws(Stream.PARTICIPATION, Stream.COIN, seed, agents)
 
     def draw(self, size: int | str | None = None) -> Batch:
-        """Each agent's fresh samples: `batch` of them by default, and at most all, or `"full"`."""
+        """A fresh batch for each agent, which lasts for this estimate.
+
+        Parameters
+        ----------
+        size : int or "full", optional
+            By default ``algorithm.batch``. An agent with fewer rows takes all that it has.
+
+        Returns
+        -------
+        Batch
+            To pass to `gradient`, at one point or several. Agent k's own row numbers are
+            ``batch.samples[batch.starts[k] : batch.starts[k + 1]]``.
+        """
         key = self._usual if size is None else size, self._drawn
         batch = self._batches.get(key) or self._new_batch(*key)
         batch.draw(self.calls + (self._drawn << _DRAW_SHIFT))
@@ -45,7 +74,7 @@ class Oracle:
         return batch
 
     def gradient(self, z: Floats, batch: Batch) -> Floats:
-        """Each agent's mean gradient on its samples, at its row of z."""
+        """Each agent's mean gradient on its part of a batch from `draw`, at its row of z."""
         out = np.zeros(self._shape)
         self.add_gradient(out, z, batch)
         return out
@@ -53,7 +82,17 @@ class Oracle:
     def add_gradient(
         self, out: Floats, z: Floats, batch: Batch, weight: float | Floats = 1
     ) -> None:
-        """Adds that to `out`, times a number or a column. An agent whose weight is 0 takes none."""
+        """Adds ``weight * gradient(z, batch)`` to `out`, with no array in between.
+
+        Parameters
+        ----------
+        out, z : ndarray
+            Shaped like z.
+        batch : Batch
+            From `draw`.
+        weight : float or ndarray, default 1
+            A number, or a column. An agent whose weight is 0 takes no samples.
+        """
         # The kernels trust the shapes that they are given.
         if out.shape != self._shape:
             checked("the array to add to", out, self._shape)
@@ -61,9 +100,9 @@ class Oracle:
             z = checked("the point of a gradient", z, self._shape)
         if isinstance(weight, np.ndarray):
             weights = checked("the weight", weight, (len(z), 1)).ravel()
-            self._problem.loss.add_weighted(out, z, batch, weights)
+            self.loss.add_weighted(out, z, batch, weights)
         else:
-            self._problem.loss.add_gradient(out, z, batch, weight)
+            self.loss.add_gradient(out, z, batch, weight)
 
     def coin(self) -> float:
         """Uniform in [0, 1): one number for each estimate, and the same on all agents."""
@@ -71,25 +110,16 @@ class Oracle:
 
     @property
     def random(self) -> AgentDraws:
-        """Each agent's own draws, keyed by the seed and `calls`."""
-        return self._own._at(self.calls)
+        """Each agent's own draws, as in ``oracle.random.normal(size=z.shape)``."""
+        return self._draws.own(self.calls)
 
     @property
     def shared_random(self) -> np.random.Generator:
-        """Draws that are the same for all agents, keyed likewise."""
-        return self._shared.at(self.calls)
-
-    @cached_property
-    def _own(self) -> AgentDraws:
-        setting = self._problem.setting
-        return AgentDraws(Stream.PARTICIPATION, setting.seed, setting.agents)
-
-    @cached_property
-    def _shared(self) -> Keyed:
-        return Keyed(Stream.COIN, self._problem.setting.seed)
+        """Draws that are the same for all agents. Both kinds follow from the seed and `calls`."""
+        return self._draws.shared(self.calls)
 
     def _new_batch(self, size: int | str, index: int) -> Batch:
-        if size == "full" and self._problem.rows is None:
+        if size == "full" and self.rows is None:
             raise ValueError("a stream has no full batch. Draw a number of samples.")
         if size != "full" and not (isinstance(size, Integral) and int(size) >= 1):
             raise ValueError(f"a batch's size is a whole number, 1 or more, or full, not {size!r}.")
@@ -101,112 +131,194 @@ class Oracle:
         return self._batches[size, index]
 
 
-STREAM_ROWS = 1024  # `auto` treats a stream like a shard of this many rows
-BATCH_KEYS = ("batch", "first_batch", "refresh_batch")
+class DataSize(NamedTuple):
+    """How much data there is, for `Estimator.automatic_options`.
 
-
-class Supply(NamedTuple):
-    """How many agents there are, and how many samples one has on average."""
+    Attributes
+    ----------
+    agents : int
+        On all ranks.
+    rows : float
+        The samples of an agent, on average. A stream counts as 1,024.
+    stream : bool
+        Whether the samples never end.
+    """
 
     agents: int
-    rows: float = STREAM_ROWS
+    rows: float = _STREAM_ROWS
     stream: bool = True
 
     @property
     def everything(self) -> int | str:
-        return STREAM_ROWS if self.stream else "full"
+        """The batch that stands for all of an agent's data."""
+        return _STREAM_ROWS if self.stream else "full"
 
     @property
     def root(self) -> int:
+        """⌈√rows⌉."""
         return math.ceil(math.sqrt(self.rows))
 
     def drawn(self, batch: object) -> float:
+        """How many samples a batch of that size has, which may be ``"full"``."""
         if not isinstance(batch, int):
             return self.rows
         return batch if self.stream else min(batch, self.rows)
 
 
-class Bound(NamedTuple):
-    """An estimator at work on one array z."""
-
-    update: Callable[[], object]  # makes g the estimate at z as it is now
-    g: Floats
-    state: dict[str, Floats]  # arrays whose rows belong to the agents in order
-
-
 class Estimator(Stateful, frozen=True, kw_only=True):
-    """Turns batches into an estimate of each agent's gradient. Fields are its options."""
+    """The base of a rule that turns batches into an estimate of each agent's gradient.
 
-    _needs_rows: ClassVar[bool] = False
-    _errors_average: ClassVar[bool] = True  # over agents, which allows a longer step
+    Define `estimate` in a subclass, and name that as ``algorithm.estimator``. Its typed fields are
+    its options, which a spec sets under ``algorithm.estimator_options``. What it declares under
+    Attributes is assigned in the class without a type.
+
+    Parameters
+    ----------
+    batch : int, "full" or "auto"
+        The size of ``oracle.draw()``, which a spec sets as ``algorithm.batch``.
+
+    Attributes
+    ----------
+    state : tuple of str
+        Names of arrays on `s`, shaped like z. They are zero at first, and checkpointed.
+    scalars : tuple of str
+        The same with one number for each agent, as a column.
+    state_by_sample : tuple of str
+        The same with a row for each sample, agent after agent, as wide as the loss's most compact
+        form of a gradient. A stream is then refused.
+    options_that_are_batches : tuple of str, default ("batch",)
+        These are refused where an agent has fewer rows, unless ``cap_batches`` is set.
+    batch_when_auto : int, optional
+        In place of ⌈√rows⌉.
+    errors_average_over_agents : bool, default True
+        Whether more agents make up for a noisier estimate, which allows a longer ``auto`` step.
+
+    Examples
+    --------
+    >>> class Momentum(Estimator):
+    ...     beta: float = 0.1
+    ...     state = ("g",)
+    ...
+    ...     def estimate(self, s, z, oracle):
+    ...         beta = self.beta if oracle.calls else 1
+    ...         s.g = (1 - beta) * s.g + beta * oracle.gradient(z, oracle.draw())
+    ...         return s.g
+    """
+
+    state_by_sample: ClassVar[tuple[str, ...]] = ()
+    options_that_are_batches: ClassVar[tuple[str, ...]] = ("batch",)
+    batch_when_auto: ClassVar[int | None] = None
+    errors_average_over_agents: ClassVar[bool] = True
 
     batch: BatchSize = "auto"
 
     def estimate(self, s: State, z: Floats, oracle: Oracle) -> Floats:
+        """The gradient estimate of the agents on this rank.
+
+        Parameters
+        ----------
+        s : State
+            The estimator's memory, with a row for each agent. Keep the rows apart.
+        z : ndarray
+            Each agent's point. It is read-only.
+        oracle : Oracle
+            Batches, and gradients on them.
+
+        Returns
+        -------
+        ndarray
+            Shaped like z. Terms of J that depend on no sample are added to it exactly.
+        """
         raise NotImplementedError(
             f"{type(self).__name__} must define estimate(self, s, z, oracle)."
         )
+
+    def bind_in_place(self, s: State, z: Floats, oracle: Oracle) -> Callable[[], object] | None:
+        """A faster stand-in for `estimate`, whose result is never copied. It is asked for once.
+
+        Parameters
+        ----------
+        s, z, oracle
+            As for `estimate`. `z` stays the same array, which the run fills before each estimate
+            and the call must not change.
+
+        Returns
+        -------
+        callable or None
+            A call that makes ``s.g``, which `state` must declare, the estimate at z as it is then.
+            With None, the default, `estimate` is called.
+        """
+        return None
 
     def forgetting(self) -> float:
         """The share of its error that the estimate sheds in a call. Less means shorter steps."""
         return 1.0
 
-    def _bind(self, oracle: Oracle, z: Floats) -> Bound:
-        g, homes, frozen = np.zeros_like(z), self._zeros(*z.shape), z.view()
-        frozen.flags.writeable = False
-        s, keeper = keeping(homes)
+    def automatic_options(self, size: DataSize) -> dict[str, Any]:
+        """Values for the options that are ``"auto"``, asked for once `batch` is settled.
 
-        def update() -> None:
-            g[:] = checked("what estimate returns", self.estimate(s, frozen, oracle), g.shape)
-            keeper.settle()
+        Parameters
+        ----------
+        size : DataSize
+            Has the number of `agents`, their mean `rows`, and whether they are a `stream`.
 
-        return Bound(update, g, homes)
-
-    def _usual_batch(self, supply: Supply) -> int:
-        return supply.root
-
-    def _automatic(self, supply: Supply) -> dict[str, Any]:
-        """Values for the other keys, once `batch` is settled."""
+        Returns
+        -------
+        dict
+            By the options' names. Those that a spec gives keep their values.
+        """
         return {}
 
-    def _table_size(self, rows: int, compact_dim: int) -> int:
-        """How many numbers it keeps about that many rows."""
-        return 0
 
-    def _batches(self) -> dict[str, int | str]:
-        keys = BATCH_KEYS if type(self).__module__.startswith("mpi_minimax") else ("batch",)
-        return {key: size for key, size in self.settings().items() if key in keys}
+def batches_of(estimator: Estimator) -> dict[str, int | str]:
+    keys = estimator.options_that_are_batches
+    return {key: size for key, size in estimator.settings().items() if key in keys}
 
-    def _resolved(self, supply: Supply) -> Self:
-        settled = self._filled({"batch": self._usual_batch(supply)})
-        if settled.batch == "full":
-            settled = settled._filled(dict.fromkeys(BATCH_KEYS, "full"))
-        return settled._filled(settled._automatic(supply))
 
-    def _filled(self, values: dict[str, Any]) -> Self:
-        """With the values in place of `auto`. Keys that were given keep theirs."""
-        open_keys = {key for key, value in self.settings().items() if value == "auto"}
-        return replace(self, **{key: values[key] for key in open_keys & values.keys()})
+def settled(estimator: Estimator, size: DataSize) -> Estimator:
+    """With its own value for each `auto`."""
+    estimator = filled(estimator, {"batch": estimator.batch_when_auto or size.root})
+    if estimator.batch == "full":
+        keys = *BATCH_KEYS, *estimator.options_that_are_batches
+        estimator = filled(estimator, dict.fromkeys(keys, "full"))
+    return filled(estimator, estimator.automatic_options(size))
+
+
+def filled(estimator: Estimator, values: Mapping[str, Any]) -> Estimator:
+    """With the values in place of `auto`. Keys that were given keep theirs."""
+    open_keys = {key for key, value in estimator.settings().items() if value == "auto"}
+    return replace(estimator, **{key: values[key] for key in open_keys & values.keys()})
 
 
 class Gradients:
-    """Its `update` makes `g` the estimate at `point`."""
+    """An estimator at work: `update` makes `g` the estimate at `point`, as that is then."""
 
     def __init__(
-        self, estimator: Estimator, optimistic: bool, problem: Problem, point: Floats, g: Floats
+        self,
+        estimator: Estimator,
+        optimistic: bool,
+        problem: EngineProblem,
+        point: Floats,
+        g: Floats,
     ) -> None:
-        self.oracle = Oracle(problem, estimator.batch)
-        self._estimate, estimate, state = estimator._bind(self.oracle, point)
+        self.oracle, self.seconds = Oracle(problem, estimator.batch), 0.0
+        homes = zeros_for(estimator, *point.shape)
+        for name in estimator.state_by_sample:
+            assert problem.rows is not None
+            homes[name] = np.zeros((problem.rows.sum(), problem.loss.compact_dim))
+        s, self._keeper = keeping(homes)
+        self._estimate, estimate = _bind(estimator, s, point, self.oracle)
         self._complete, self._g = problem.completion(g, estimate, point), g
-        self._last = np.zeros_like(g) if optimistic else None
-        self.state = {f"estimator/{name}": array for name, array in state.items()}
-        self.state |= {} if self._last is None else {"optimism/last_g": self._last}
-        self.seconds = 0.0
+        self.state = {f"estimator/{name}": array for name, array in homes.items()}
+        self._last: Floats | None = None
+        if optimistic:
+            self._last = self.state["optimism/last_g"] = np.zeros_like(g)
 
     def update(self) -> None:
         began, oracle = perf_counter(), self.oracle
         oracle._drawn = 0
         self._estimate()
+        self._keeper.settle()
         self._complete()
         if self._last is not None:  # g ← 2g − g₋, and g itself the first time
             change = self._g - self._last if oracle.calls else 0.0
@@ -214,3 +326,22 @@ class Gradients:
             self._g += change
         oracle.calls += 1
         self.seconds += perf_counter() - began
+
+
+# From the array that holds the point, and the one for the estimate.
+Estimate = Callable[[Floats, Floats], Gradients]
+
+
+def _bind(
+    estimator: Estimator, s: State, point: Floats, oracle: Oracle
+) -> tuple[Callable[[], object], Floats]:
+    """A call that estimates at the point, and the array in which it leaves the estimate."""
+    if in_place := estimator.bind_in_place(s, point, oracle):
+        return in_place, s.g
+    g, z = np.zeros_like(point), point.view()
+    z.flags.writeable = False
+
+    def estimate() -> None:
+        g[:] = checked("what estimate returns", estimator.estimate(s, z, oracle), g.shape)
+
+    return estimate, g

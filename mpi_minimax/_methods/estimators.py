@@ -1,18 +1,21 @@
 """The gradient estimators that a spec can name: their rules, their keys and their `auto` values."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
-
-import numpy as np
 
 from .._core.arrays import Floats, offsets
 from .._core.keys import AutoCount, AutoFraction, AutoProbability, BatchSize, Fraction, Registry
 from .._kernels.zerosarah import ZeroSarahUpdate
-from .estimator import BATCH_KEYS, Bound, Estimator, Oracle, Supply
-from .state import State, holding
+from .estimator import BATCH_KEYS, DataSize, Estimator, Oracle
+from .state import State
+
+ESTIMATORS = Registry[Estimator]()
 
 
 class Grace(Estimator, frozen=True):
+    """DAMA's estimator, with every key settled."""
+
     state = ("g", "previous_z")
 
     first_batch: int | str
@@ -55,22 +58,15 @@ class Grace(Estimator, frozen=True):
         q = self.participation
         return 1.0 if q == 1 else (oracle.random.random() < q) / q
 
-    def _bind(self, oracle: Oracle, z: Floats) -> Bound:
-        # It works in place, so nothing needs checking or copying after a call.
-        homes = self._zeros(*z.shape)
-        return Bound(partial(self.estimate, holding(homes), z, oracle), homes["g"], homes)
-
-
-ESTIMATORS = Registry[Estimator]()
-
 
 @ESTIMATORS.register("zerosarah")
 class ZeroSarah(Estimator, frozen=True):
     """DSGDA's estimator. Its equations are in the kernel of the same name."""
 
     state = ("g", "previous_z", "table_mean")
-    _needs_rows = True
-    _errors_average = False
+    state_by_sample = ("table",)
+    options_that_are_batches = BATCH_KEYS
+    errors_average_over_agents = False
 
     first_batch: BatchSize = "auto"
     rho: AutoFraction = "auto"
@@ -78,35 +74,30 @@ class ZeroSarah(Estimator, frozen=True):
     def forgetting(self) -> float:
         return float(self.rho)
 
-    def _automatic(self, supply: Supply) -> dict[str, Any]:
-        return {"first_batch": self.batch, "rho": supply.drawn(self.batch) / (2 * supply.rows)}
+    def automatic_options(self, size: DataSize) -> dict[str, Any]:
+        return {"first_batch": self.batch, "rho": size.drawn(self.batch) / (2 * size.rows)}
 
-    def _table_size(self, rows: int, compact_dim: int) -> int:
-        return rows * compact_dim
-
-    def _bind(self, oracle: Oracle, z: Floats) -> Bound:
-        rows, loss, rho = oracle._problem.rows, oracle._problem.loss, float(self.rho)
-        assert rows is not None
-        s = self._zeros(*z.shape) | {"table": np.zeros((rows.sum(), loss.compact_dim))}
+    def bind_in_place(self, s: State, z: Floats, oracle: Oracle) -> Callable[[], object]:
+        assert oracle.rows is not None
+        first_rows, rho = offsets(oracle.rows), float(self.rho)
         visit = ZeroSarahUpdate(
-            loss, offsets(rows), z, s["previous_z"], s["g"], s["table"], s["table_mean"]
+            oracle.loss, first_rows, z, s.previous_z, s.g, s.table, s.table_mean
         )
-        batch = oracle._new_batch(self.batch, 0)
 
         def update() -> None:
             if oracle.calls:
-                batch.draw(oracle.calls)
-                visit(batch, rho)
+                visit(oracle.draw(), rho)
             else:
                 visit(oracle.draw(self.first_batch), 1.0)
 
-        return Bound(update, s["g"], s)
+        return update
 
 
 class GraceFamily(Estimator, frozen=True):
     """Each member has some of GRACE's keys, and fixes the rest."""
 
     state = Grace.state
+    options_that_are_batches = BATCH_KEYS
     _fixed: ClassVar[dict[str, float]] = {}
 
     def grace(self) -> Grace:
@@ -116,19 +107,19 @@ class GraceFamily(Estimator, frozen=True):
     def forgetting(self) -> float:
         return self.grace().forgetting()
 
-    def _bind(self, oracle: Oracle, z: Floats) -> Bound:
-        return self.grace()._bind(oracle, z)
+    def bind_in_place(self, s: State, z: Floats, oracle: Oracle) -> Callable[[], object]:
+        return partial(self.grace().estimate, s, z, oracle)
 
-    def _automatic(self, supply: Supply) -> dict[str, Any]:
+    def automatic_options(self, size: DataSize) -> dict[str, Any]:
         large = self.settings().get("refresh_batch", "auto")
-        large = supply.everything if large == "auto" else large
+        large = size.everything if large == "auto" else large
         # A refresh this often costs as much as the rounds between refreshes.
-        share = min(1.0, supply.drawn(self.batch) / supply.drawn(large))
+        share = min(1.0, size.drawn(self.batch) / size.drawn(large))
         return {
             "first_batch": large,
             "refresh_batch": large,
             "refresh_probability": share,
-            "refresh_every": supply.root,
+            "refresh_every": size.root,
             "beta": min(share, 0.5),
         }
 
@@ -156,8 +147,7 @@ class Page(GraceFamily, frozen=True):
 
 @ESTIMATORS.register("loopless-sarah")
 class LooplessSarah(Page, frozen=True):
-    def _usual_batch(self, supply: Supply) -> int:
-        return 1
+    batch_when_auto = 1
 
 
 @ESTIMATORS.register("partial-page")

@@ -10,8 +10,8 @@ from .._core.arrays import Floats, offsets
 from .._kernels.linear import Combination
 from .._network.exchange import Mixer
 from .._network.links import Links, Message
-from .._problems import Problem
-from .estimator import Gradients
+from .estimator import Estimate
+from .protocols import EngineProblem, by_column
 from .strategy import Strategy
 from .symbolic import Stage, Trace, Vector
 
@@ -19,17 +19,10 @@ _WINDOW = 8192  # coordinates, over all of a rank's agents
 
 # From a stack of vectors, and the places in it of what to mix and of the results.
 Connect = Callable[[Floats, Sequence[int], Sequence[int]], Mixer]
-# From the array that holds the point, and the one for the estimate.
-Estimate = Callable[[Floats, Floats], Gradients]
 
 
 def messages_of(rule: Strategy, widths: Mapping[str, int]) -> list[Message]:
     return [Message(name, width, name in (rule.keeps_sum or ())) for name, width in widths.items()]
-
-
-def by_column(problem: Problem, steps: float | Floats) -> Floats:
-    """A signed step for each column, from one for x and one for y."""
-    return np.repeat(np.full(2, steps, float), [problem.dim_x, problem.dim - problem.dim_x])
 
 
 class Fused:
@@ -38,13 +31,12 @@ class Fused:
     def __init__(
         self,
         rule: Strategy,
-        problem: Problem,
+        problem: EngineProblem,
         estimate: Estimate,
         network: Connect | Links,
-        steps: tuple[float, float] | None = None,
+        steps: tuple[float, float],
     ) -> None:
-        steps = steps or vars(problem)["steps"]
-        self.trace = trace = Trace(rule, steps[0], steps[1], problem.constrained)
+        self.trace = trace = Trace(rule, *steps, problem.constrained)
         self._rule, self._number, self._mixer_seconds = rule, 0, 0.0
         self._links = network if isinstance(network, Links) else None
         self._problem, agents, dim = problem, len(problem.setting.agents), problem.dim

@@ -1,6 +1,5 @@
 """A strategy or an estimator from a user's own code."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
@@ -11,10 +10,22 @@ from .._core.errors import InputError, RunError, nearest
 from .._core.keys import Section
 from .._core.plugins import is_object, load, users_code
 from .estimator import Estimator
-from .state import Stateful
+from .state import State, Stateful
 from .strategy import Strategy
 
-_BASES = {"strategy": (Strategy, "round"), "estimator": (Estimator, "estimate")}
+# The base class, and the methods of which a subclass must define one.
+_BASES: dict[str, tuple[type[Stateful], tuple[str, ...]]] = {
+    "strategy": (Strategy, ("round",)),
+    "estimator": (Estimator, ("estimate", "bind_in_place")),
+}
+_NAME_LISTS = ("state", "scalars", "state_by_sample")
+# Python, NumPy and msgspec tell these mistakes apart by their words alone.
+_HINTS = {
+    "'State' object": "That name on s is not declared. Fix its spelling, or add it to `state`.",
+    "immutable type": "A rule keeps nothing on self, which no checkpoint holds. Use `state`.",
+    "truth value of an array": "Arrays have a row for each agent. Let each decide, by np.where.",
+    "read-only": "run.step, and an estimator's z, must not be changed in place.",
+}
 _loaded: dict[tuple[str, str], type[Stateful]] = {}
 
 
@@ -34,12 +45,14 @@ class Plugin(msgspec.Struct, frozen=True):
             section.lend("batch", options)  # so that one key serves every estimator of a sweep
         with users_code(reference, InputError):
             built = options.build(part)
-        _require_sound(built, reference)
+        require_declarations(built, reference)
+        _require_storable(built, reference)
         for key in vars(part):
             if key in options:
                 raise InputError(
-                    f"{reference} has {key}, but only a typed field is an option. Write it as in "
-                    f"`{key}: float = 1.0`."
+                    f"{reference} has {key}, but only a typed field is an option.",
+                    f"Write it as in `{key}: float = 1.0`.",
+                    code="key-unknown",
                 )
         options.finish()
         return cls(role, reference, checksum, {}).holding(built)
@@ -54,7 +67,9 @@ class Plugin(msgspec.Struct, frozen=True):
             if checksum != self.checksum:
                 raise InputError(
                     f"algorithm.{self.role}: {self.reference} differs from the copy that rank 0 "
-                    "read at the start. Give every host the same file."
+                    "read at the start.",
+                    "Give every host the same file.",
+                    code="code-changed",
                 )
         return msgspec.convert(self.options, part)
 
@@ -78,54 +93,63 @@ def users_rule(name: str, kind: type[InputError | RunError] = RunError) -> Itera
 
 
 def _hint(error: Exception) -> str | None:
-    text = str(error)
-    if missing := re.match(r"'State' object has no attribute '(\w+)'", text):
-        declared = getattr(getattr(error, "obj", None), "__slots__", ())
-        guess = f" {nearest(missing[1], declared)}" if declared else ""
-        return f"s.{missing[1]} is not declared. Fix its spelling, or add it to `state`.{guess}"
-    if text.startswith("immutable type"):
-        return "A rule keeps nothing on self, which no checkpoint holds. Declare it in `state`."
-    if "truth value of an array" in text:
-        return "Arrays have a row for each agent. Let each decide for itself, as np.where does."
-    if "read-only" in text:
-        return "run.step, and an estimator's z, must not be changed in place."
-    return None
+    if isinstance(error, AttributeError) and isinstance(error.obj, State):
+        declared = type(error.obj).__slots__
+        guess = f" {nearest(error.name, declared)}" if declared else ""
+        return f"s.{error.name} is not declared. Fix its spelling, or add it to `state`.{guess}"
+    return next((hint for words, hint in _HINTS.items() if words in str(error)), None)
 
 
 def _load(role: str, reference: str) -> tuple[type[Stateful], str]:
     part, checksum = load(f"algorithm.{role}", reference, "class", InputError)
-    base, method = _BASES[role]
+    base, methods = _BASES[role]
     if not (isinstance(part, type) and issubclass(part, base)):
         raise InputError(
-            f"algorithm.{role}: {reference} must be a subclass of mpi_minimax.{base.__name__}."
+            f"algorithm.{role}: {reference} must be a subclass of mpi_minimax.{base.__name__}.",
+            code="code-invalid",
         )
-    if getattr(part, method) is getattr(base, method):
+    if all(getattr(part, method) is getattr(base, method) for method in methods):
         arguments = "s, run" if role == "strategy" else "s, z, oracle"
-        raise InputError(f"{reference} must define {method}(self, {arguments}).")
+        raise InputError(
+            f"{reference} must define {methods[0]}(self, {arguments}).", code="code-invalid"
+        )
     if not is_object(reference):  # two classes from Python can share a name and their code
         _loaded[reference, checksum] = part
     return part, checksum
 
 
-def _require_sound(part: Stateful, reference: str) -> None:
-    for key in ("state", "scalars", "keeps_sum"):
+def require_declarations(part: Stateful, reference: str) -> None:
+    """Of the right types, and with no name used twice."""
+    for key in (*_NAME_LISTS, "keeps_sum", "options_that_are_batches"):
         names = getattr(part, key, None) or ()
         if not isinstance(names, tuple | list) or not all(str(n).isidentifier() for n in names):
             raise InputError(
-                f"{reference}: {key} must be a tuple of names, not {names!r}. One name needs a "
-                'comma: ("tracker",).'
+                f"{reference}: {key} must be a tuple of names, not {names!r}.",
+                'One name needs a comma: ("tracker",).',
+                code="code-invalid",
             )
-    names = ["z"] * isinstance(part, Strategy) + [*part.state, *part.scalars]
-    for name in (name for name in names if names.count(name) > 1):
-        cause = "is always there" if name == "z" else "is declared twice"
-        raise InputError(f"{reference}: s.{name} {cause}. Remove it from state.")
+    names = [name for key in _NAME_LISTS for name in getattr(part, key, ())]
+    if isinstance(part, Strategy):
+        names.append("z")
+    for name in names:
+        if names.count(name) > 1:
+            cause = "is always there" if name == "z" else "is declared twice"
+            raise InputError(
+                f"{reference}: s.{name} {cause}.", "Remove it from state.", code="code-invalid"
+            )
     bound = getattr(part, "step_bound", None)
     if bound is not None and not (isinstance(bound, int | float) and bound > 0):
-        raise InputError(f"{reference}: step_bound must be a number above 0, not {bound!r}.")
+        raise InputError(
+            f"{reference}: step_bound must be a number above 0, not {bound!r}.", code="code-invalid"
+        )
+
+
+def _require_storable(part: Stateful, reference: str) -> None:
     try:
         msgspec.convert(msgspec.to_builtins(part.settings()), type(part))
     except (TypeError, msgspec.ValidationError) as error:
         raise InputError(
             f"{reference}: an option must be of its declared type, and of one that a spec can "
-            f"hold, such as a number, a name or a list. {error}."
+            f"hold, such as a number, a name or a list. {error}.",
+            code="code-invalid",
         ) from None

@@ -60,9 +60,14 @@ class Steps(Schedule, frozen=True):
 
     def __post_init__(self) -> None:
         if (self.at is None) == (self.every is None):
-            raise InputError("algorithm.schedule of kind steps needs exactly one of at and every.")
+            raise InputError(
+                "algorithm.schedule of kind steps needs exactly one of at and every.",
+                code="key-conflict",
+            )
         if any(a >= b for a, b in pairwise(self.at or ())):
-            raise InputError("algorithm.schedule.at must list its rounds in rising order.")
+            raise InputError(
+                "algorithm.schedule.at must list its rounds in rising order.", code="key-value"
+            )
 
     def __call__(self, round: int) -> float:
         drops = round // self.every if self.every else sum(at <= round for at in self.at or ())

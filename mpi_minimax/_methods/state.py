@@ -1,6 +1,7 @@
 """A rule's memory, and its random numbers."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -49,10 +50,6 @@ class AgentDraws:
         self._streams = [Keyed(stream, seed, agent) for agent in agents]
         self._index = 0
 
-    def _at(self, index: int) -> "AgentDraws":
-        self._index = index
-        return self
-
     def __getattr__(self, method: str) -> Callable[..., Array]:
         if method not in _SIZE_AT:
             raise AttributeError(f"random has no {method}. It has {', '.join(_SIZE_AT)}.")
@@ -87,24 +84,52 @@ def _row(value: Any, agent: int) -> Any:
     return value[agent] if isinstance(value, np.ndarray) and value.ndim == 2 else value
 
 
+class Draws:
+    """A rule's two kinds of random numbers. Few rules use any, so they are set up on first use."""
+
+    def __init__(self, own: Stream, shared: Stream, seed: int, agents: range) -> None:
+        self._own_stream, self._shared_stream, self._seed, self._agents = own, shared, seed, agents
+
+    def own(self, index: int) -> AgentDraws:
+        self._own._index = index
+        return self._own
+
+    def shared(self, index: int) -> np.random.Generator:
+        return self._shared.at(index)
+
+    @cached_property
+    def _own(self) -> AgentDraws:
+        return AgentDraws(self._own_stream, self._seed, self._agents)
+
+    @cached_property
+    def _shared(self) -> Keyed:
+        return Keyed(self._shared_stream, self._seed)
+
+
 class Stateful(Part, frozen=True):
+    """What `Strategy` and `Estimator` share: a name, and the arrays that they declare."""
+
     state: ClassVar[tuple[str, ...]] = ()
-    """Names of arrays shaped like z. They are zero at first, and checkpointed."""
     scalars: ClassVar[tuple[str, ...]] = ()
-    """The same, with one number for each agent, as a column."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "name" not in vars(cls):
             cls.name = cls.__name__
 
-    def _zeros(self, agents: int, dim: int) -> dict[str, Floats]:
-        widths = dict.fromkeys(self.state, dim) | dict.fromkeys(self.scalars, 1)
-        return {name: np.zeros((agents, width)) for name, width in widths.items()}
-
 
 class State:
-    """Has an attribute for each declared name, and takes no other."""
+    """A rule's memory, `s`: an array for each name that its class declares, and no other.
+
+    Each has a row for each agent on this rank. Those in `state` have the columns of z, and those in
+    `scalars` have one. They start at zero and are checkpointed. Assign to them, or change them in
+    place: after each call they are copied apart, so ``s.previous = s.z`` is safe.
+
+    Attributes
+    ----------
+    z : ndarray
+        In a strategy, each agent's iterate (x, y).
+    """
 
     __slots__ = ()
 
@@ -112,6 +137,11 @@ class State:
 
         def __getattr__(self, name: str) -> Floats: ...
         def __setattr__(self, name: str, value: Floats) -> None: ...
+
+
+def zeros_for(part: Stateful, agents: int, dim: int) -> dict[str, Floats]:
+    widths = dict.fromkeys(part.state, dim) | dict.fromkeys(part.scalars, 1)
+    return {name: np.zeros((agents, width)) for name, width in widths.items()}
 
 
 def holding(values: Mapping[str, Any]) -> State:

@@ -137,6 +137,21 @@ class Trace(Symbolic):
         return list(map(Vector.named, stage.inputs))
 
 
+class MessageCount(Symbolic):
+    """The vectors in each mix of a round. Unlike a `Trace`, it stays small in a long round."""
+
+    def __init__(self, strategy: Strategy) -> None:
+        self.vectors: list[int] = []
+        super().__init__(strategy, 1, 1)
+
+    def _gradient(self, z: Vector) -> Vector:
+        return z
+
+    def _mix(self, vectors: dict[str, Vector]) -> list[Vector]:
+        self.vectors.append(len(vectors))
+        return list(vectors.values())
+
+
 def _linear(value: object) -> Vector:
     if not isinstance(value, Vector):
         raise TypeError(_NOT_LINEAR)

@@ -1,17 +1,21 @@
 """Which methods go with which networks and problems: what is refused, and what gets a note."""
 
-from collections.abc import Iterator
-
+from .._core.arrays import Integers
 from .._core.errors import InputError
+from .._core.notes import warn
 from .._methods.algorithm import Algorithm
 from .._methods.schedules import Cosine
 from .._network.spec import NetworkSpec
 from .._network.spectrum import Spectrum
 from .._problems import ProblemSpec
-from .._problems.constraints import L1
 from .stability import circles, instability, is_stable
 
-TRACK = "Use a tracking strategy, such as algorithm.strategy: atc-gt."
+USE_TRACKING = "Use a tracking strategy, such as algorithm.strategy: atc-gt."
+CIRCLING = (
+    "J is bilinear, so its gradients turn about the solution and nothing pulls towards it: "
+    "descent and ascent spiral outwards at every step size. Use algorithm: {method: dama, "
+    "optimistic: true}, or {estimator: page, strategy: extragradient}."
+)
 _DECLARE = (
     'Name the messages whose sum over agents it relies on, as in keeps_sum = ("tracker",), or '
     "write keeps_sum = () if there are none."
@@ -23,7 +27,7 @@ def need_for_balance(algorithm: Algorithm, problem: ProblemSpec) -> str:
     """Why push-pull would solve another problem, if it would."""
     if not algorithm.rule.keeps_sum:
         return f"Strategy {algorithm.strategy.name} declares no tracker for push-pull"
-    return "Push-pull would weigh the l1 term wrongly" if _has_l1(problem) else ""
+    return "Push-pull would weigh the l1 term wrongly" if problem.is_penalized else ""
 
 
 def require_composable(network: NetworkSpec, algorithm: Algorithm, problem: ProblemSpec) -> None:
@@ -35,18 +39,23 @@ def require_composable(network: NetworkSpec, algorithm: Algorithm, problem: Prob
     if network.compression and (other := changing or link_loss or message_loss):
         raise InputError(
             f"network.compression does not go with {other}: a neighbour that misses one message "
-            "holds a wrong copy ever after. Keep one of them. Compression works on any fixed "
-            "graph, directed or not."
+            "holds a wrong copy ever after.",
+            "Keep one of them. Compression works on any fixed graph, directed or not.",
+            code="pairing-refused",
         )
     if changing and message_loss:
         raise InputError(
             "network.message_loss does not go with a changing graph, since its running totals "
-            "need fixed weights. Use network.link_loss."
+            "need fixed weights.",
+            "Use network.link_loss.",
+            code="pairing-refused",
         )
     if algorithm.mixes not in (1, "auto") and algorithm.mixing != "plain" and not network.is_plain:
         raise InputError(
             f"algorithm.mixing: {algorithm.mixing} needs one symmetric W with perfect links, and "
-            f"can diverge on this network ({network.description}). Set algorithm.mixing: plain."
+            f"can diverge on this network ({network.description}).",
+            "Set algorithm.mixing: plain.",
+            code="pairing-refused",
         )
     if rule.needs_fixed_mixing:
         directed = network.directed and "a directed graph"
@@ -54,7 +63,9 @@ def require_composable(network: NetworkSpec, algorithm: Algorithm, problem: Prob
         if other := changing or directed or message_loss or heavy:
             raise InputError(
                 f"strategy {name} needs one symmetric W, and diverges or stops at a wrong point "
-                f"with {other}. {TRACK}"
+                f"with {other}.",
+                USE_TRACKING,
+                code="pairing-refused",
             )
     if message_loss:
         _require_tracker(algorithm, problem, message_loss, "Use network.link_loss instead.")
@@ -71,7 +82,9 @@ def require_unbiased(
         if not algorithm.rule.keeps_sum:
             raise InputError(
                 f"strategy {algorithm.strategy.name} has no tracker, so on {cause} it would give "
-                f"some agents' data more weight than others'. {TRACK}"
+                "some agents' data more weight than others'.",
+                USE_TRACKING,
+                code="pairing-refused",
             )
     if network.link_loss and (network.directed or network.changing == "one-peer"):
         cause = "network.link_loss on a directed graph"
@@ -83,42 +96,73 @@ def _require_tracker(algorithm: Algorithm, problem: ProblemSpec, cause: str, rem
     if algorithm.rule.keeps_sum is None:
         raise InputError(
             f"with {cause} a mix does not keep sums, so strategy {algorithm.strategy.name} could "
-            f"agree on a wrong point. {_DECLARE}"
+            "agree on a wrong point.",
+            _DECLARE,
+            code="pairing-refused",
         )
-    if _has_l1(problem):
+    if problem.is_penalized:
         raise InputError(
             f"with {cause} agents hold unequal shares of the gradient, so an l1 term gets the "
-            f"wrong weight and the run stops at a wrong point. {remedy} Box, ball and simplex "
-            "constraints stay exact."
+            "wrong weight and the run stops at a wrong point.",
+            f"{remedy} Box, ball and simplex constraints stay exact.",
+            code="pairing-refused",
         )
 
 
-def _has_l1(problem: ProblemSpec) -> bool:
-    return any(isinstance(each, L1) for each in (problem.constraint_x, problem.constraint_y))
+def require_enough_rows(algorithm: Algorithm, problem: str, rows: Integers | None) -> None:
+    """`rows` counts every agent's samples, and is None for a stream."""
+    if rows is None:
+        _require_fit_for_stream(algorithm, problem)
+    elif (keys := oversized_batches(algorithm, rows)) and not algorithm.cap_batches:
+        raise InputError(
+            f"algorithm.{keys[0]} is {algorithm.batches[keys[0]]}, but agent {rows.argmin()} has "
+            f"only {rows.min()} rows.",
+            "Lower it, use full, or set algorithm.cap_batches: true to let small agents use all "
+            "their rows.",
+            code="batch-too-large",
+        )
 
 
-CIRCLING = (
-    "J is bilinear, so its gradients turn about the solution and nothing pulls towards it: "
-    "descent and ascent spiral outwards at every step size. Use algorithm: {method: dama, "
-    "optimistic: true}, or {estimator: page, strategy: extragradient}."
-)
+def oversized_batches(algorithm: Algorithm, rows: Integers | None) -> list[str]:
+    """The keys of those that are larger than some agent's data."""
+    if rows is None:
+        return []
+    sizes = algorithm.batches.items()
+    return [key for key, size in sizes if isinstance(size, int) and size > rows.min()]
 
 
-def cautions(
-    algorithm: Algorithm, rounds: int, spectrum: Spectrum, bilinear: bool
-) -> Iterator[str]:
+def _require_fit_for_stream(algorithm: Algorithm, problem: str) -> None:
+    if algorithm.estimator.state_by_sample:
+        raise InputError(
+            f"estimator {algorithm.estimator.name} keeps a gradient for every row, and problem "
+            f"{problem} is a stream here.",
+            "Give the problem a number of samples, or use storm or page.",
+            code="pairing-refused",
+        )
+    for key, size in algorithm.batches.items():
+        if size == "full":
+            raise InputError(
+                f"algorithm.{key} is full, but problem {problem} is a stream here.",
+                "Give it a number of samples.",
+                code="pairing-refused",
+            )
+
+
+def warn_of_doubts(algorithm: Algorithm, rounds: int, spectrum: Spectrum, bilinear: bool) -> None:
     if algorithm.overruled:
-        yield (
+        warn(
+            "method-overruled",
             f"algorithm.method: {algorithm.overruled} has no effect, since algorithm.estimator and "
-            f".strategy name both parts: this runs {algorithm.title}. Set those two to null."
+            f".strategy name both parts: this runs {algorithm.title}. Set those two to null.",
         )
-    if not is_stable(algorithm, spectrum):
-        yield instability(algorithm, spectrum)
+    if not is_stable(algorithm.rule, spectrum):
+        warn("method-unstable", str(instability(algorithm.strategy.name, spectrum)))
     if bilinear and circles(algorithm):
-        yield CIRCLING
+        warn("method-circles", CIRCLING)
     schedule = algorithm.schedule
     if isinstance(schedule, Cosine) and not schedule.floor and int(schedule.rounds) < rounds:
-        yield (
+        warn(
+            "schedule-ended",
             f"The cosine schedule reaches a step of 0 at round {schedule.rounds}, and later rounds "
-            "only mix. A new run can set algorithm.schedule.rounds or .floor."
+            "only mix. A new run can set algorithm.schedule.rounds or .floor.",
         )

@@ -1,11 +1,13 @@
 """Whether a linear rule contracts: by the eigenvalues of W, or in a trial on the run's links."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
 
 from .._core.arrays import Array, Floats
+from .._core.errors import InputError
 from .._core.random import Stream
 from .._methods.algorithm import Algorithm
 from .._methods.state import holding
@@ -14,51 +16,59 @@ from .._methods.symbolic import Symbolic, Vector
 from .._network.links import Links, Message, Route
 from .._network.spectrum import Spectrum
 
-# In a game, c is complex: 1 pulls straight in, and 1j only turns.
+# Each is the c of a loss c z²/2. In a game it is complex: 1 pulls straight in, and 1j only turns.
+Curvatures = Sequence[complex]
 DAMPED, TURNING = (1,), (1, (1 + 1j) / math.sqrt(2), 1j)
+
+_FADES, _HOLDS = 1 - 1e-9, 1 + 1e-7  # bounds on the growth in a round
 _PREVIOUS = "the previous gradient"
+_QUARTER = 60  # of a trial's rounds
+_SETTLED = 1e-10
 
 
-def is_stable(algorithm: Algorithm, spectrum: Spectrum) -> bool:
+def is_stable(rule: Strategy, spectrum: Spectrum) -> bool:
     """Whether disagreement dies out when the steps are tiny, as far as can be known."""
-    rule = algorithm.rule
     if not rule.linear:
         return True
-    # A rule's other memory, such as a running mean, may neither grow nor fade.
-    most = 1 + 1e-7 if "strategy" in algorithm.plugins else 1 - 1e-9
-    return _growth(rule, False, [min(spectrum.smallest, 0)], DAMPED, 0) < most
+    growth = _growth(rule, False, [min(spectrum.smallest, 0)], DAMPED, 0)
+    # Memory such as a running mean neither grows nor fades on any W, which is no fault.
+    if rule.needs_semi_definite and _growth(rule, False, [0], DAMPED, 0) < _FADES:
+        return growth < _FADES
+    return growth < _HOLDS
 
 
-def instability(algorithm: Algorithm, spectrum: Spectrum) -> str:
-    return (
-        f"strategy {algorithm.strategy.name} is unstable on this W, which has the eigenvalue "
-        f"{spectrum.smallest:.3g}. Set network.lazy to true or auto."
+def instability(strategy: str, spectrum: Spectrum) -> InputError:
+    return InputError(
+        f"strategy {strategy} is unstable on this W, which has the eigenvalue "
+        f"{spectrum.smallest:.3g}.",
+        "Set network.lazy to true or auto.",
+        code="method-unstable",
     )
 
 
 def circles(algorithm: Algorithm) -> bool:
     """Whether it is known to spiral outwards on a bilinear game, even with one agent."""
-    if algorithm.looks_ahead or algorithm.rule.linear:
-        rule = algorithm.rule
-        return rule.linear and _growth(rule, algorithm.optimistic, [1], [1j], 1e-3) > 1 + 1e-9
-    return "strategy" not in algorithm.plugins
+    rule = algorithm.rule
+    if rule.linear:
+        return _growth(rule, algorithm.optimistic, [1], [1j], 1e-3) > 1 + 1e-9
+    return rule.solves_bilinear_games is False and not algorithm.optimistic
 
 
 def stable_reach(
-    rule: Strategy, spectrum: Spectrum, optimistic: bool = False, curvatures: Any = DAMPED
+    rule: Strategy, spectrum: Spectrum, optimistic: bool = False, curvatures: Curvatures = DAMPED
 ) -> float:
     """The largest step × curvature at which the recursion is stable over W's spectrum."""
     eigenvalues = np.append(spectrum.eigenvalues, 1)
     low, high = 1e-15, 4.0
     for _ in range(24):
         middle = math.sqrt(low * high)
-        stable = _growth(rule, optimistic, eigenvalues, curvatures, middle) <= 1 + 1e-7
+        stable = _growth(rule, optimistic, eigenvalues, curvatures, middle) <= _HOLDS
         low, high = (middle, high) if stable else (low, middle)
     return low
 
 
 def _growth(
-    rule: Strategy, optimistic: bool, eigenvalues: Any, curvatures: Any, reach: float
+    rule: Strategy, optimistic: bool, eigenvalues: Any, curvatures: Curvatures, reach: float
 ) -> float:
     """The spectral radius of one round."""
     model = _Scalar(rule, optimistic, eigenvalues, curvatures, reach)
@@ -76,7 +86,12 @@ class _Scalar(Symbolic):
     """Factors have an axis for the eigenvalues, one for the curvatures, and one for x and y."""
 
     def __init__(
-        self, rule: Strategy, optimistic: bool, eigenvalues: Any, curvatures: Any, reach: float
+        self,
+        rule: Strategy,
+        optimistic: bool,
+        eigenvalues: Any,
+        curvatures: Curvatures,
+        reach: float,
     ) -> None:
         self.eigenvalues = np.reshape(eigenvalues, (-1, 1, 1))
         self.curvatures = np.reshape(curvatures, (-1, 1))
@@ -93,12 +108,13 @@ class _Scalar(Symbolic):
         return 2 * g - previous if self.optimistic else g
 
 
-_QUARTER = 60  # rounds
-_SETTLED = 1e-10
-
-
 def stable_in_trial(
-    rule: Strategy, optimistic: bool, links: Links, agents: int, reaches: Floats, curvatures: Any
+    rule: Strategy,
+    optimistic: bool,
+    links: Links,
+    agents: int,
+    reaches: Floats,
+    curvatures: Curvatures,
 ) -> Array:
     """For each step × curvature, whether a random start dies out on every loss c z²/2."""
     run = _Columns(rule, optimistic, links, reaches, curvatures)
@@ -118,7 +134,12 @@ class _Columns:
     """A `run` in which each column is a problem of its own, with its own step and curvature."""
 
     def __init__(
-        self, rule: Strategy, optimistic: bool, links: Links, reaches: Floats, curvatures: Any
+        self,
+        rule: Strategy,
+        optimistic: bool,
+        links: Links,
+        reaches: Floats,
+        curvatures: Curvatures,
     ) -> None:
         self.step, self.round = -np.repeat(reaches, len(curvatures)), 0
         self._curvatures = np.tile(curvatures, len(reaches))

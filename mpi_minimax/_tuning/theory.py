@@ -7,37 +7,64 @@ from typing import Any, NamedTuple
 
 from .._core.errors import InputError
 from .._methods.algorithm import Algorithm
-from .._methods.estimator import BATCH_KEYS, Estimator, Supply
+from .._methods.estimator import BATCH_KEYS, DataSize, Estimator
 from .._methods.estimators import GraceFamily, LooplessSarah, Page, PartialPage, Storm, ZeroSarah
-from .._methods.strategies import AtcTracking, Corrected, DampedTracking, Extra
 from .._methods.strategy import Strategy
 from .._network.spectrum import ROUNDING, Spectrum
-from .._problems.base import Curvature
+from .._problems import Curvature
 
 Values = dict[str, Any]
 
+# Of the spectral gap in the step of DAMA's corollaries, for the rules that they cover.
+_GAP_POWERS: dict[str | None, float] = {"ed": 1.5, "extra": 1.5, "atc-gt": 2.0}
+
+
+def assumes_semi_definite(strategy: Strategy) -> bool:
+    """Whether its corollaries do."""
+    return strategy.published_as in _GAP_POWERS
+
 
 def corollary(
-    algorithm: Algorithm, supply: Supply, rounds: int, gap: float, kappa: float
+    algorithm: Algorithm, data: DataSize, rounds: int, gap: float, curvature: Curvature
 ) -> Values:
-    """Values for `step_x`, `step_y` and the estimator's keys."""
-    values, power = None, algorithm.strategy._gap_power
-    if algorithm.is_dsgda:  # its Corollary 1
-        values = {"step_y": gap**2 / kappa, "batch": supply.rows**0.5}
-    elif power:
-        values = _dama(algorithm.estimator, supply, max(rounds, 1), gap**power)
-    if values is None or not algorithm.is_as_published:
+    """Values for the estimator's keys, and for `step_x` and `step_y` in units of 1/L."""
+    if curvature.concavity is None:
         raise InputError(
-            f"algorithm.tuning: theory has no corollary for {algorithm.estimator.name} with "
-            f"{algorithm.strategy.name}. It covers dsgda, and storm, page, loopless-sarah with ed, "
-            "extra, atc-gt, all without optimistic, local_steps, mixes or a schedule."
+            "algorithm.tuning: theory needs the problem to declare its concavity.",
+            code="theory-inapplicable",
+        )
+    kappa = max(1.0, curvature.smoothness / curvature.concavity)
+    estimator, rule, values = algorithm.estimator, algorithm.strategy.published_as, None
+    if rule == "damped-gt" and isinstance(estimator, ZeroSarah):  # DSGDA's Corollary 1
+        values = {"step_y": gap**2 / kappa, "batch": data.rows**0.5}
+    elif rule in _GAP_POWERS:
+        values = _dama(estimator, data, max(rounds, 1), gap ** _GAP_POWERS[rule])
+    if values is None or not _is_as_published(algorithm):
+        raise InputError(
+            f"algorithm.tuning: theory has no corollary for {estimator.name} with "
+            f"{algorithm.strategy.name}.",
+            "It covers dsgda, and storm, page, loopless-sarah with ed, extra, atc-gt, all without "
+            "optimistic, local_steps, mixes or a schedule.",
+            code="theory-inapplicable",
         )
     values["step_x"] = values["step_y"] / kappa**2
-    return {key: _clipped(key, value, supply) for key, value in values.items()}
+    if estimator.batch == "full":
+        values |= dict.fromkeys(BATCH_KEYS, "full")
+    return {key: _clipped(key, value, data) for key, value in values.items()}
+
+
+def _is_as_published(algorithm: Algorithm) -> bool:
+    """Whether no key changes the rule into one that the papers do not speak of."""
+    return not (
+        algorithm.optimistic
+        or algorithm.schedule
+        or algorithm.local_steps > 1
+        or algorithm.mixes != 1
+    )
 
 
 @singledispatch
-def _dama(estimator: Estimator, supply: Supply, T: int, network: float) -> Values | None:
+def _dama(estimator: Estimator, data: DataSize, T: int, network: float) -> Values | None:
     """`network` is the power of the spectral gap that the strategy pays."""
     return None
 
@@ -46,40 +73,43 @@ _dama.register(PartialPage, _dama.dispatch(Estimator))
 
 
 @_dama.register
-def _corollaries_1_to_3(estimator: Storm, supply: Supply, T: int, network: float) -> Values:
-    step = supply.agents ** (2 / 3) / T ** (1 / 3)
-    beta = (supply.agents / T**2) ** (1 / 3)
+def _corollaries_1_to_3(estimator: Storm, data: DataSize, T: int, network: float) -> Values:
+    step = data.agents ** (2 / 3) / T ** (1 / 3)
+    beta = (data.agents / T**2) ** (1 / 3)
     return {"step_y": step, "beta": beta, "batch": 1, "first_batch": 1 / step}
 
 
 @_dama.register
-def _corollaries_4_to_9(estimator: Page, supply: Supply, T: int, network: float) -> Values:
-    K = supply.agents
-    large = network * T / K if supply.stream else supply.rows  # online, 7-9 put this for N
+def _corollaries_4_to_9(estimator: Page, data: DataSize, T: int, network: float) -> Values:
+    K = data.agents
+    large = network * T / K if data.stream else data.rows  # online, 7-9 put this for N
     batch = (large / K) ** 0.5
     return {
         "step_y": network,
         "batch": batch,
         "first_batch": batch,
-        "refresh_batch": large if supply.stream else "full",
+        "refresh_batch": large if data.stream else "full",
         "refresh_probability": (K * large) ** -0.5,
     }
 
 
 @_dama.register
 def _corollaries_10_to_12(
-    estimator: LooplessSarah, supply: Supply, T: int, network: float
+    estimator: LooplessSarah, data: DataSize, T: int, network: float
 ) -> Values:
-    if supply.stream:
-        raise InputError("algorithm.tuning: theory covers loopless-sarah on finite data only.")
-    n, K = supply.rows, supply.agents
+    if data.stream:
+        raise InputError(
+            "algorithm.tuning: theory covers loopless-sarah on finite data only.",
+            code="theory-inapplicable",
+        )
+    n, K = data.rows, data.agents
     values = {"step_y": K / n**0.5, "batch": 1, "first_batch": n**0.5 / K}
     return values | {"refresh_probability": K / n, "refresh_batch": n / K}
 
 
-def _clipped(key: str, value: Any, supply: Supply) -> Any:
+def _clipped(key: str, value: Any, data: DataSize) -> Any:
     if key in BATCH_KEYS and value != "full":
-        size = value if supply.stream else min(value, supply.rows)
+        size = value if data.stream else min(value, data.rows)
         return max(1, math.ceil(size - 1e-9))
     return min(1.0, value) if key in ("beta", "refresh_probability") else value
 
@@ -104,29 +134,30 @@ def spectral_constants(strategy: Strategy, spectrum: Spectrum) -> SpectralConsta
     if not spectrum.semi_definite:
         return None
     second = spectrum.second if spectrum.second > ROUNDING else 0.0
-    if isinstance(strategy, AtcTracking):  # Eq. 160-161
+    if strategy.published_as == "atc-gt":  # Eq. 160-161
         return SpectralConstants((1 + second) / 2, second**2, 1 - second, 3, 9)
-    if not isinstance(strategy, Corrected) or spectrum.smallest_positive is None:
+    if strategy.published_as not in ("ed", "extra") or spectrum.smallest_positive is None:
         return None
-    lambda_a = 1 if isinstance(strategy, Extra) else second  # Eq. 156-159
+    lambda_a = 1 if strategy.published_as == "extra" else second  # Eq. 156-159
     v2_squared = 2 / spectrum.smallest_positive
     return SpectralConstants(sqrt(second), lambda_a, sqrt(1 - second), 4, v2_squared)
 
 
 def proven_bounds(
-    algorithm: Algorithm, supply: Supply, spectrum: Spectrum, curvature: Curvature
+    algorithm: Algorithm, data: DataSize, spectrum: Spectrum, curvature: Curvature
 ) -> Bounds | None:
     """Both papers take L to bound every sample's loss, so the row smoothness stands for it."""
     estimator, strategy, nu = algorithm.estimator, algorithm.strategy, curvature.concavity
-    if nu is None or not algorithm.is_as_published:
+    if nu is None or not _is_as_published(algorithm):
         return None
     L = max(curvature.row_smoothness, curvature.smoothness, curvature.smoothness_y)
-    steps = float(algorithm.step_x), float(algorithm.step_y)
-    if isinstance(estimator, ZeroSarah) and isinstance(strategy, DampedTracking):
-        return _dsgda_bounds(steps, strategy.eta, estimator, supply, spectrum.gap, L, nu)
+    steps = algorithm.steps
+    if isinstance(estimator, ZeroSarah) and strategy.published_as == "damped-gt":
+        eta = strategy.settings().get("eta", 1.0)
+        return _dsgda_bounds(steps, eta, estimator, data, spectrum.gap, L, nu)
     constants = spectral_constants(strategy, spectrum)
     if constants and isinstance(estimator, GraceFamily):
-        return _dama_bounds(steps, estimator, supply, constants, L, nu)
+        return _dama_bounds(steps, estimator, data, constants, L, nu)
     return None
 
 
@@ -134,13 +165,13 @@ def _dsgda_bounds(
     steps: tuple[float, float],
     eta: float,
     estimator: ZeroSarah,
-    supply: Supply,
+    data: DataSize,
     gap: float,
     L: float,
     nu: float,
 ) -> Bounds:
-    kappa, s, rho = L / nu, supply.drawn(estimator.batch), float(estimator.rho)
-    noise = 1019 / (s * rho) + 4104 * rho * supply.rows**2 / s**3
+    kappa, s, rho = L / nu, data.drawn(estimator.batch), float(estimator.rho)
+    noise = 1019 / (s * rho) + 4104 * rho * data.rows**2 / s**3
     network = gap**2 / sqrt(212 + 3 * noise)
     most_x = min(
         network / (sqrt(12 * rho) * kappa * L),
@@ -156,13 +187,13 @@ def _dsgda_bounds(
 def _dama_bounds(
     steps: tuple[float, float],
     estimator: GraceFamily,
-    supply: Supply,
+    data: DataSize,
     c: SpectralConstants,
     L: float,
     nu: float,
 ) -> Bounds | None:
-    kappa, b, beta_bar = L / nu, supply.drawn(estimator.batch), estimator.forgetting()
-    K, grace = supply.agents, estimator.grace()
+    kappa, b, beta_bar = L / nu, data.drawn(estimator.batch), estimator.forgetting()
+    K, grace = data.agents, estimator.grace()
     if beta_bar == 0 or grace.refresh_every or grace.participation < 1:
         return None
     p, beta = grace.refresh_probability, grace.beta

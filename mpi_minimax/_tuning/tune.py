@@ -1,26 +1,34 @@
-"""What a run asks of `_tuning`: whether its parts go together, and a value for every `auto`."""
+"""What a run asks of `_tuning`: whether its parts go together, and a value for every `auto`.
+
+A run calls `require_composable`, builds its matrix as `matrix_needs` says, builds its problem, and
+calls `tune`.
+"""
 
 from dataclasses import dataclass
-from functools import cache
 from typing import TYPE_CHECKING, Protocol
+
+from msgspec.structs import replace
 
 from .._core.arrays import Integers
 from .._core.errors import InputError
-from .._core.notes import warn
+from .._core.notes import collecting
 from .._methods.algorithm import Algorithm
-from .._methods.estimator import Supply
+from .._methods.estimator import DataSize, filled, settled
+from .._methods.plugins import users_rule
 from .._methods.rehearsal import rehearse
 from .._network.links import Conditions
 from .._network.spec import NetworkSpec
 from .._network.spectrum import Spectrum
-from .._problems import Problem, ProblemSpec
-from .._problems.base import Curvature
-from . import pairings, steps
-from .conditions import Mixing
+from .._problems import Curvature, Problem, ProblemSpec
+from . import pairings, theory
+from .mixing import Mixing, require_stable, settle_mixing
 from .stability import circles, instability, is_stable
+from .steps import automatic_steps, rounded
 
 if TYPE_CHECKING:
     from .._network.matrix import MixingMatrix
+
+_UNLIKE_STEPS = 4  # a ratio between those of x and y
 
 
 class RunSpec(Protocol):
@@ -40,76 +48,121 @@ class RunSpec(Protocol):
 
 @dataclass(frozen=True)
 class Tuned:
+    """The same on every rank."""
+
     algorithm: Algorithm  # with no `auto` left
     conditions: Conditions
     spectrum: Spectrum  # of one mix, on average
     rows: Integers | None  # of every agent; None for a stream
-    data_size: Supply
+    data_size: DataSize
     curvature: Curvature | None  # if `auto` had to measure it
 
 
 def require_composable(spec: RunSpec) -> None:
+    """What the spec alone decides, and that this rank has the same code of the user's as rank 0."""
     for plugin in spec.algorithm.plugins.values():
         plugin.build()
     pairings.require_composable(spec.network, spec.algorithm, spec.problem)
 
 
 def matrix_needs(spec: RunSpec) -> tuple[bool, str]:
+    """Whether W should be semi-definite, and the reason if it must be doubly stochastic."""
     algorithm = spec.algorithm
+    # FastMix amplifies W's negative eigenvalues.
     fastmix = algorithm.mixing == "fastmix" and algorithm.mixes != 1 and spec.network.is_plain
-    balance = pairings.need_for_balance(algorithm, spec.problem)
-    return algorithm.wants_semi_definite or fastmix, balance
+    in_theory = algorithm.tuning == "theory" and theory.assumes_semi_definite(algorithm.strategy)
+    semi_definite = algorithm.rule.needs_semi_definite or fastmix or in_theory
+    return semi_definite, pairings.need_for_balance(algorithm, spec.problem)
 
 
 def tune(spec: RunSpec, problem: Problem, matrix: "MixingMatrix | None") -> Tuned:
-    world, agents = problem.world, problem.setting.total_agents
-    rows = None if problem.rows is None else world.join(problem.rows)
-    curvature = cache(problem.curvature)
+    """All ranks call this together. Rank 0, which alone has the matrix, decides for all."""
+    algorithm, world, agents = spec.algorithm, problem.world, problem.setting.total_agents
+    rows = None if problem.rows is None else world.allgatherv(problem.rows)
     with world.together():
-        steps.require_compatible(spec.algorithm, spec.problem.name, rows)
-    if spec.algorithm.plugins:
-        for doubt in world.on_root(lambda: list(rehearse(spec.algorithm, problem))):
-            warn("rule-doubtful", doubt)
-    measured = curvature() if steps.needs_curvature(spec.algorithm) else None
-
-    def settle() -> Tuned:
-        mixing = _mixing(spec, problem, matrix)
-        algorithm = steps.resolve(mixing, rows, agents, spec.rounds, curvature)
-        doubts = pairings.cautions(algorithm, spec.rounds, mixing.spectrum, problem.bilinear)
-        for text in (*mixing.notes, *doubts):
-            warn("method-doubtful", text)
-        conditions = mixing.for_steps(*algorithm.steps, problem.dim_x)
-        size = steps.supply_of(agents, rows)
-        return Tuned(algorithm, conditions, mixing.spectrum, rows, size, measured)
-
-    return world.on_root(settle)
+        pairings.require_enough_rows(algorithm, spec.problem.name, rows)
+    if algorithm.plugins:
+        world.on_root(lambda: rehearse(algorithm, problem, agents))
+    curvature = None
+    if "auto" in (algorithm.step_x, algorithm.step_y) or algorithm.tuning == "theory":
+        curvature = problem.curvature()
+    return world.on_root(lambda: _decide(spec, problem, matrix, rows, curvature))
 
 
 def divergence_remedy(
     spec: RunSpec, problem: Problem, matrix: "MixingMatrix | None", tuned: Tuned
 ) -> str:
+    """What to change after a run has diverged. All ranks call this together."""
     algorithm, used = tuned.algorithm, tuned.algorithm.steps
-    if not is_stable(algorithm, tuned.spectrum):
-        return f"The {instability(algorithm, tuned.spectrum)}"
+    if not is_stable(algorithm.rule, tuned.spectrum):
+        return f"The {instability(algorithm.strategy.name, tuned.spectrum)}"
     if problem.bilinear and circles(algorithm):
         return pairings.CIRCLING
+
+    def automatic(curvature: Curvature) -> tuple[float, float]:
+        assert matrix
+        with collecting(hold=True):  # the run has had these notes
+            mixing = settle_mixing(algorithm, spec.network, matrix, spec.seed, problem.dim)
+            return automatic_steps(algorithm, tuned.data_size, mixing, curvature)
+
     try:
         curvature = tuned.curvature or problem.curvature()
-        safe = problem.world.on_root(
-            lambda: steps.automatic_steps(
-                algorithm, tuned.data_size, _mixing(spec, problem, matrix), curvature
-            )
-        )
+        safe = problem.world.on_root(lambda: automatic(curvature))
     except InputError:
         safe = used
     if used[0] <= safe[0] and used[1] <= safe[1]:
-        safe = steps.rounded(used[0] / 4), steps.rounded(used[1] / 4)
+        safe = rounded(used[0] / 4), rounded(used[1] / 4)
     return (
         f"The steps were {used[0]:g} and {used[1]:g}. Try algorithm.step_x: {safe[0]:g} "
         f"and algorithm.step_y: {safe[1]:g}."
     )
 
 
-def _mixing(spec: RunSpec, problem: Problem, matrix: "MixingMatrix | None") -> Mixing:
+def _decide(
+    spec: RunSpec,
+    problem: Problem,
+    matrix: "MixingMatrix | None",
+    rows: Integers | None,
+    curvature: Curvature | None,
+) -> Tuned:
+    """In order: the mix, the schedule, the estimator's keys, and last the steps."""
     assert matrix
-    return Mixing(spec.network, spec.algorithm, spec.problem, matrix, spec.seed, problem.dim)
+    algorithm, network = spec.algorithm, spec.network
+    size = DataSize(matrix.agents)
+    if rows is not None:
+        size = DataSize(matrix.agents, float(rows.mean()), stream=False)
+
+    balanced = matrix.balanced or len(network.files) < 2
+    pairings.require_unbiased(network, algorithm, spec.problem, balanced)
+    mixing = settle_mixing(algorithm, network, matrix, spec.seed, problem.dim)
+    require_stable(algorithm, mixing)
+    schedule = algorithm.schedule and algorithm.schedule.resolved(spec.rounds)
+    algorithm = replace(algorithm, mixes=mixing.mixes, schedule=schedule)
+
+    in_theory: theory.Values = {}
+    if curvature and algorithm.tuning == "theory":
+        in_theory = theory.corollary(algorithm, size, spec.rounds, mixing.spectrum.gap, curvature)
+    with users_rule(algorithm.estimator.name, InputError):
+        algorithm = algorithm.with_estimator(settled(filled(algorithm.estimator, in_theory), size))
+    if pairings.oversized_batches(algorithm, rows):  # which `auto` chose, or `cap_batches` allows
+        algorithm = replace(algorithm, cap_batches=True)
+
+    if curvature and "auto" in (algorithm.step_x, algorithm.step_y):
+        step_x, step_y = automatic_steps(algorithm, size, mixing, curvature)
+        for key, step in (("step_x", step_x), ("step_y", step_y)):
+            if key in in_theory:
+                step = min(step, rounded(in_theory[key] / curvature.smoothness))
+            if getattr(algorithm, key) == "auto":
+                algorithm = replace(algorithm, **{key: step})
+
+    pairings.warn_of_doubts(algorithm, spec.rounds, mixing.spectrum, problem.bilinear)
+    conditions = _split_for_steps(mixing, algorithm, problem.dim_x)
+    return Tuned(algorithm, conditions, mixing.spectrum, rows, size, curvature)
+
+
+def _split_for_steps(mixing: Mixing, algorithm: Algorithm, dim_x: int) -> Conditions:
+    """Unlike steps mean unlike scales, and compression would drown the smaller one's changes."""
+    conditions, (step_x, step_y) = mixing.conditions, algorithm.steps
+    if 1 / _UNLIKE_STEPS <= step_x / step_y <= _UNLIKE_STEPS or dim_x == conditions.dim:
+        return conditions
+    return conditions._replace(split=dim_x)

@@ -9,7 +9,7 @@ import mpi_minimax
 from methods import dense, game
 from mpi_minimax import InputError
 from mpi_minimax._cli import cli
-from mpi_minimax._methods.strategies import STRATEGIES
+from mpi_minimax._methods.algorithm import STRATEGIES
 from mpi_minimax._run.solver import Solver
 from mpi_minimax.testing import check_method
 
