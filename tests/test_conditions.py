@@ -1,19 +1,27 @@
 """Whole methods under each network condition: what converges, and what is refused."""
 
-import re
-
 import networkx
 import numpy as np
 import pytest
 from networks import CONDITIONS, REMEMBERING, SIGNS, game_on, weights_by_round
 from numpy.testing import assert_allclose
-from support import QUIET, ROOT, assert_same_run, iterates, parse, plan_of, solve, write_rows
+from support import (
+    QUIET,
+    ROOT,
+    assert_same_run,
+    iterates,
+    parse,
+    plan_of,
+    refused,
+    solve,
+    write_rows,
+)
 
 from mpi_minimax import InputError, Strategy
 from mpi_minimax._core.documents import parse_yaml
 from mpi_minimax._methods.estimator import Gradients
 from mpi_minimax._methods.estimators import Sgd
-from mpi_minimax._run.check import checked_plan, report
+from mpi_minimax._run.check import report
 from mpi_minimax._run.solver import Solver
 
 
@@ -23,10 +31,14 @@ def error_of(document, rounds=20_000):
     solver, errors = Solver(plan), [np.inf, np.inf]
     while solver.round < rounds and errors[-1] > 1e-8:
         assert solver.advance(solver.round + 150, (), None) is None
-        errors.append(plan.problem.measure(solver.z)["distance"].max())
+        errors.append(plan.problem.measure(solver.z, plan.algorithm.steps)["distance"].max())
         if abs(errors[-1] - errors[-3]) < 1e-3 * errors[-1]:
             break
     return errors[-1]
+
+
+def notes_of(document):
+    return [note.code for note in plan_of(document).notes]
 
 
 def cells_of_the_table():
@@ -55,8 +67,9 @@ def test_the_table_of_what_composes(strategy, extra, condition, outcome):
     if "directed" in extra and "changing" not in document["network"]:
         document["network"] |= CONDITIONS["directed"]
     if outcome == "refused":
-        with pytest.raises(InputError, match=r"\. (Use|Keep|Set|Give) "):
+        with pytest.raises(InputError) as refusal:
             plan_of(document)
+        assert refusal.value.code in ("pairing-refused", "key-conflict") and refusal.value.remedy
     elif outcome == "exact":
         assert error_of(document) <= 1e-8
     else:
@@ -65,9 +78,8 @@ def test_the_table_of_what_composes(strategy, extra, condition, outcome):
 
 def test_a_bare_directed_ring_gets_a_step_that_its_complex_spectrum_allows():
     assert error_of(game_on({"directed": True}, 6)) <= 1e-8
-    checked_plan(parse(game_on({"directed": True}, 20)), (notes := []).append)
-    assert "needs many more rounds" in notes[0]
-    plan = plan_of(game_on({"directed": True}, 6, step=plan_of(game_on({}, 6)).problem.steps[0]))
+    assert "network-slow" in notes_of(game_on({"directed": True}, 20))
+    plan = plan_of(game_on({"directed": True}, 6, step=plan_of(game_on({}, 6)).algorithm.step_x))
     assert Solver(plan).advance(2000, (), None) is not None
 
 
@@ -89,10 +101,10 @@ def test_a_user_s_own_sequence_or_compressor_converges(network):
 
 
 @pytest.mark.parametrize("name", [name for name in CONDITIONS if name != "rand-k"])
-def test_tracking_on_minibatches_equals_its_dense_statement(tmp_path, name):
+def test_tracking_on_minibatches_equals_its_dense_statement(name):
     network, rounds = {"agents": 8, **CONDITIONS[name]}, 12
     document = game_on(network, strategy="non-atc-gt", step=0.05) | {"rounds": rounds}
-    result = solve(document, tmp_path / "run.h5")
+    result = solve(document)
     gamma = result.spec["network"].get("compression", {}).get("gamma")
     pulls, pushes = weights_by_round({"agents": 8} if gamma else network, rounds)
     W = weights_by_round({"agents": 8}, 1)[0, 0]
@@ -134,12 +146,12 @@ def test_a_resume_keeps_the_bits(tmp_path, network):
     document = game_on(network, strategy="extragradient", mixes=2, mixing="plain")
     solve(document, tmp_path / "parts.h5", {"rounds": 7})
     resumed = solve(document, tmp_path / "parts.h5", resume=True)
-    assert_same_run(resumed, solve(document, tmp_path / "whole.h5"))
+    assert_same_run(resumed, solve(document))
 
 
-def test_both_engines_time_a_round_on_the_link(tmp_path):
-    for number, (network, size) in enumerate([({}, 160), (CONDITIONS["quantize"], 18)]):
-        final = solve(game_on(network), tmp_path / f"{number}.h5").final
+def test_both_engines_time_a_round_on_the_link():
+    for network, size in ({}, 160), (CONDITIONS["quantize"], 18):
+        final = solve(game_on(network)).final
         assert (final["exchanges"], final["bytes"]) == (48, 48 * 16 * size)
         assert final["link_seconds"] == pytest.approx(48 * (0.01 + size / 3e4))
 
@@ -153,7 +165,7 @@ def test_x_and_y_on_unlike_scales_are_compressed_apart(tmp_path):
         "network": {"agents": 8, **CONDITIONS["quantize"]},
         "output": QUIET,
     }
-    final = solve(document, tmp_path / "run.h5").final
+    final = solve(document).final
     assert final["stationarity"] < 1e-5
     assert final["bytes"] == 600 * 16 * 2 * (8 + 10 / 2 + 8 + 960 / 2)  # 960 rows train
 
@@ -197,29 +209,33 @@ class Diffusion(Strategy):
 
 
 def test_a_user_s_rule_is_exact_or_refused():
-    directed, lossy, notes = CONDITIONS["directed"], CONDITIONS["message_loss"], []
-    checked_plan(parse(game_on(directed, strategy=Undeclared)), notes.append)
-    assert "doubly stochastic weights" in notes[0]
+    directed, lossy = CONDITIONS["directed"], CONDITIONS["message_loss"]
+    assert "matrix-balanced" in notes_of(game_on(directed, strategy=Undeclared))
     assert error_of(game_on(directed, strategy=Undeclared)) <= 1e-8
     assert error_of(game_on(lossy, strategy=Declared)) <= 1e-8
     for network in lossy, directed | {"link_loss": 0.1}, sequence(True):
-        with pytest.raises(InputError, match=r"could agree on a wrong point.* keeps_sum"):
+        with refused("pairing-refused", "keeps_sum"):
             plan_of(game_on(network, strategy=Undeclared))
     for network in CONDITIONS["matching"], {"directed": True}:
-        with pytest.raises(InputError, match=r"diverges .* even at a tiny step"):
+        with refused("method-unstable", "Diffusion"):
             plan_of(game_on(network, strategy=Diffusion))
 
 
 @pytest.mark.parametrize(
-    ("network", "algorithm", "message"),
+    ("network", "algorithm", "code", "named"),
     [
-        ({"link_loss": 0.8}, {"strategy": "ed"}, "more than half the links down. Use a tracking"),
-        ({"agents": 32}, {"strategy": "extra", "mixes": 10, "mixing": "fastmix"}, "Use chebyshev"),
-        (sequence(True), {"strategy": "gossip"}, "more weight than others"),
+        ({"link_loss": 0.8}, {"strategy": "ed"}, "pairing-refused", "atc-gt"),
+        (
+            {"agents": 32},
+            {"strategy": "extra", "mixes": 10, "mixing": "fastmix"},
+            "method-unstable",
+            "chebyshev",
+        ),
+        (sequence(True), {"strategy": "gossip"}, "pairing-refused", "atc-gt"),
     ],
 )
-def test_other_pairings_that_fail_are_refused(network, algorithm, message):
-    with pytest.raises(InputError, match=message):
+def test_other_pairings_that_fail_are_refused(network, algorithm, code, named):
+    with refused(code, named):
         plan_of(game_on(network, **algorithm))
 
 
@@ -255,23 +271,23 @@ def test_a_user_s_compressor_shares_its_draws_and_must_not_change_before_a_resum
     gamma = 0.6 * (0.75**-0.5 - 1) / (4 / 3)
     assert result.spec["network"]["compression"]["gamma"] == pytest.approx(gamma, rel=0.15)
     edited = with_compressor(tmp_path, COMPRESSOR.replace("f4", "f2")) | {"rounds": 30}
-    with pytest.raises(InputError, match=r"checksum of .*mine\.py:Mine"):
+    with refused("resume-changed", "mine.py:Mine"):
         solve(edited, tmp_path / "run.h5", resume=True)
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "options", "message"),
+    ("old", "new", "options", "code", "named"),
     [
-        ("", "", {"scale": 4}, "do not scale up"),
-        ("", "", {"scales": 4}, "unexpected keyword argument 'scales'"),
-        ("def decode", "def unpack", {}, "needs the methods"),
-        ('[:5]].astype("f4")', "][v > 0]", {}, "Pad them to one length"),
-        ('.astype("f4")', ".tolist()", {}, "must return bytes, not list"),
-        ("        return v\n", "        return v[1:]\n", {}, "must return 20 numbers"),
+        ("", "", {"scale": 4}, "code-invalid", "network.compression"),
+        ("", "", {"scales": 4}, "code-raised", "'scales'"),
+        ("def decode", "def unpack", {}, "code-invalid", "decode"),
+        ('[:5]].astype("f4")', "][v > 0]", {}, "code-invalid", "length"),
+        ('.astype("f4")', ".tolist()", {}, "code-invalid", "list"),
+        ("        return v\n", "        return v[1:]\n", {}, "code-invalid", "20 numbers"),
     ],
 )
-def test_a_faulty_compressor_is_refused_before_the_run(tmp_path, old, new, options, message):
-    with pytest.raises(InputError, match=re.escape(message)):
+def test_a_faulty_compressor_is_refused_before_the_run(tmp_path, old, new, options, code, named):
+    with refused(code, named):
         plan_of(with_compressor(tmp_path, COMPRESSOR.replace(old, new), options=options))
 
 
@@ -292,8 +308,7 @@ def test_auto_says_when_it_drops_repeated_mixing(network, algorithm, noted):
         "network": {"agents": 8} | network,
         "algorithm": {"method": "dream", "step": 0.01} | algorithm,
     }
-    checked_plan(parse(document), (notes := []).append)
-    assert any("dream does not repeat its mixes" in note for note in notes) == noted
+    assert ("mixes-dropped" in notes_of(document)) == noted
 
 
 @pytest.mark.parametrize(
@@ -312,5 +327,5 @@ def test_auto_says_when_it_drops_repeated_mixing(network, algorithm, noted):
     ],
 )
 def test_a_bare_value_or_a_unit_is_told_what_to_write(key, value, hint):
-    with pytest.raises(InputError, match=re.escape(hint)):
+    with refused("key-value", key, hint):
         parse({"problem": {"kind": "quadratic"}, "network": {"agents": 4}}, **{key: value})

@@ -9,11 +9,11 @@ from support import (
     assert_same_run,
     first_only,
     plan_of,
+    refused,
     solve,
     write_rows,
 )
 
-from mpi_minimax import InputError
 from mpi_minimax._methods.algorithm import RECIPES, STRATEGIES, Algorithm
 from mpi_minimax._methods.estimators import ESTIMATORS
 from mpi_minimax._run.solver import Solver
@@ -28,7 +28,7 @@ def stationarity(document, rounds, last=1):
     for end in range(rounds - 100 * (last - 1), rounds + 1, 100):
         assert solver.advance(end, (), None) is None, f"diverged: {document}"
         points.append(solver.z.mean(axis=0))
-    values = plan.problem.measure(np.array(points))["stationarity"]
+    values = plan.problem.measure(np.array(points), plan.algorithm.steps)["stationarity"]
     return values[0], values[1:].mean()
 
 
@@ -104,10 +104,10 @@ def test_nothing_diverges_under_auto(tmp_path, name, topology):
 @pytest.mark.parametrize(
     ("samples", "method", "reach"), [(64, "dama", 1e-12), ("stream", "dm-hsgd", 0.02)]
 )
-def test_the_pl_game_converges(tmp_path, samples, method, reach):
+def test_the_pl_game_converges(samples, method, reach):
     problem = {"kind": "pl-game", "samples": samples, "dim": 2}
     spec = {"problem": problem, "network": {"agents": 8}, "algorithm": {"method": method}}
-    assert solve(spec | {"output": QUIET}, tmp_path / "run.h5").final["distance"] < reach
+    assert solve(spec | {"output": QUIET}).final["distance"] < reach
 
 
 @pytest.mark.parametrize(("estimator", "strategy"), PAIRINGS)
@@ -117,11 +117,11 @@ def test_a_resumed_run_is_the_same_run(tmp_path, estimator, strategy):
         spec["problem"]["samples"] = "stream"
     solve(spec, tmp_path / "broken.h5", {"rounds": 17})
     resumed = solve(spec, tmp_path / "broken.h5", resume=True)
-    assert_same_run(resumed, solve(spec, tmp_path / "whole.h5"))
+    assert_same_run(resumed, solve(spec))
 
 
 def test_a_table_of_gradients_is_refused_on_a_stream():
-    with pytest.raises(InputError, match=r"zerosarah .* quadratic is a stream"):
+    with refused("pairing-refused", "zerosarah", "quadratic"):
         plan_of(quadratic("zerosarah", "ed"), **{"problem.samples": "stream"})
 
 
@@ -157,7 +157,7 @@ def test_the_compiled_round_is_the_rule_as_written(name, plain):
         document["algorithm"]["mixes"] = 2
     fused = plan_of(document)
     direct = plan_of(document, **{"algorithm.schedule": {"kind": "steps", "at": [99]}})
-    assert fused.is_fused and not direct.is_fused
+    assert fused.algorithm.is_fused and not direct.algorithm.is_fused
     solvers = Solver(fused), Solver(direct)
     for solver in solvers:
         solver.advance(5, (), None)
@@ -175,9 +175,9 @@ def test_no_two_parts_share_a_key():
 
 
 @pytest.mark.parametrize("method", RECIPES)
-def test_a_method_s_name_is_enough(tmp_path, method):
+def test_a_method_s_name_is_enough(method):
     spec = {"problem": {"kind": "quadratic"}, "network": {"agents": 5}, "output": QUIET}
-    result = solve(spec | {"algorithm": {"method": method}}, tmp_path / "run.h5")
+    result = solve(spec | {"algorithm": {"method": method}})
     assert result.final["distance"] < result.metrics["distance"][0] / 2
     assert "auto" not in [
         value for key, value in result.spec["algorithm"].items() if key != "tuning"

@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from support import plan_of, write_rows
+from support import plan_of, refused, write_rows
 
-from mpi_minimax import InputError
 from mpi_minimax._methods.algorithm import STRATEGIES
 from mpi_minimax._network.spectrum import Spectrum
 from mpi_minimax._problems.base import Curvature
@@ -60,7 +59,7 @@ def test_the_automatic_step_on_auc_follows_the_true_curvature(tmp_path):
 
 
 def test_an_unstable_w_is_refused_under_auto():
-    with pytest.raises(InputError, match="extra is unstable on this W"):
+    with refused("method-unstable", "extra", -0.333, "network.lazy"):
         resolved({"network.lazy": False}, estimator="page", strategy="extra")
 
 
@@ -98,7 +97,7 @@ def test_theory_is_capped_and_explicit_keys_win():
     assert_has(theory("page", batch=3, step_x=0.9), batch=3, step_x=0.9, first_batch=10)
     spec = GAME | {"algorithm": {"method": "dm-hsgd", "tuning": "theory"}}
     assert plan_of(spec, **{"network.lazy": "auto"}).spec.network.lazy
-    with pytest.raises(InputError, match="no corollary for spider with ed"):
+    with refused("theory-inapplicable", "spider", "ed"):
         theory("spider")
 
 
@@ -119,7 +118,7 @@ def test_lemma_7():
 def limits(**algorithm):
     plan = plan_of(GAME | {"algorithm": {"step_x": 1e-4, "step_y": 1e-2, **algorithm}})
     curvature, spectrum = Curvature(2, 2, 0.5), Spectrum(0.64, 0.0, 0.1)
-    bounds = proven_bounds(plan.spec.algorithm, plan.supply, spectrum, curvature)
+    bounds = proven_bounds(plan.spec.algorithm, plan.tuned.data_size, spectrum, curvature)
     return {name: most for name, (_, most) in bounds.limits.items()}
 
 

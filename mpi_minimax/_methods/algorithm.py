@@ -181,11 +181,6 @@ class Algorithm(msgspec.Struct, frozen=True):
         plugin = self.plugins.get("estimator")
         return replace(self, chosen_estimator=plugin.holding(estimator) if plugin else estimator)
 
-    def as_stored(self, stored: dict[str, Any]) -> Self:
-        """With the values that `auto` took before. Code comes from here, never from a result."""
-        own = {role: plugin.reference for role, plugin in self.plugins.items()}
-        return self.parse(Section("algorithm", stored | own | {"label": self.label}))
-
     def settings(self) -> dict[str, Any]:
         estimator, strategy = (
             _keys(part) for part in (self.chosen_estimator, self.chosen_strategy)

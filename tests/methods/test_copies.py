@@ -41,7 +41,7 @@ CASES = {
     "directed": ({"network.directed": True}, ED),
     "an eigenvalue of -1/3": ({"network.lazy": False}, ED),
     "optimistic": ({"algorithm.optimistic": True}, {"extragradient"}),
-    "bilinear": ({"problem": {"kind": "bilinear"}, "algorithm.batch": "full"}, set()),
+    "bilinear": ({"problem": {"kind": "matrix-game"}}, set()),
     "DAMA's theory": ({"algorithm.tuning": "theory"}, set(CLASSES) - ED - {"atc-gt"}),
     "DSGDA's theory": (
         {"algorithm.tuning": "theory", "algorithm.estimator": "zerosarah"},
@@ -101,11 +101,11 @@ def test_the_file_imports_public_names_only():
 
 class Halved(strategies.AtcTracking):
     def round(self, s, run):
-        s.z = run.mix(z=s.z / 2 + 0 * run.mix(tracker=run.gradient(s.z)) + 0 * s.tracker)
+        s.z = run.mix(z=s.z / 2 + 0 * run.mix(tracker=run.gradient(s.z)))
 
 
 def test_a_subclass_with_a_new_round_inherits_no_local_form_and_no_theorem():
-    keys = {"algorithm.strategy": Halved, "algorithm.step": 0.1, "problem.constraint_x": None}
+    keys = {"algorithm.strategy": Halved, "algorithm.step": 0.1}
     spec = GAME | {"problem": {"kind": "pl-game", "samples": 8}}
     z = iterates(solve(spec, overrides=keys | {"algorithm.local_steps": 3}))
     assert z[0].any()

@@ -2,13 +2,9 @@
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
-from support import QUIET, assert_same_run, parse, plan_of, solve, write_rows
+from support import QUIET, Notes, assert_same_run, cli, parse, plan_of, refused, solve, write_rows
 
-import mpi_minimax
 from methods import dense, game
-from mpi_minimax import InputError
-from mpi_minimax._cli import cli
 from mpi_minimax._methods.algorithm import STRATEGIES
 from mpi_minimax._run.solver import Solver
 from mpi_minimax.testing import check_method
@@ -91,15 +87,15 @@ def test_looking_ahead_solves_a_bilinear_game(algorithm):
 
 
 @pytest.mark.parametrize("step", ["auto", 0.01, 3])
-def test_descent_ascent_is_told_why_it_fails_on_a_bilinear_game(tmp_path, capsys, step):
-    spec = bilinear(strategy="ed", step=step) | {"rounds": 100}
-    mpi_minimax.run(spec, tmp_path / "run.h5")
-    assert "spiral outwards" in capsys.readouterr().err
+def test_descent_ascent_is_told_why_it_fails_on_a_bilinear_game(step):
+    result = solve(bilinear(strategy="ed", step=step) | {"rounds": 100})
+    assert "method-circles" in [note.code for note in result.notes]
 
 
-def test_a_method_that_looks_ahead_gets_no_such_note(tmp_path, capsys):
-    mpi_minimax.run(bilinear(strategy="extragradient") | {"rounds": 5}, tmp_path / "run.h5")
-    assert "spiral" not in capsys.readouterr().err
+@pytest.mark.parametrize(("strategy", "noted"), [("extragradient", False), ("adaptive-gt", True)])
+def test_only_a_method_that_looks_ahead_gets_no_such_note(strategy, noted):
+    result = solve(bilinear(strategy=strategy) | {"rounds": 5})
+    assert ("method-circles" in [note.code for note in result.notes]) == noted
 
 
 @pytest.mark.parametrize(
@@ -137,10 +133,10 @@ def test_a_method_passes_the_contract(method, keys):
     ],
     ids=str,
 )
-def test_costs_are_counted_as_they_happen(tmp_path, algorithm, samples, exchanges, numbers):
+def test_costs_are_counted_as_they_happen(algorithm, samples, exchanges, numbers):
     spec = {"rounds": 10, "problem": QUADRATIC, "network": {"agents": 5}}
     spec["algorithm"] = {"estimator": "sgd", "batch": 3, **algorithm}
-    final = solve(spec, tmp_path / "run.h5").final
+    final = solve(spec).final
     assert final["samples"] == 10 * 3 * samples
     assert (final["exchanges"], final["bytes"]) == (10 * exchanges, 10 * 10 * 8 * numbers)
 
@@ -156,7 +152,7 @@ def test_adaptive_steps_outlast_a_gradient_that_a_constraint_keeps_alive(tmp_pat
         "algorithm": {"estimator": "page", "strategy": "adaptive-gt"},
         "output": QUIET,
     }
-    first, last = solve(spec, tmp_path / "run.h5").metrics["primal_stationarity"]
+    first, last = solve(spec).metrics["primal_stationarity"]
     assert last < 1e-5 * first
 
 
@@ -164,7 +160,7 @@ def test_a_variant_says_so_in_its_name(tmp_path):
     spec = {"rounds": 2, "problem": QUADRATIC, "network": {"agents": 3}}
     solve(spec | {"algorithm": {"method": "gt-sgda", "local_steps": 5}}, tmp_path / "a.h5")
     solve(spec | {"algorithm": {"method": "dama", "optimistic": True}}, tmp_path / "b.h5")
-    said = CliRunner().invoke(cli, ["table", str(tmp_path)]).output
+    said = cli("table", tmp_path).stdout
     assert "gt-sgda, 5 local steps" in said and "dama, optimistic" in said
 
 
@@ -175,36 +171,45 @@ def test_dream_s_defaults_suit_a_w_with_negative_eigenvalues(topology):
     assert worst_error(spec, None, 3000) <= 1e-8
 
 
-def test_an_agent_that_sits_out_takes_no_samples(tmp_path):
+def test_an_agent_that_sits_out_takes_no_samples():
     keys = {"method": "dream", "batch": 2, "first_batch": 2, "refresh_probability": 1e-9}
     spec = {"rounds": 401, "problem": QUADRATIC, "network": {"agents": 5}, "output": QUIET}
-    final = solve(spec | {"algorithm": keys | {"participation": 0.25}}, tmp_path / "run.h5").final
+    final = solve(spec | {"algorithm": keys | {"participation": 0.25}}).final
     assert final["samples"] == pytest.approx(2 + 400 * 4 * 0.25, rel=0.12)
 
 
-def test_a_cosine_keeps_its_horizon_when_the_run_is_extended(tmp_path, capsys):
+def test_a_cosine_keeps_its_horizon_when_the_run_is_extended(tmp_path):
     spec = {"problem": QUADRATIC, "network": {"agents": 3}, "algorithm": {"schedule": "cosine"}}
-    mpi_minimax.run(spec | {"rounds": 10}, tmp_path / "run.h5")
-    longer = mpi_minimax.run(spec | {"rounds": 15}, tmp_path / "run.h5", resume=True)
-    assert "reaches a step of 0 at round 10" in capsys.readouterr().err
+    solve(spec | {"rounds": 10}, tmp_path / "run.h5")
+    with Notes() as notes:
+        longer = solve(spec | {"rounds": 15}, tmp_path / "run.h5", resume=True)
+    assert notes.naming("schedule-ended", "round 10")
     overrides = {"rounds": 15, "algorithm.schedule": {"kind": "cosine", "rounds": 10}}
-    assert_same_run(longer, solve(spec, tmp_path / "whole.h5", overrides))
+    assert_same_run(longer, solve(spec, overrides=overrides))
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "message"),
+    ("algorithm", "code", "named"),
     [
-        ({"method": "dama", "strategy": "extra", "local_steps": 2}, "Use strategy ed"),
-        ({"method": "dama", "strategy": "extragradient", "optimistic": True}, "with atc-gt"),
-        ({"mixing": "fastmix"}, "Set algorithm.mixes"),
-        ({"schedule": {"exponent": 1}}, "schedule.kind is required"),
-        ({"schedule": {"kind": "cosine", "exponent": 1}}, "applies only to power"),
-        ({"schedule": {"kind": "steps"}}, "exactly one of at and every"),
-        ({"schedule": {"kind": "steps", "at": [5, 2]}}, "rising order"),
-        ({"strategy_options": {"eta": 1}}, "directly under algorithm"),
-        ({"local_steps": 10**6}, "from 1 to 1,000"),
+        (
+            {"method": "dama", "strategy": "extra", "local_steps": 2},
+            "pairing-refused",
+            "local_steps",
+        ),
+        (
+            {"method": "dama", "strategy": "extragradient", "optimistic": True},
+            "pairing-refused",
+            "atc-gt",
+        ),
+        ({"mixing": "fastmix"}, "key-missing", "algorithm.mixes"),
+        ({"schedule": {"exponent": 1}}, "key-missing", "schedule.kind"),
+        ({"schedule": {"kind": "cosine", "exponent": 1}}, "key-conflict", "power"),
+        ({"schedule": {"kind": "steps"}}, "key-conflict", "every"),
+        ({"schedule": {"kind": "steps", "at": [5, 2]}}, "key-value", "schedule.at"),
+        ({"strategy_options": {"eta": 1}}, "key-conflict", "strategy_options"),
+        ({"local_steps": 10**6}, "key-value", "1,000"),
     ],
 )
-def test_what_cannot_work_is_refused(algorithm, message):
-    with pytest.raises(InputError, match=message):
+def test_what_cannot_work_is_refused(algorithm, code, named):
+    with refused(code, named):
         parse({"problem": QUADRATIC, "network": {"agents": 3}, "algorithm": algorithm})

@@ -1,17 +1,15 @@
 """A method from a user's own file, and the mistakes that users make in one."""
 
+import json
 import textwrap
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
-from support import assert_same_run, iterates, plan_of, solve
+from support import assert_same_run, cli, codes_in, iterates, plan_of, refused, solve
 
 import mpi_minimax
 from methods.dense import CLIPPED, MOMENTUM
-from mpi_minimax import InputError, RunError, Strategy
-from mpi_minimax._cli import cli
-from mpi_minimax._core.documents import dump_yaml
+from mpi_minimax import RunError, Strategy
 from mpi_minimax.testing import check_method
 
 HEAD = "import numpy as np\nfrom mpi_minimax import Estimator, Strategy\n"
@@ -42,130 +40,182 @@ def spec_with(folder, source, **algorithm):
     }
 
 
+COUPLES, UNREPEATABLE = "rule-couples-agents", "rule-unrepeatable"
+RAISED, INVALID = "code-raised", "code-invalid"
+# The source, the code of its refusal, and what that names.
 MISTAKES = {
-    "norm of the block": (strategy("g = g / np.linalg.norm(g)", STEP), r"rows: .*\(line 8\)"),
-    "mean of the block": (strategy("g = g - g.mean(axis=0)", STEP), "mixes agents' rows"),
-    "only when large": (strategy("g = g / max(1, abs(g).max() / 1e3)", STEP), "agents' rows"),
+    "norm of the block": (strategy("g = g / np.linalg.norm(g)", STEP), COUPLES, "line 8"),
+    "mean of the block": (strategy("g = g - g.mean(axis=0)", STEP), COUPLES),
+    "only when large": (strategy("g = g / max(1, abs(g).max() / 1e3)", STEP), COUPLES),
     "only at a restart": (
         strategy("g = g if run.round % 50 != 49 else g[::-1]", STEP),
-        "mixes agents' rows: in round 99",
+        COUPLES,
+        "round 99",
     ),
-    "first row": (strategy("g = g * np.sign(g[0])", STEP), "mixes agents' rows"),
+    "first row": (strategy("g = g * np.sign(g[0])", STEP), COUPLES),
     "mix that some reach": (
         strategy("if (run.norm(g) > 4).any():", "    g = run.mix(g=g)", STEP),
-        r"whether it reaches g in run.mix \(line 8\)",
+        COUPLES,
+        "g in run.mix (line 8)",
     ),
-    "branch on an array": (strategy("if run.norm(g) > 1:", "    g = g / 2", STEP), "np.where"),
+    "branch on an array": (
+        strategy("if run.norm(g) > 1:", "    g = g / 2", STEP),
+        RAISED,
+        "np.where",
+    ),
     "misspelt, read": (
         strategy("g = g + s.velocty", STEP, fields='state = ("velocity",)'),
-        "(?s)line 7.*s.velocty is not declared.*Did you mean velocity",
+        RAISED,
+        "line 7",
+        "s.velocty",
+        "velocity?",
     ),
-    "undeclared, set": (strategy("s.last_g = g", STEP), "s.last_g is not declared"),
-    "kept on self": (strategy("self.last = g", STEP), "keeps nothing on self"),
-    "kept in a global": (strategy("n.append(1)", "g = g / len(n)", STEP) + "n = []", "two answers"),
-    "unkeyed draw": (strategy("g = g + np.random.randn(*g.shape)", STEP), "never from np.random"),
+    "undeclared, set": (strategy("s.last_g = g", STEP), RAISED, "last_g", "`state`"),
+    "kept on self": (strategy("self.last = g", STEP), RAISED, "line 7", "`state`"),
+    "kept in a global": (strategy("n.append(1)", "g = g / len(n)", STEP) + "n = []", UNREPEATABLE),
+    "unkeyed draw": (
+        strategy("g = g + np.random.randn(*g.shape)", STEP),
+        UNREPEATABLE,
+        "np.random",
+    ),
     "seeded by hand": (
         strategy("g = g + np.random.default_rng(run.round).normal(size=g.shape)", STEP),
-        "mixes agents' rows",
+        COUPLES,
     ),
-    "draw for no agent": (strategy("g = g + run.random.normal(size=5)", STEP), "number of agents"),
+    "draw for no agent": (
+        strategy("g = g + run.random.normal(size=5)", STEP),
+        RAISED,
+        "size 5",
+        "shared_random",
+    ),
     "state's shape": (
         strategy("s.size = run.norm(g)", STEP, fields='state = ("size",)'),
-        r"s.size has the shape \(4, 1\).*scalars",
+        RAISED,
+        "s.size",
+        "(4, 1)",
+        "`scalars`",
     ),
-    "lost axis": (strategy("g = g / np.linalg.norm(g, axis=1)", STEP), "(?s)line 7.*broadcast"),
-    "gradient of x": (strategy("run.gradient(s.z[:, run.x])", STEP), "given to run.gradient"),
-    "state is None": (strategy(STEP, "s.z = None"), "s.z must be an array"),
-    "unnamed mix": (strategy("s.z = run.mix(s.z)"), "by name"),
-    "one name, two widths": (strategy("run.mix(z=run.norm(g))", STEP), "a name of its own"),
-    "returned iterate": (strategy("return run.mix(z=s.z)"), "return nothing"),
-    "step in place": (strategy("run.step *= 0.9", STEP), "not be changed in place"),
-    "no comma": (strategy(STEP, fields='state = ("m")'), "needs a comma"),
-    "z declared": (strategy(STEP, fields='state = ("z",)'), "s.z is always there"),
-    "no such message": (strategy(STEP, fields='keeps_sum = ("traker",)'), "keeps_sum has traker"),
-    "not linear": (strategy("g = g * g", STEP, fields="linear = True"), "(?s)line 7.*only add"),
+    "lost axis": (
+        strategy("g = g / np.linalg.norm(g, axis=1)", STEP),
+        RAISED,
+        "line 7",
+        "broadcast",
+    ),
+    "gradient of x": (
+        strategy("run.gradient(s.z[:, run.x])", STEP),
+        RAISED,
+        "run.gradient",
+        "(4, 3)",
+    ),
+    "state is None": (strategy(STEP, "s.z = None"), RAISED, "s.z", "NoneType"),
+    "unnamed mix": (strategy("s.z = run.mix(s.z)"), RAISED, "run.mix(z=s.z)"),
+    "one name, two widths": (
+        strategy("run.mix(z=run.norm(g))", STEP),
+        RAISED,
+        "z in run.mix",
+        "5 columns",
+    ),
+    "returned iterate": (strategy("return run.mix(z=s.z)"), RAISED, "TypeError", "s.z"),
+    "step in place": (strategy("run.step *= 0.9", STEP), RAISED, "line 7", "in place"),
+    "no comma": (strategy(STEP, fields='state = ("m")'), INVALID, "state", "'m'"),
+    "z declared": (strategy(STEP, fields='state = ("z",)'), INVALID, "s.z"),
+    "no such message": (
+        strategy(STEP, fields='keeps_sum = ("traker",)'),
+        INVALID,
+        "keeps_sum",
+        "traker",
+    ),
+    "not linear": (
+        strategy("g = g * g", STEP, fields="linear = True"),
+        RAISED,
+        "line 7",
+        "linear = True",
+    ),
     "frozen branch": (
         strategy("g = g * (1 if run.round else 2)", STEP, fields="linear = True"),
-        "run.round is not there",
+        RAISED,
+        "run.round",
+        "linear = True",
     ),
-    "exception": (strategy("1 / 0"), r'(?s)mine.py", line 7, in round\n\s+1 / 0.*ZeroDivision'),
-    "syntax": (strategy("g +"), "(?s)line 7.*SyntaxError"),
-    "no round": (f"{HEAD}class Mine(Strategy):\n    pass", r"must define round\(self, s, run\)"),
-    "no subclass": ("class Mine:\n    pass", "subclass of mpi_minimax.Strategy"),
-    "estimator's rows": (estimator("return g / abs(g).max()"), "mixes agents' rows"),
-    "estimator's draws": (estimator("return g * np.random.rand()"), "two answers"),
-    "no estimate": (estimator("pass"), "what estimate returns must be an array"),
-    "estimator moves z": (estimator("z += g", "return g"), "not be changed in place"),
-    "half a sample": (estimator("oracle.draw(0.5)"), "whole number"),
+    "exception": (
+        strategy("1 / 0"),
+        RAISED,
+        'mine.py", line 7, in round',
+        "1 / 0",
+        "ZeroDivisionError",
+    ),
+    "syntax": (strategy("g +"), RAISED, "line 7", "SyntaxError"),
+    "no round": (f"{HEAD}class Mine(Strategy):\n    pass", INVALID, "round(self, s, run)"),
+    "no subclass": ("class Mine:\n    pass", INVALID, "mpi_minimax.Strategy"),
+    "estimator's rows": (estimator("return g / abs(g).max()"), COUPLES),
+    "estimator's draws": (estimator("return g * np.random.rand()"), UNREPEATABLE),
+    "no estimate": (estimator("pass"), RAISED, "estimate", "NoneType"),
+    "estimator moves z": (estimator("z += g", "return g"), RAISED, "line 7", "in place"),
+    "half a sample": (estimator("oracle.draw(0.5)"), RAISED, "line 7", "not 0.5"),
 }
 
 
 @pytest.mark.parametrize("name", MISTAKES)
 def test_a_mistake_is_named_before_the_run(tmp_path, name):
-    source, message = MISTAKES[name]
-    with pytest.raises(InputError, match=message) as refusal:
+    source, *expected = MISTAKES[name]
+    with refused(*expected) as refusal:
         plan_of(spec_with(tmp_path, source))
     assert "_methods" not in str(refusal.value)
 
 
 def test_check_and_run_exit_2_on_a_mistake_and_write_nothing(tmp_path):
     spec = spec_with(tmp_path, MISTAKES["norm of the block"][0])
-    (tmp_path / "spec.yaml").write_text(dump_yaml(spec))
-    done = CliRunner().invoke(cli, ["check", str(tmp_path / "spec.yaml")])
-    assert done.exit_code == 2 and "mixes agents' rows" in done.output
-    with pytest.raises(InputError, match="mixes agents' rows"):
+    (tmp_path / "spec.yaml").write_text(json.dumps(spec))
+    done = cli("check", tmp_path / "spec.yaml")
+    assert (done.returncode, codes_in(done.stderr)) == (2, [COUPLES])
+    with refused(COUPLES):
         solve(spec, tmp_path / "run.h5")
     assert not list(tmp_path.glob("run.h5*"))
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "message"),
+    ("algorithm", "expected"),
     [
-        ({"step": "auto"}, "needs a step: set algorithm.step"),
-        ({"strategy_options": {"limt": 1}}, "strategy_options.limt is not a key. Did you mean"),
-        ({"strategy_options": {"limit": "big"}}, "strategy_options.limit must be a number"),
-        ({"strategy_options": {"sizes": [1, "a"]}}, "sizes cannot be .* Expected `int`"),
-        ({"strategy_options": {"rate": 1}}, "only a typed field is an option"),
-        ({"limit": 1}, "algorithm.strategy_options.limit"),
-        ({"strategy": "mine.py"}, "must be file.py:class"),
+        ({"step": "auto"}, ["step-missing", "algorithm.step"]),
+        ({"strategy_options": {"limt": 1}}, ["key-unknown", "strategy_options.limt", "limit?"]),
+        ({"strategy_options": {"limit": "big"}}, ["key-value", "strategy_options.limit", "big"]),
+        ({"strategy_options": {"sizes": [1, "a"]}}, ["key-value", "sizes", "`int`"]),
+        ({"strategy_options": {"rate": 1}}, ["key-unknown", "rate: float"]),
+        ({"limit": 1}, ["key-unknown", "algorithm.strategy_options.limit"]),
+        ({"strategy": "mine.py"}, ["key-value", "file.py:class"]),
     ],
 )
-def test_options_are_checked(tmp_path, algorithm, message):
+def test_options_are_checked(tmp_path, algorithm, expected):
     fields = "limit: float = 1.0; sizes: tuple[int, ...] = (1,); rate = 0.1"
-    with pytest.raises(InputError, match=message):
+    with refused(*expected):
         plan_of(spec_with(tmp_path, strategy(STEP, fields=fields), **algorithm))
 
 
 def test_a_rule_that_does_not_project_is_refused_under_a_constraint(tmp_path):
     spec = spec_with(tmp_path, strategy("s.z = run.mix(z=s.z + run.step * g)"))
-    with pytest.raises(InputError, match=r"never calls run\.project"):
+    with refused("rule-unprojected", "run.project"):
         plan_of(spec, **{"problem.constraint_y": "simplex"})
 
 
-@pytest.mark.parametrize(
-    ("scale", "constraint", "warned"),
-    [("abs(g)", "simplex", True), ("run.norm(g)", "simplex", False), ("abs(g)", None, False)],
-)
-def test_steps_by_coordinate_get_a_note_under_a_joint_constraint(
-    tmp_path, capsys, scale, constraint, warned
-):
-    spec = spec_with(tmp_path, strategy(f"g = g / (0.1 + {scale})", STEP))
-    mpi_minimax.run(spec, tmp_path / "run.h5", overrides={"problem.constraint_x": constraint})
-    assert ("can settle at a wrong point" in capsys.readouterr().err) == warned
+def test_a_rule_with_the_wrong_sign_has_no_auto_step(tmp_path):
+    source = strategy("g = -100 * g", STEP, fields="linear = True")
+    with refused("step-missing", "run.step"):
+        plan_of(spec_with(tmp_path, source, step="auto"))
 
 
 def test_a_rule_that_never_mixes_z_is_found_out(tmp_path):
+    result = solve(spec_with(tmp_path, strategy("s.z = s.z + run.step * g")))
+    assert "rule-unmixed" in [note.code for note in result.notes]
     lines = "s.z = s.z + run.step * (g + 0 * run.mix(g=g))"
-    solve(spec_with(tmp_path, strategy(lines), step=0.01), tmp_path / "run.h5", {"rounds": 500})
-    said = CliRunner().invoke(cli, ["inspect", str(tmp_path / "run.h5")]).output
-    assert "The agents do not agree" in said
+    result = solve(spec_with(tmp_path, strategy(lines), step=0.01), overrides={"rounds": 500})
+    assert "agents-disagree" in [note.code for note in result.notes]
     with pytest.raises(AssertionError, match="distance to the solution went"):
         check_method(f"{tmp_path}/mine.py:Mine", rounds=300)
 
 
 def test_a_later_exception_shows_the_user_s_line(tmp_path):
     spec = spec_with(tmp_path, strategy("assert run.round != 11", STEP))
-    with pytest.raises(RunError, match=r'mine.py", line 7, in round\n\s+assert run.round'):
+    with refused(RAISED, 'mine.py", line 7, in round', "assert run.round", kind=RunError):
         solve(spec, tmp_path / "run.h5")
 
 
@@ -173,7 +223,7 @@ def test_a_declared_bound_gives_auto_steps(tmp_path):
     plan = plan_of(
         spec_with(tmp_path, strategy(STEP, fields="step_bound = 0.2"), step="auto", batch="full")
     )
-    smoothness = plan.curvature().smoothness
+    smoothness = plan.problem.curvature().smoothness
     assert plan.spec.algorithm.step_y == pytest.approx(0.7 * 0.2 / smoothness, rel=5e-3)
 
 
@@ -185,9 +235,9 @@ def test_a_linear_rule_is_fused_and_gives_the_built_in_one_s_bits(tmp_path):
     )
     source = strategy(*lines, fields='linear = True; state = ("t", "last")')
     spec = spec_with(tmp_path, source, step="auto")
-    assert plan_of(spec).is_fused
-    built_in = solve(spec, tmp_path / "built-in.h5", {"algorithm.strategy": "non-atc-gt"})
-    assert iterates(solve(spec, tmp_path / "mine.h5")).tobytes() == iterates(built_in).tobytes()
+    assert plan_of(spec).algorithm.is_fused
+    built_in = solve(spec, overrides={"algorithm.strategy": "non-atc-gt"})
+    assert iterates(solve(spec)).tobytes() == iterates(built_in).tobytes()
 
 
 @pytest.mark.parametrize(
@@ -201,7 +251,7 @@ def test_a_linear_rule_is_fused_and_gives_the_built_in_one_s_bits(tmp_path):
 def test_any_linear_rule_does_the_same_when_compiled(tmp_path, lines):
     spec = spec_with(tmp_path, strategy(*lines, fields='linear = True; state = ("m",)'))
     late = {"algorithm.schedule": {"kind": "steps", "at": [99]}}
-    fused, written = solve(spec, tmp_path / "a.h5"), solve(spec, tmp_path / "b.h5", late)
+    fused, written = solve(spec), solve(spec, overrides=late)
     np.testing.assert_allclose(iterates(fused), iterates(written), rtol=0, atol=1e-14)
 
 
@@ -217,7 +267,7 @@ def test_shared_and_swapped_arrays_and_draws_survive_a_resume(tmp_path):
     spec = spec_with(tmp_path, strategy(*lines, fields='state = ("a", "b", "before")'))
     solve(spec, tmp_path / "run.h5", {"rounds": 4})
     resumed = solve(spec, tmp_path / "run.h5", resume=True)
-    assert_same_run(resumed, solve(spec, tmp_path / "whole.h5"))
+    assert_same_run(resumed, solve(spec))
 
 
 def test_draws_differ_by_agent_round_and_seed_and_batches_are_fresh(tmp_path):
@@ -227,7 +277,7 @@ def test_draws_differ_by_agent_round_and_seed_and_batches_are_fresh(tmp_path):
         "s.z[:, 2] = run.norm(run.gradient(0 * g) - run.gradient(0 * g))[:, 0]",
     )
     spec = spec_with(tmp_path, strategy(*lines))
-    z = np.array([iterates(solve(spec, tmp_path / f"{k}.h5", {"seed": k}))[1:] for k in (0, 1)])
+    z = np.array([iterates(solve(spec, overrides={"seed": k}))[1:] for k in (0, 1)])
     assert [len(np.unique(z[..., column])) for column in (0, 1)] == [2 * 12 * 4, 2 * 12]
     assert z[..., 2].min() > 0
 
@@ -235,14 +285,14 @@ def test_draws_differ_by_agent_round_and_seed_and_batches_are_fresh(tmp_path):
 def test_an_edited_rule_is_refused_and_a_result_needs_no_rule(tmp_path):
     spec = spec_with(tmp_path, strategy(STEP, fields="limit: float = 1"))
     solve(spec, tmp_path / "run.h5", {"rounds": 5})
-    with pytest.raises(InputError, match=r"strategy_options\.limit was 1"):
+    with refused("resume-changed", "strategy_options.limit", 1, 2):
         solve(spec, tmp_path / "run.h5", {"algorithm.strategy_options.limit": 2}, resume=True)
     spec_with(tmp_path, strategy("g = 2 * g", STEP, fields="limit: float = 1"))
-    with pytest.raises(InputError, match=r"checksum of .*mine\.py:Mine differs"):
+    with refused("resume-changed", "mine.py:Mine"):
         solve(spec, tmp_path / "run.h5", resume=True)
     (tmp_path / "mine.py").write_text("raise SystemExit")
     for words in (["inspect"], ["table"], ["plot", "-o", str(tmp_path / "run.svg")]):
-        assert CliRunner().invoke(cli, [*words, str(tmp_path / "run.h5")]).exit_code == 0
+        assert cli(*words, tmp_path / "run.h5").returncode == 0
 
 
 class Signs(Strategy):
@@ -256,7 +306,7 @@ class Signs(Strategy):
 def test_a_class_from_python_or_a_module_is_the_same_rule(tmp_path):
     spec = spec_with(tmp_path, "", strategy=Signs, strategy_options={"rate": 2})
     given = mpi_minimax.run(spec, tmp_path / "object.h5")
-    named = solve(spec, tmp_path / "module.h5", {"algorithm.strategy": f"{__name__}:Signs"})
+    named = solve(spec, overrides={"algorithm.strategy": f"{__name__}:Signs"})
     assert iterates(given).tobytes() == iterates(named).tobytes()
 
 
