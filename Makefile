@@ -7,6 +7,7 @@ export PATH := $(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 
 INSTALLED := $(VENV)/installed
+BUILDER := build/builder
 KERNELS := $(shell find mpi_minimax -name '*.pyx' -o -name '*.pxd')
 PYTEST = "$(BIN)/python" -m pytest $(PYTEST_FLAGS)
 # After a launcher. mpi4py ends all ranks when one of them fails.
@@ -14,7 +15,7 @@ RANK_TESTS = -n 4 python -m mpi4py -m pytest $(PYTEST_FLAGS) -x -q --with-mpi -m
 	-p no:cacheprovider
 RANK_SECONDS = 600
 
-.PHONY: install demo test test-full wheel test-install lint benchmarks
+.PHONY: install demo test test-alone test-ranks test-full wheel test-install lint benchmarks
 
 install: $(INSTALLED)
 
@@ -27,9 +28,13 @@ demo: $(INSTALLED)
 	MPIEXEC_TIMEOUT=300 "$(BIN)/mpiexec" -n 4 mpi-minimax run configs/demo.yaml -o demo.h5 --force
 	"$(BIN)/mpi-minimax" plot demo.h5 -o demo.png
 
+test: test-alone test-ranks
+
 # Three workers even on two cores, as the tests of faults mostly wait.
-test: $(INSTALLED)
+test-alone: $(INSTALLED)
 	$(PYTEST) -n 3 --dist worksteal -m 'not (mpi or slurm or hosts or install)'
+
+test-ranks: $(INSTALLED)
 	timeout $(RANK_SECONDS) mpiexec $(RANK_TESTS) tests/ranks
 
 # Also every pairing of parts, and the long runs.
@@ -37,16 +42,19 @@ test-full: PYTEST_FLAGS += --full
 test-full: RANK_SECONDS = 3600
 test-full: test
 
+$(BUILDER):
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet --upgrade build setuptools Cython || { rm -r $@; false; }
+
 # Of the last commit, by way of its source distribution, which must hold all that the build needs.
-wheel:
+wheel: | $(BUILDER)
 	rm -rf build/wheel dist
 	git clone --quiet . build/wheel/clone
-	$(PYTHON) -m venv build/wheel/venv
-	build/wheel/venv/bin/pip install --quiet build 'setuptools>=69' 'Cython>=3.1'
-	MPI_MINIMAX_SKIP_KERNELS=1 build/wheel/venv/bin/python -m build --no-isolation --sdist \
+	MPI_MINIMAX_SKIP_KERNELS=1 $(BUILDER)/bin/python -m build --no-isolation --sdist \
 		--outdir dist build/wheel/clone >build/wheel/sdist.log
-	build/wheel/venv/bin/pip wheel --quiet --no-deps --no-build-isolation --wheel-dir dist \
-		dist/*.tar.gz
+	tar -xf dist/*.tar.gz -C build/wheel
+	$(BUILDER)/bin/python -m build --no-isolation --wheel --outdir dist build/wheel/mpi_minimax-* \
+		>build/wheel/wheel.log
 
 test-install: $(INSTALLED) wheel
 	$(PYTEST) tests/test_install.py

@@ -37,6 +37,7 @@ def brake(tmp_path, monkeypatch):
     path = tmp_path / "brake"
     path.touch()
     monkeypatch.setenv("BRAKE", str(path))
+    monkeypatch.setenv("BRAKE_SECONDS", "0.02")  # a gradient, so over half a minute in all
     return path
 
 

@@ -21,7 +21,7 @@ def game(agent, trouble=None, victim=0, after=0, warned_at_start=False):
         calls += 1
         # While this file exists the run crawls, so a test is sure to catch it midway.
         if "BRAKE" in os.environ and Path(os.environ["BRAKE"]).exists():
-            time.sleep(0.05)
+            time.sleep(float(os.environ.get("BRAKE_SECONDS", 0.05)))
         if trouble and agent.index == victim and calls > after:
             return _troubled(trouble)
         return x - targets[batch].mean(axis=0) + y, x - y
