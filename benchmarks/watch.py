@@ -1,7 +1,7 @@
 """What the watch for stalls adds to a round. Run it alone, or under `mpiexec -n 2`.
 
 The round is the shortest there is, which is the worst case. Without the watch, a rank also waits
-in MPI's own call, where it could not answer the roll.
+in MPI's own call, where it could not answer a ping.
 """
 
 import sys

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from mpi4py import MPI
 
-from mpi_minimax._network.exchange import Mixer
+from mpi_minimax._network.links import Links
 from mpi_minimax._parallel.launch import join_world
 from mpi_minimax._run.resolve import resolve
 from mpi_minimax._run.solver import Solver
@@ -28,7 +28,7 @@ def main(data: Path) -> None:
     outbox, inbox = np.ones((2, plan.traffic.numbers))
     graph = comm.Create_dist_graph_adjacent([1 - comm.rank], [1 - comm.rank])
 
-    mixer = Mixer(plan.world, plan.around, np.ones((4, 1, dim)), [0, 1], [2, 3])
+    mixer = Links(plan.world, plan.around).mixer(np.ones((4, 1, dim)), [0, 1], [2, 3])
 
     def floor(*exchange: Callable[[], object]) -> None:
         for _ in range(ROUNDS):

@@ -46,10 +46,6 @@ class Neighbourhood:
         side = Side(owners[other], neighbours[other], weights, weights)
         return cls(matrix.shape[0], agents, side, side)
 
-    @property
-    def neighbours(self) -> Integers:
-        return self.inward.neighbours
-
 
 class Halo:
     """The rows that a rank shares with others.
@@ -111,13 +107,12 @@ class Mixer:
 
     def __init__(
         self,
-        world: World,
-        around: Neighbourhood,
+        halo: Halo,
+        weights: Floats,
         stack: Floats,
         sources: Sequence[int],
         targets: Sequence[int],
     ) -> None:
-        halo = Halo(world, around)
         # A rank's only agent sends its vectors straight from the stack, if they lie together.
         in_place = halo.counts is None and bool((np.diff(sources) == 1).all())
         self._sum = WeightedSum(
@@ -126,8 +121,8 @@ class Mixer:
             np.array(targets),
             halo.starts,
             halo.slots,
-            around.inward.pull[0],
-            halo.sent[: 0 if in_place else None],
+            weights,
+            halo.sent[:0] if in_place else halo.sent,
             len(halo.agents) - halo.own,
         )
         self.add_up, inbox = self._sum.add_up, self._sum.inbox

@@ -14,7 +14,7 @@ from .._kernels.codecs import Copies
 from .._kernels.mixing import Load, Sum, add_growth, key_of, matching, survivors
 from .._parallel.world import World
 from .codecs import Compressor
-from .exchange import Halo, Neighbourhood, Side
+from .exchange import Halo, Mixer, Neighbourhood, Side
 from .spec import NetworkSpec
 from .spectrum import Polynomial
 
@@ -118,7 +118,10 @@ class _LinkSampler:
 
 
 class Links:
-    """One rank's end of the network, for a whole run. All ranks make it together."""
+    """One rank's end of the network, for a whole run. All ranks make it together.
+
+    An engine mixes by `route`. If the links are perfect, it may use `mixer` in its place.
+    """
 
     def __init__(
         self, world: World, around: Neighbourhood, conditions: Conditions = _PERFECT
@@ -135,10 +138,32 @@ class Links:
         self._current: set[str] = set()  # the names whose neighbours' rows are filled in
         self._turn, self._call = -1, 0
         self.state: dict[str, Floats] = {}  # checkpointed, with rows in agent order
-        self.costs: dict[str, float] = {"exchanges": 0, "bytes": 0}  # this rank's so far
+        self.costs: dict[str, float] = {"exchanges": 0, "bytes": 0}  # of this rank's routes so far
         if self._spec.link:
             self.costs["link_seconds"] = 0.0
+        self._mixer_sizes: list[int] = []  # the bytes that each sends on a link
         self.seconds = 0.0  # spent in MPI
+
+    @property
+    def is_perfect(self) -> bool:
+        """Whether a mix is one exchange on a plain network."""
+        return self._spec.is_plain and self._conditions.polynomial == _PERFECT.polynomial
+
+    def mixer(self, stack: Floats, sources: Sequence[int], targets: Sequence[int]) -> Mixer:
+        """An exchange in place, for use once in every round. All ranks call this together."""
+        self._mixer_sizes.append(len(sources) * stack[0, 0].nbytes)
+        return Mixer(self._halo, self._sampler.pull, stack, sources, targets)
+
+    def costs_after(self, rounds: int) -> dict[str, float]:
+        """This rank's. Mixers cost the same in every round, and so spend no time on counting."""
+        if not (sizes := self._mixer_sizes):
+            return self.costs
+        each_round = {
+            "exchanges": len(sizes),
+            "bytes": sum(sizes) * self._sampler.used,
+            "link_seconds": sum(map(self._link_seconds, sizes)),
+        }
+        return {name: rounds * each_round[name] for name in self.costs}
 
     def route(self, messages: Sequence[Message]) -> Route:
         """All ranks call this together, once for each set of messages that travel together."""
@@ -263,8 +288,8 @@ class Links:
         halo, sampler, costs = self._halo, self._sampler, self.costs
         table: Array = np.zeros((len(halo.agents), width), dtype)
         outbox: Array = np.zeros((len(halo.sent), width), dtype)
-        inbox, size, link = table[halo.own :], table[0].nbytes, self._spec.link
-        link_seconds = link.seconds(size) if link and not self._alone else 0.0
+        inbox, size = table[halo.own :], table[0].nbytes
+        link_seconds = self._link_seconds(size)
         start, wait = (
             (lambda: halo.exchange_some(outbox, inbox, *sampler.in_use), lambda: None)
             if self._spec.changes or self._spec.link_loss
@@ -282,6 +307,9 @@ class Links:
                 costs["link_seconds"] += link_seconds
 
         return table, outbox, send
+
+    def _link_seconds(self, size: int) -> float:
+        return self._spec.link.seconds(size) if self._spec.link and not self._alone else 0.0
 
     def _next_call(self, turn: int) -> int:
         """Counts from 0 in each turn. A checkpoint falls between turns, so it needs no state."""

@@ -116,11 +116,7 @@ class MixingMatrix:
 
 
 def build_matrix(
-    spec: NetworkSpec,
-    seed: int,
-    wants_semi_definite: bool,
-    note: object = None,
-    wants_balance: str = "",
+    spec: NetworkSpec, seed: int, wants_semi_definite: bool, wants_balance: str = ""
 ) -> MixingMatrix:
     """`wants_balance` is the reason, if there is one, why push-pull will not do."""
     graphs = weighted_graphs(spec, seed)

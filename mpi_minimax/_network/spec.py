@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal, Self
 
 import msgspec
 from msgspec import Meta
-from msgspec.structs import replace
 
 from .._core.errors import InputError, nearest, unset
 from .._core.keys import Auto, AutoFraction, Flag, Fraction, Part, Registry, Seconds, Section, Text
@@ -202,13 +201,6 @@ class NetworkSpec(msgspec.Struct, frozen=True):
             self.compression and self.compression.description,
         ]
         return ", ".join(str(word) for word in words if word)
-
-    def as_stored(self, stored: dict[str, Any]) -> Self:
-        """With the γ that `auto` took before."""
-        if not self.compression:
-            return self
-        gamma = stored["compression"]["gamma"]
-        return replace(self, compression=replace(self.compression, gamma=gamma))
 
     def settings(self) -> dict[str, Any]:
         values: dict[str, Any] = {"agents": self.agents}

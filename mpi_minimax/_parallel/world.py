@@ -175,7 +175,7 @@ class World:
         return self.allgatherv(values)
 
 
-gather, rejoin = World.gather, World.allgatherv
+rejoin = World.allgatherv
 
 
 def error_line(error: Failure) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, cast
 
@@ -10,8 +9,6 @@ from .._core.arrays import Floats
 from .._methods.engine import build_engine
 from .._methods.fused import Fused
 from .._methods.plugins import users_rule
-from .._methods.symbolic import Trace
-from .._network.exchange import Mixer
 from .._network.links import Links
 from .resolve import Resolved
 
@@ -30,16 +27,17 @@ class Solver:
         problem, self._loss = resolved.problem, resolved.problem.loss
         self._loss.get_ready()
         self._users = " or ".join(plugin.reference for plugin in algorithm.plugins.values())
-        self._links: Links | None = None
-        if not (algorithm.is_fused and algorithm.mixes == 1 and resolved.spec.network.is_plain):
-            self._links = Links(world, around, resolved.conditions)
+        self._links = Links(world, around, resolved.conditions)
+        in_place = algorithm.is_fused and self._links.is_perfect
         self._engine = build_engine(
-            algorithm, problem, self._links or partial(Mixer, world, around)
+            algorithm, problem, self._links.mixer if in_place else self._links
         )
         self._lockstep: Lockstep | None = None
-        if isinstance(self._engine, Fused):
-            self._each_round = _costs_of(self._engine.trace, resolved)
-        elif "strategy" in algorithm.plugins and world.size > 1:
+        if (
+            not isinstance(self._engine, Fused)
+            and "strategy" in algorithm.plugins
+            and world.size > 1
+        ):
             self._lockstep = _lockstep(resolved)
             self._engine.run._on_new_mix = self._lockstep.new_mix
         self._gradients = self._engine.gradients
@@ -72,16 +70,12 @@ class Solver:
     @property
     def state(self) -> dict[str, Floats]:
         """Arrays whose rows belong to the agents in order."""
-        remembered = self._links.state if self._links else {}
-        return self._own | {_LINKS + name: array for name, array in remembered.items()}
+        return self._own | {_LINKS + name: array for name, array in self._links.state.items()}
 
     @property
     def costs(self) -> dict[str, float]:
         """This rank's so far, by their names in `COSTS`."""
-        if self._links:
-            spent = self._links.costs
-        else:
-            spent = {name: self.round * each for name, each in self._each_round.items()}
+        spent = self._links.costs_after(self.round)
         return {"samples": self.samples, **spent, "seconds": self.seconds}
 
     @property
@@ -93,12 +87,11 @@ class Solver:
         """From these values of `counters` and `costs`."""
         self.round, self._gradients.oracle.calls = counters["round"], counters["estimates"]
         self.samples, self.seconds = counters["samples"], counters["seconds"]
-        if self._links:
-            self._links.costs.update({cost: counters[cost] for cost in self._links.costs})
+        self._links.costs.update({cost: counters[cost] for cost in self._links.costs})
 
     def room_for(self, name: str, width: int) -> Floats | None:
         """Where this rank's rows of a stored state array go, or None if the run has no such."""
-        if self._links and name.startswith(_LINKS):
+        if name.startswith(_LINKS):
             return self._links.memory(name.removeprefix(_LINKS), width)
         return self._own.get(name)
 
@@ -134,15 +127,3 @@ def _lockstep(resolved: Resolved) -> "Lockstep":
     return Lockstep(
         cast("MpiWorld", resolved.world), resolved.algorithm.plugins["strategy"].reference
     )
-
-
-def _costs_of(trace: Trace, resolved: Resolved) -> dict[str, float]:
-    """On perfect links, every fused round costs this rank the same."""
-    sizes = [8 * resolved.dim * len(mix.inputs) for mix in trace.mixes]
-    costs: dict[str, float] = {
-        "exchanges": len(sizes),
-        "bytes": sum(sizes) * len(resolved.around.neighbours),
-    }
-    if link := resolved.spec.network.link:
-        costs["link_seconds"] = sum(map(link.seconds, sizes)) if resolved.agents > 1 else 0.0
-    return costs

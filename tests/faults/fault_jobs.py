@@ -56,7 +56,7 @@ def committed(path):
     try:
         return mpi_minimax.load(path).rounds_done
     except mpi_minimax.InputError as error:
-        if error.code not in ("file-missing", "bad-input") or "does not exist" not in error.fact:
+        if error.code != "file-missing":
             raise
         return -1
 

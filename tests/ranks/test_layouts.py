@@ -2,15 +2,13 @@
 
 import numpy as np
 import pytest
+from networks import links_of
 from support import PAIRINGS, ROOT, assert_same_run, first_only, solve, write_rows
 
 import mpi_minimax
 from mpi_minimax._methods.strategies import STRATEGIES
-from mpi_minimax._network.exchange import Mixer, Neighbourhood
 from mpi_minimax._network.topologies import TOPOLOGIES
 from mpi_minimax._parallel.launch import join_world
-from mpi_minimax._run.resolve import new_matrix
-from mpi_minimax._run.spec import Spec
 
 pytestmark = pytest.mark.mpi
 
@@ -112,16 +110,16 @@ def test_more_ranks_than_agents_is_refused_on_every_rank(shared):
 def test_the_exchange_multiplies_by_w(comm, topology, agents):
     network = {"agents": agents, "topology": topology}
     network |= {"degree": 3} if topology == "random-regular" else {}
-    matrix = new_matrix(Spec.parse({"problem": {"kind": "pl-game"}, "network": network}), print)
     world, vectors = join_world(comm), np.random.default_rng(0).normal(size=(2, agents, 700))
     block = world.block(agents)
     stack = np.concatenate([vectors[:, block], np.zeros((2, len(block), 700))]).copy()
-    mixer = Mixer(world, Neighbourhood.of(matrix.sparse, block), stack, [0, 1], [2, 3])
+    links, W = links_of(network, world)
+    mixer = links.mixer(stack, [0, 1], [2, 3])
     mixer.start()
     mixer.wait()
     mixer.add_up(0, 700)
     world.close_channels()
-    np.testing.assert_allclose(stack[2:], (matrix.sparse.toarray() @ vectors)[:, block], atol=1e-14)
+    np.testing.assert_allclose(stack[2:], (W @ vectors)[:, block], atol=1e-14)
 
 
 @pytest.mark.parametrize("strategy", first_only(sorted(STRATEGIES), 3))

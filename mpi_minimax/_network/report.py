@@ -1,3 +1,0 @@
-from .matrix import describe
-
-__all__ = ["describe"]

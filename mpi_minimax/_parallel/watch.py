@@ -1,3 +1,0 @@
-from .watchdog import Watchdog as Watch
-
-__all__ = ["Watch"]
