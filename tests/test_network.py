@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from networks import matrix_of
 from support import Notes, mixing_matrix, refused, solve, write_rows
 
-from mpi_minimax import InputError
 from mpi_minimax._network.topologies import TOPOLOGIES
 
 
@@ -163,6 +162,20 @@ def test_a_disconnected_edge_list_is_refused(tmp_path):
         build(edges=str(tmp_path / "edges.txt"))
 
 
+def test_what_readers_say_of_a_file_names_the_key_that_would_mend_it(tmp_path):
+    path = tmp_path / "edges.txt"
+    path.write_text("0 1 0.5\n1 2 0.25\n")
+    with Notes() as notes:
+        build(edges=str(path))
+    assert notes.naming("graph-weights-ignored", path, "network.matrix")
+    path.write_text("0 1\n1 2\n2 3\n3 0\n")
+    with refused("matrix-shape", path, "network.edges"):
+        build(matrix=str(path))
+    path.write_text("a -> b\nb -> c\nc -> a\n")
+    with refused("graph-directed", path, "network.directed"):
+        build(edges=str(path))
+
+
 def test_a_directed_edge_goes_from_sender_to_receiver(tmp_path):
     (tmp_path / "edges.txt").write_text("0 1\n1 2\n2 0\n0 2\n")
     network = {"edges": str(tmp_path / "edges.txt"), "directed": True}
@@ -209,7 +222,7 @@ def test_python_objects_give_the_graph_and_a_changed_one_does_not_resume(tmp_pat
     for key, value in ("matrix", W), ("edges", networkx.path_graph(4)):
         result = solve(spec | {"network": {key: value}}, tmp_path / f"{key}.h5")
         np.testing.assert_array_equal(mixing_matrix(result), W)
-    with pytest.raises(InputError, match=r"network\.edges"):
+    with refused("resume-changed", "network.edges"):
         other = {"rounds": 4, "network": {"edges": networkx.cycle_graph(4)}}
         solve(spec | other, tmp_path / "edges.h5", resume=True)
 

@@ -53,7 +53,7 @@ def _read_matrices(spec: NetworkSpec) -> list[Weights]:
     graphs, agents = [], spec.agents
     for file in spec.files:
         with _advising("matrix"):
-            matrix = read_weights(held(file) if is_object(file) else Path(file), file, spec.sites)
+            matrix = read_weights(_given(file), file, spec.sites)
         size = matrix.shape[0]
         if agents not in (None, size):
             fact = f"{file} is {size} × {size}, but there are {agents} agents."
@@ -68,7 +68,7 @@ def _read_edges(spec: NetworkSpec) -> tuple[int, list[Integers]]:
     """The number of agents, and each graph's edges: i < j, or (sender, receiver) if directed."""
     from .._io.graphs import read_graphs
 
-    given = [held(file) if is_object(file) else Path(file) for file in spec.files]
+    given = [_given(file) for file in spec.files]
     with _advising("edges"):
         graphs = read_graphs(
             given, spec.agents, directed=spec.directed, sites=spec.sites, source="network.edges"
@@ -77,6 +77,10 @@ def _read_edges(spec: NetworkSpec) -> tuple[int, list[Integers]]:
     _require_size(agents, sum(map(len, edges)))
     _require_connected(agents, np.vstack(edges), spec, graphs[0].names)
     return agents, edges
+
+
+def _given(file: str) -> Any:
+    return held(file) if is_object(file) else Path(file)
 
 
 @contextmanager

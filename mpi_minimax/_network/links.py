@@ -1,6 +1,6 @@
 """What a rule's `mix` is made of: named messages, and the links that carry them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter
 from typing import NamedTuple
 
@@ -164,6 +164,11 @@ class Links:
             "link_seconds": sum(map(self._link_seconds, sizes)),
         }
         return {name: rounds * each_round[name] for name in self.costs}
+
+    def carry_on(self, costs: Mapping[str, float]) -> None:
+        """From a checkpoint. What mixers have cost follows from the round."""
+        if not self._mixer_sizes:
+            self.costs.update({name: costs[name] for name in self.costs})
 
     def route(self, messages: Sequence[Message]) -> Route:
         """All ranks call this together, once for each set of messages that travel together."""

@@ -87,7 +87,7 @@ class Solver:
         """From these values of `counters` and `costs`."""
         self.round, self._gradients.oracle.calls = counters["round"], counters["estimates"]
         self.samples, self.seconds = counters["samples"], counters["seconds"]
-        self._links.costs.update({cost: counters[cost] for cost in self._links.costs})
+        self._links.carry_on(counters)
 
     def room_for(self, name: str, width: int) -> Floats | None:
         """Where this rank's rows of a stored state array go, or None if the run has no such."""

@@ -1,9 +1,11 @@
+import errno
 import os
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
+from support import refused
 
 import mpi_minimax
 from faults.fault_jobs import (
@@ -15,7 +17,6 @@ from faults.fault_jobs import (
     committed,
     wait_until,
 )
-from mpi_minimax import InputError
 
 # Root writes anywhere, unless it gives that up.
 AS_A_USER = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
@@ -27,9 +28,9 @@ def test_a_second_run_on_a_live_output_is_refused(game_spec, unbroken_game, out,
     with Job(game_spec, out, ranks=1) as first:
         wait_until(lambda: committed(out) > 0)
         with Job(game_spec, out, "--resume") as second:
-            with pytest.raises(InputError, match="another run is writing"):
+            with refused("output-locked"):
                 mpi_minimax.run(game_spec, link, force=True)
-            assert "another run is writing" in second.error(2)
+            second.error(2, "output-locked")
         brake.unlink()
         assert first.end() == 0, first.said()
     assert_same_run(out, unbroken_game)
@@ -39,24 +40,24 @@ def test_an_unwritable_folder_is_refused_before_the_work(quadratic_spec, out):
     Path(f"{out}.parts").mkdir()  # writable, so only the merge would fail
     out.parent.chmod(0o555)
     with Job(quadratic_spec, out, prefix=AS_A_USER) as job:
-        assert job.error(2).startswith(f"cannot write {out}: its folder is not writable.")
+        assert str(out) in job.error(2, "output-unwritable")
     assert committed(out) == -1
 
 
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        (".", "is a folder"),
-        ("pipe", "not a regular file"),
-        ("pipe/out.h5", "cannot write"),
-        ("out.h5.parts", "ends in .parts"),
-        ("x" * 253, "cannot write"),
+        (".", "folder"),
+        ("pipe", "regular file"),
+        ("pipe/out.h5", os.strerror(errno.ENOTDIR)),
+        ("out.h5.parts", ".parts"),
+        ("x" * 253, os.strerror(errno.ENAMETOOLONG)),
     ],
     ids=["folder", "pipe", "under a file", "parts", "too long"],
 )
 def test_an_output_that_cannot_be_a_result_is_refused(name, cause, tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    with pytest.raises(InputError, match=cause):
+    with refused("output-unwritable", cause):
         mpi_minimax.run(QUADRATIC, tmp_path / name, force=True)
     assert [path.is_fifo() for path in tmp_path.iterdir()] == [True]
 
@@ -69,8 +70,8 @@ def test_an_output_that_cannot_be_a_result_is_refused(name, cause, tmp_path):
 def test_a_full_disk_leaves_it_resumable(step, call, kept, quadratic_spec, unbroken_quadratic, out):
     fault = {"do": "fill", "before": f"_results.store.Store.{step}", "call": call}
     with Job(quadratic_spec, out, fault=fault) as job:
-        message = job.error(1)
-    assert "Make room, and continue with --resume" in message and "Traceback" not in message
+        message = job.error(1, "disk-full")
+    assert "--resume" in message and "Traceback" not in message
     assert assert_start_of(out, unbroken_quadratic).rounds_done == kept
     assert_resumes(quadratic_spec, out, unbroken_quadratic)
 
@@ -91,7 +92,7 @@ def test_a_real_disk_that_another_program_fills(game_spec, unbroken_game, tmp_pa
         kill $!; cp -r "$0/out.h5.parts" "$0/.."; exit $status
     """
     with Job(game_spec, disk / "out.h5", prefix=[*private, "sh", "-c", script, disk]) as job:
-        assert "No space left on device. Every committed round is kept." in job.error(1)
+        assert os.strerror(errno.ENOSPC) in job.error(1, "disk-full")
     brake.unlink()
     assert committed(tmp_path / "out.h5") >= 0
     assert_resumes(game_spec, tmp_path / "out.h5", unbroken_game)
@@ -107,7 +108,7 @@ def test_resuming_without_the_earlier_rounds_is_refused(quadratic_spec, out):
         if replaced:
             mpi_minimax.run(QUADRATIC | {"seed": 1}, out.with_name("other.h5")).path.rename(out)
         for rounds in (600, 700):  # with only the merge left, and with rounds to run
-            with pytest.raises(InputError, match="was removed or replaced"):
+            with refused("result-damaged", out):
                 mpi_minimax.run(QUADRATIC | {"rounds": rounds}, out, resume=True)
 
 

@@ -22,7 +22,8 @@ def assert_stopped(job, out, unbroken):
     assert job.end() == 75, job.said()
     result = assert_start_of(out, unbroken)
     assert result.status == "stopped" and out.exists()
-    assert job.said().count(f"Stopped by a signal at round {result.rounds_done}.") == 1
+    assert job.said().count(f"by a signal at round {result.rounds_done}.") == 1
+    assert result.notes[-1].code == "run-stopped"
     return result
 
 
