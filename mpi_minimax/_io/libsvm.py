@@ -40,7 +40,8 @@ def libsvm_chunks(path: Path, size: int | None, *, need_labels: bool) -> Iterato
         if not (labelled or blank):
             numbered = enumerate(content.splitlines(), above + 1)
             blank = next((number for number, line in numbered if not line.strip()), 0)
-        above += count_lines(content)
+        if size:  # For a whole file, counting would only add a tenth to the time.
+            above += count_lines(content)
         if not len(lines):
             continue
         if not labelled and 0 < blank < lines[-1]:  # Skipping a row would shift every score.
