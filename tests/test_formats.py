@@ -2,7 +2,6 @@ import bz2
 import gzip
 import hashlib
 import io
-import re
 import subprocess
 import sys
 import zipfile
@@ -354,26 +353,27 @@ def test_table_refusals(tmp_path, text, code, values):
     (path := tmp_path / "d.csv").write_text(text)
     with refused(code, *values):
         read_dataset(path)
-    with pytest.raises(mpi_minimax.InputError, match=re.escape(values[0])):
+    with refused(code, *values):
         train(path)
 
 
 @pytest.mark.parametrize(
-    ("text", "label", "named"),
+    ("text", "label", "code", "named"),
     [
-        ("label,a,b\n1,2,3\n", None, "'label'"),
-        ("1\n2\n", None, "one column"),
-        (CSV, "lable", "Did you mean label"),
-        ("a,a,b\n1,2,3\n", "a", "several columns"),
-        (BODY, "label", "no header"),
-        ("5,6,yes\n3,4,no\n7,8,yes\n", "yes", "no header"),
-        (CSV, 0, "1 to 4"),
-        (CSV, 5, "1 to 4"),
+        ("label,a,b\n1,2,3\n", None, "column-ambiguous", "'label'"),
+        ("1\n2\n", None, "column-missing", "one column"),
+        (CSV, "lable", "column-missing", "Did you mean label"),
+        ("a,a,b\n1,2,3\n", "a", "column-ambiguous", "'a'"),
+        (BODY, "label", "column-missing", "no header"),
+        ("5,6,yes\n3,4,no\n7,8,yes\n", "yes", "column-missing", "no header"),
+        (CSV, 0, "column-missing", "1 to 4"),
+        (CSV, 5, "column-missing", "1 to 4"),
+        (SVM, None, "file-format", "data.format"),
     ],
 )
-def test_a_label_that_cannot_be_found(tmp_path, text, label, named):
+def test_a_label_that_cannot_be_found(tmp_path, text, label, code, named):
     (path := tmp_path / "d.csv").write_text(text)
-    with pytest.raises(mpi_minimax.InputError, match=named):
+    with refused(code, named):
         train(path, label=label)
 
 
@@ -391,9 +391,9 @@ def test_table_columns_follow_the_model(tmp_path):
     assert_array_equal(scores("income,age,score\n2,1,3\n"), expected)
     assert_array_equal(scores(BODY), result.predict(X))
     assert_array_equal(scores("31,1200.5,-0.25\n45,0,0.5\n"), result.predict(X[:2]))
-    with pytest.raises(mpi_minimax.InputError, match=r"5 columns.* 3 features"):
+    with refused("column-count", "5 columns", "3 features"):
         scores(each_line(BODY, "{line},7"))
-    with pytest.raises(mpi_minimax.InputError, match="'income'"):
+    with refused("column-missing", "'income'"):
         scores("age,pay,score\n1,2,3\n")
 
 

@@ -120,7 +120,6 @@ class Dataset:
     names: tuple[str, ...] | None  # of the features, where a header gives them
     lowest_index: int | None  # the smallest written in a LIBSVM file, or 1 if it has none
     label_name: str | None = field(default=None, kw_only=True)
-    notes: tuple[str, ...] = field(default=(), kw_only=True)
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -165,7 +165,7 @@ class Column:
         name = f" ({self.name})" if self.name else ""
         return f"{self.source}, {self.place(int(row))}, column {self.position}{name}"
 
-    def error(self, row: int, fact: str, remedy: str = "", code: str = "cell-value") -> InputError:
+    def error(self, row: int, fact: str, remedy: str = "", *, code: str) -> InputError:
         return InputError(f"{self.where(row)}: {fact}", remedy, code=code)
 
     def gap_error(self, row: int) -> InputError:
@@ -192,7 +192,6 @@ class Table:
     label: str | None = None  # the column that the file itself declares to be the output
     trusts_points: bool = True  # that a point never groups thousands
     released_names: tuple[str, ...] | None = None  # see `as_released`
-    notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return self.rows
