@@ -47,7 +47,7 @@ STRATEGIES.register("adaptive-gossip")(AdaptiveGossip)
 STRATEGIES.register("adaptive-gt")(AdaptiveTracking)
 
 
-class Recipe(NamedTuple):
+class MethodRecipe(NamedTuple):
     estimator: str
     strategy: str
     mixes: int | Auto = 1
@@ -56,14 +56,14 @@ class Recipe(NamedTuple):
 
 
 RECIPES = {
-    "dsgda": Recipe("zerosarah", "damped-gt"),
-    "dama": Recipe("page", "ed", is_family=True),
-    "dm-hsgd": Recipe("storm", "atc-gt"),
-    "gt-srvr": Recipe("spider", "non-atc-gt"),
-    "gt-sgda": Recipe("sgd", "non-atc-gt"),
-    "gossip-sgda": Recipe("sgd", "gossip"),
-    "dream": Recipe("partial-page", "project-gt", mixes="auto", mixing="fastmix"),
-    "d-adast": Recipe("sgd", "adaptive-gossip"),
+    "dsgda": MethodRecipe("zerosarah", "damped-gt"),
+    "dama": MethodRecipe("page", "ed", is_family=True),
+    "dm-hsgd": MethodRecipe("storm", "atc-gt"),
+    "gt-srvr": MethodRecipe("spider", "non-atc-gt"),
+    "gt-sgda": MethodRecipe("sgd", "non-atc-gt"),
+    "gossip-sgda": MethodRecipe("sgd", "gossip"),
+    "dream": MethodRecipe("partial-page", "project-gt", mixes="auto", mixing="fastmix"),
+    "d-adast": MethodRecipe("sgd", "adaptive-gossip"),
 }
 PLAIN_RECIPE = "gt-sgda"  # whose `auto` steps are a fair first guess for a rule that has none
 
@@ -223,7 +223,7 @@ class Algorithm(msgspec.Struct, frozen=True):
             )
 
 
-def _recipe(section: Section) -> tuple[str | None, Recipe, str | None]:
+def _recipe(section: Section) -> tuple[str | None, MethodRecipe, str | None]:
     method = section.choose("method", RECIPES)
     given = {
         role: name
@@ -238,7 +238,7 @@ def _recipe(section: Section) -> tuple[str | None, Recipe, str | None]:
             code="key-missing",
         )
     if method is None and given:
-        return None, Recipe(**given), None
+        return None, MethodRecipe(**given), None
     method = method or "dsgda"
     recipe = RECIPES[method]._replace(**given)
     is_member = recipe.is_family and not any(":" in name for name in given.values())

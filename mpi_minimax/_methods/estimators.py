@@ -84,9 +84,12 @@ class ZeroSarah(Estimator, frozen=True):
             oracle.loss, first_rows, z, s.previous_z, s.g, s.table, s.table_mean
         )
 
+        batch = oracle.draw()  # and drawn again in place, which saves a lookup in every round
+
         def update() -> None:
             if oracle.calls:
-                visit(oracle.draw(), rho)
+                batch.draw(oracle.calls)
+                visit(batch, rho)
             else:
                 visit(oracle.draw(self.first_batch), 1.0)
 
