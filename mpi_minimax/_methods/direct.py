@@ -112,7 +112,7 @@ class Direct:
         steps: tuple[float, float],
     ) -> None:
         self.run = DirectRun(rule, problem, estimate, links)
-        self.gradients, self._links = self.run._gradients, links
+        self.gradients = self.run._gradients
         self._rule, self._schedule, self._bound = rule.round, schedule, problem.bound
         self._step = by_column(problem, np.multiply(steps, (-1, 1)))
         self._step.flags.writeable = False
@@ -130,7 +130,3 @@ class Direct:
             raise TypeError("round must return nothing. Assign the new iterate to s.z.")
         self._keeper.settle()
         return self._keeper.first_is_within(self._bound)
-
-    @property
-    def exchange_seconds(self) -> float:
-        return self._links.seconds

@@ -17,9 +17,6 @@ from .symbolic import Stage, Trace, Vector
 
 _WINDOW = 8192  # coordinates, over all of a rank's agents
 
-# From a stack of vectors, and the places in it of what to mix and of the results.
-Connect = Callable[[Floats, Sequence[int], Sequence[int]], Mixer]
-
 
 def messages_of(rule: Strategy, widths: Mapping[str, int]) -> list[Message]:
     return [Message(name, width, name in (rule.keeps_sum or ())) for name, width in widths.items()]
@@ -33,12 +30,11 @@ class Fused:
         rule: Strategy,
         problem: EngineProblem,
         estimate: Estimate,
-        network: Connect | Links,
+        links: Links,
         steps: tuple[float, float],
     ) -> None:
         self.trace = trace = Trace(rule, *steps, problem.constrained)
-        self._rule, self._number, self._mixer_seconds = rule, 0, 0.0
-        self._links = network if isinstance(network, Links) else None
+        self._rule, self._links, self._number = rule, links, 0
         self._problem, agents, dim = problem, len(problem.setting.agents), problem.dim
         inputs = {name: vector for stage in trace.stages for name, vector in stage.inputs.items()}
         self._sources = {name: v.plain_name or f"to be {name}" for name, v in inputs.items()}
@@ -59,8 +55,8 @@ class Fused:
         self._work: list[Callable[[], object]] = []
         self._last: Mixer | None = None  # the exchange whose results are still to be added up
         stages = list(trace.stages)
-        if not isinstance(network, Links) and self._can_overlap(stages):
-            self._add_exchange(stages[1], network, meanwhile=self.gradients.update)
+        if links.is_perfect and self._can_overlap(stages):
+            self._add_exchange(stages[1], meanwhile=self.gradients.update)
             del stages[:2]
         for stage in stages:
             if self._last:
@@ -70,10 +66,10 @@ class Fused:
                 self._add_gradient(stage)
             elif stage.kind == "project":
                 self._add_projection(stage)
-            elif isinstance(network, Links):
-                self._add_route(stage, network)
+            elif links.is_perfect:
+                self._add_exchange(stage)
             else:
-                self._add_exchange(stage, network)
+                self._add_route(stage)
         # The last exchange's results are used a window at a time, and so never leave the cache.
         windowed: Container[str] = trace.stages[-1].inputs if self._last else ()
         self._update = self._combination(trace.updates, windowed)
@@ -91,10 +87,6 @@ class Fused:
                 last.add_up(low, high)
             within &= self._update(low, high)
         return within
-
-    @property
-    def exchange_seconds(self) -> float:
-        return self._links.seconds if self._links else self._mixer_seconds
 
     def _can_overlap(self, stages: list[Stage]) -> bool:
         """An exchange of old state alone can travel while the gradient is computed."""
@@ -121,12 +113,12 @@ class Fused:
 
         self._work.append(projection)
 
-    def _add_route(self, stage: Stage, links: Links) -> None:
+    def _add_route(self, stage: Stage) -> None:
         self._prepare(stage)
         sources = [self._vector(self._sources[name]) for name in stage.inputs]
         targets = list(map(self._vector, stage.inputs))
         messages = messages_of(self._rule, dict.fromkeys(stage.messages, self._problem.dim))
-        route = cache(partial(links.route, messages))  # not before a resume has filled its memory
+        route = cache(partial(self._links.route, messages))  # after a resume fills its memory
 
         def mix() -> None:
             for place, result in enumerate(route()(self._number, sources)):
@@ -134,23 +126,22 @@ class Fused:
 
         self._work.append(mix)
 
-    def _add_exchange(
-        self, stage: Stage, connect: Connect, meanwhile: Callable[[], None] | None = None
-    ) -> None:
+    def _add_exchange(self, stage: Stage, meanwhile: Callable[[], None] | None = None) -> None:
         self._prepare(stage)
         sources = [self._sources[name] for name in stage.inputs]
-        self._last = mixer = connect(self._stack, self._places(sources), self._places(stage.inputs))
+        links, targets = self._links, self._places(stage.inputs)
+        self._last = mixer = links.mixer(self._stack, self._places(sources), targets)
         start, wait = mixer.start, mixer.wait
 
         def exchange() -> None:
             began = perf_counter()
             start()
             if meanwhile:
-                self._mixer_seconds += perf_counter() - began
+                links.seconds += perf_counter() - began
                 meanwhile()
                 began = perf_counter()
             wait()
-            self._mixer_seconds += perf_counter() - began
+            links.seconds += perf_counter() - began
 
         self._work.append(exchange)
 

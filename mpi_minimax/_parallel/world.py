@@ -168,15 +168,6 @@ class World:
         total = np.zeros((parts.shape[0], parts.shape[2]))
         return self.relay(total, lambda total: add_in_order(total, parts)) / agents
 
-    def collect(self, value: T) -> Iterator[T]:
-        return self.gather_lazily(value)
-
-    def join(self, values: Array) -> Array:
-        return self.allgatherv(values)
-
-
-rejoin = World.allgatherv
-
 
 def error_line(error: Failure) -> str:
     return f"Error: {error} [{error.code}]\n"

@@ -28,10 +28,7 @@ class Solver:
         self._loss.get_ready()
         self._users = " or ".join(plugin.reference for plugin in algorithm.plugins.values())
         self._links = Links(world, around, resolved.conditions)
-        in_place = algorithm.is_fused and self._links.is_perfect
-        self._engine = build_engine(
-            algorithm, problem, self._links.mixer if in_place else self._links
-        )
+        self._engine = build_engine(algorithm, problem, self._links)
         self._lockstep: Lockstep | None = None
         if (
             not isinstance(self._engine, Fused)
@@ -96,7 +93,7 @@ class Solver:
         return self._own.get(name)
 
     def timing(self) -> dict[str, float]:
-        gradients, exchange = self._gradients.seconds, self._engine.exchange_seconds
+        gradients, exchange = self._gradients.seconds, self._links.seconds
         update = self._busy - gradients - exchange
         return {"gradients": gradients, "exchange": exchange, "update": update}
 

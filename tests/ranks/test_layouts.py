@@ -6,7 +6,7 @@ from networks import links_of
 from support import PAIRINGS, ROOT, assert_same_run, first_only, solve, write_rows
 
 import mpi_minimax
-from mpi_minimax._methods.strategies import STRATEGIES
+from mpi_minimax._methods.algorithm import STRATEGIES
 from mpi_minimax._network.topologies import TOPOLOGIES
 from mpi_minimax._parallel.launch import join_world
 
