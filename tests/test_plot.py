@@ -186,7 +186,7 @@ def test_a_name_in_another_script_gets_a_font_that_has_it_or_one_note(tmp_path):
     assert (codes_in(done.stderr), done.stderr.count("\n")) == (["font-missing"], 1)
     figure = (tmp_path / "a.svg").read_text()
     assert "<!-- 北京 -->" in figure and "#ASans" in figure
-    assert "<!-- (U+3134A)(U+31349) 2 -->" in figure and "LastResort" not in figure
+    assert "<!-- ?? 2 -->" in figure and "LastResort" not in figure
 
 
 @pytest.mark.parametrize("families", ["aabbb", "a" * 9, "abcdefghh", "a" * (MOST_LINES - 1) + "b"])

@@ -17,21 +17,12 @@ from .._core.arrays import Floats, Integers
 from .._core.errors import InputError, counted
 from .._core.notes import warn
 from .._results.reader import Result
+from .markup import printable
 from .metrics import COSTS, headlines, require_metric
 from .panels import GAP, Series, Span, draw_curves, draw_trends
 from .selection import Selection
 from .settings import METHOD, Labels, Setting, all_keys, find_key, split_by
-from .style import (
-    COLOURS,
-    COLUMN_INCHES,
-    MOST_LINES,
-    PAGE_INCHES,
-    Pen,
-    drawable,
-    literal,
-    pens,
-    rendered,
-)
+from .style import COLOURS, COLUMN_INCHES, MOST_LINES, PAGE_INCHES, Pen, literal, pens, rendered
 
 _MOST_PANELS, _MOST_ACROSS = 24, 3
 _PANEL_INCHES, _LEAST_INCHES = 2.2, 0.9
@@ -191,7 +182,7 @@ class _Legend(NamedTuple):
 
     @classmethod
     def fit(cls, entries: Entries, inches: float) -> "_Legend":
-        texts = list(map(drawable, entries))
+        texts = list(map(printable, entries))
         widest = _HANDLE_INCHES + _LETTER_INCHES * max(map(len, texts))
         columns = max(1, min(len(entries), int(inches / widest)))
         letters = max(1, int((inches - _HANDLE_INCHES) / _LETTER_INCHES))

@@ -149,11 +149,6 @@ def printable(text: str) -> str:
     return "".join(sign if sign.isprintable() else repr(sign)[1:-1] for sign in text)
 
 
-def code_point(sign: str) -> str:
-    """What stands for a character that no font at hand has."""
-    return f"(U+{ord(sign):04X})"
-
-
 class _Notation(NamedTuple):
     escape: Callable[[str], str] = str
     missing: str = "-"
@@ -241,7 +236,7 @@ def _latex_sign(sign: str) -> str:
     letter, *marks = list(unicodedata.normalize("NFD", sign))
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
-    return code_point(sign)  # the default fonts lack it
+    return f"(U+{ord(sign):04X})"  # the default fonts lack it
 
 
 def _markdown_text(text: str) -> str:

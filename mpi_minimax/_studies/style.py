@@ -1,6 +1,7 @@
 """What all figures share: sizes, pens and fonts, and the way from a drawing to its files."""
 
 import io
+import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -14,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from .._core.notes import collecting, emit, warn
-from .markup import code_point, printable
+from .markup import printable
 
 COLUMN_INCHES, PAGE_INCHES = 3.4, 7.0
 # Okabe and Ito's palette, without its yellow, which is faint on white.
@@ -87,28 +88,23 @@ def rendered(draw: Callable[[], Figure], *formats: str) -> list[bytes]:
             _add_fallback_fonts(figure)
             figure.savefig(content, format=format, metadata=_METADATA.get(format))
             contents.append(content.getvalue())
-    for note in {note.code: note for note in notes}.values():  # one, for however many characters
-        emit(note)
+    if notes:
+        emit(notes[0])  # which speaks for all the missing characters
     return contents
 
 
 def literal(text: str) -> str:
-    """Matplotlib would read what lies between dollar signs as a formula."""
-    return drawable(text).replace("$", r"\$")
-
-
-def drawable(text: str) -> str:
-    """With its code point for each character that no installed font has."""
+    """Users' text as it can be drawn. Matplotlib would read a formula between dollar signs."""
     text = printable(text)
     for sign in dict.fromkeys(text):
         if not sign.isascii() and not _family_with(sign):
             warn(
                 "font-missing",
-                f"no installed font has {sign}, so the figure spells it and its like as "
-                f"{code_point(sign)}. Install one for that script, such as Noto Sans.",
+                f"no installed font has {sign}, so the figure shows ? for it and its like. Install "
+                "one for that script, such as Noto Sans or Noto Sans CJK.",
             )
-            text = text.replace(sign, code_point(sign))
-    return text
+            text = text.replace(sign, "?")
+    return text.replace("$", r"\$")
 
 
 def _add_fallback_fonts(figure: Figure) -> None:
@@ -137,6 +133,8 @@ def _family_with(sign: str) -> str | None:
 def _installed_families() -> list[str]:
     """Those with an upright, regular face, and the sans-serif ones first."""
     manager = font_manager.fontManager
+    # It would complain, for each size of text, of a family whose regular face has the weight 500.
+    logging.getLogger(font_manager.__name__).setLevel(logging.ERROR)
     # Matplotlib's own list is as old as its cache, so it would miss a font installed since.
     for path in set(font_manager.findSystemFonts()) - {font.fname for font in manager.ttflist}:
         with suppress(OSError, RuntimeError):
