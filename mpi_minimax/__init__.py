@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from ._problems.custom.interface import Agent, LocalProblem
     from ._results.reader import Result, load
     from ._run.api import run
-    from ._studies.runs import load_runs
+    from ._studies.tables import load_runs
 
 __version__ = "0.2.0"
 __all__ = [
@@ -67,7 +67,7 @@ _HOMES = {
     "Agent": "._problems.custom.interface",
     "LocalProblem": "._problems.custom.interface",
     "AUCClassifier": "._classifier",
-    "load_runs": "._studies.runs",
+    "load_runs": "._studies.tables",
     "Result": "._results.reader",
     "load": "._results.reader",
     "run": "._run.api",

@@ -56,33 +56,40 @@ def test_a_terminal_gets_a_bar(spec, tmp_path, launcher):
 
 
 @pytest.mark.parametrize(
-    ("overrides", "remark"),
+    ("overrides", "codes", "named"),
     [
-        ({"rounds": 500}, None),
-        ({"rounds": 500, "algorithm.step": 1e-5}, "Stationarity only went"),
-        ({"rounds": 12, "algorithm.step": 3}, "Stationarity rose"),
-        ({"stop_at": {"metric": "distance", "below": 1e-9}}, "distance did not reach"),
-        ({"rounds": 500, "stop_at": {"metric": "samples", "above": 9}}, "samples reached"),
+        ({"rounds": 500}, [], []),
+        ({"rounds": 500, "algorithm.step": 1e-5}, ["run-stalled"], ["Stationarity"]),
+        ({"rounds": 12, "algorithm.step": 3}, ["run-unstable"], ["Stationarity"]),
+        ({"stop_at": {"metric": "distance", "below": 1e-9}}, [], ["distance did not reach"]),
+        ({"rounds": 500, "stop_at": {"metric": "samples", "above": 9}}, [], ["samples reached"]),
     ],
 )
-def test_inspect_remarks_on_how_a_run_went(spec, tmp_path, overrides, remark):
+def test_inspect_remarks_on_how_a_run_went(spec, tmp_path, overrides, codes, named):
     solve(spec, tmp_path / "run.h5", overrides)
     said = json.loads(cli("inspect", tmp_path / "run.h5", "--json").stdout)["remarks"]
-    assert [text.startswith(remark) for text in said] == [True] * bool(remark)
+    assert codes_in("\n".join(said)) == codes
+    assert all(value in text for value, text in zip(named, said, strict=True))
+
+
+def test_a_run_that_diverges_ends_with_its_note_and_exit_3(spec, tmp_path):
+    done = cli("run", spec, "-o", tmp_path / "run.h5", "--set", "algorithm.step=1e6")
+    assert (done.returncode, codes_in(done.stderr)[-1]) == (3, "run-diverged")
 
 
 def test_inspect_tells_a_live_run_from_one_that_lost_its_writer(spec, tmp_path, monkeypatch):
     said = []
 
-    def die(self, checkpoint):
+    def die(self):
         said.append(cli("inspect", tmp_path / "run.h5").stdout)
         raise KeyboardInterrupt
 
     monkeypatch.setattr("mpi_minimax._run.session.Session._block", die)
     with pytest.raises(KeyboardInterrupt):
         solve(spec, tmp_path / "run.h5")
-    assert "running" in said[0] and "--resume" not in said[0]
-    assert "--resume continues it" in cli("inspect", tmp_path / "run.h5").stdout
+    assert "running" in said[0] and not codes_in(said[0])
+    after = cli("inspect", tmp_path / "run.h5").stdout
+    assert codes_in(after) == ["run-killed"] and "--resume" in after
 
 
 def test_check_prints_a_spec_that_runs_the_same(spec, tmp_path):

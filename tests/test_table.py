@@ -357,7 +357,7 @@ def test_a_sweep_over_compression_shows_link_time_and_says_that_mixes_differ(tmp
     }
     runs = tmp_path / "runs"
     done = invoke("sweep", write_spec(tmp_path, spec), "-o", runs, "--jobs", 1)
-    assert done.stderr.count("ring, 4 bits") == 1
+    assert notes(done, "mixes-dropped", "dream", "ring, 4 bits")
     assert notes(invoke("table", runs), "terms-unequal", "mixes", 4)
     assert not codes_in(invoke("table", min(runs.glob("*.h5"))).stderr)
     for budget in ("exchanges=16", "link_seconds=8"):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from .._core.errors import InputError, counted
-from .._core.notes import inform
+from .._core.notes import Note, emit, inform
 from .common import join_ranks, set_option, spec_argument
 
 if TYPE_CHECKING:
@@ -68,17 +68,17 @@ def run(
             gc.enable()
         values = world.on_root(lambda: parse_assignments(assignments))
         path, outcome = run_spec(world, spec, output, values, progress, resume, force)
-        world.on_root(lambda: _conclude(path, outcome.advice))
+        world.on_root(lambda: _conclude(path, outcome.ending))
     sys.exit(EXIT_CODES[outcome.status])
 
 
-def _conclude(path: Path, advice: str | None) -> None:
+def _conclude(path: Path, ending: Note | None) -> None:
     from .._results.reader import load
     from .._results.summary import summary_text
 
     click.echo(summary_text(load(path), with_details=False))
-    if advice:
-        click.echo(advice, err=True)
+    if ending:
+        emit(ending)
 
 
 @click.command()
