@@ -43,9 +43,8 @@ def read_sheet(
 ) -> Iterator[Table]:
     """The header is settled once, and then each piece is parsed on its own."""
     sheet = as_data_table(sheet, label)
-    length = size or sheet.path.stat().st_size
     for piece in sheet.pieces(size) if size else [sheet]:
-        if len(table := _table(piece, length, label, unit)):
+        if len(table := _table(piece, size is None, label, unit)):
             first, indexed = table.index or table.columns[0], table.index is not None
             yield table
     if sheet.skipped:
@@ -63,13 +62,13 @@ def read_sheet(
         warn("row-doubtful", f"{fact} Remove it.")  # Format 1 took such a row for a sample.
 
 
-def _table(sheet: Sheet, length: int, label: str | int | None, unit: str) -> Table:
+def _table(sheet: Sheet, whole: bool, label: str | int | None, unit: str) -> Table:
     """Columns that start with numerals are parsed as numbers, and again if their text is wanted."""
     dialect, source = sheet.dialect, str(sheet.path)
-    parts = _parts(sheet, length, dialect.numeric)
+    parts = _parts(sheet, whole, dialect.numeric)
 
     def cells(n: int) -> Any:
-        return pa.chunked_array(parts.get(n) or _parts(sheet, length, dialect.numeric - {n})[n])
+        return pa.chunked_array(parts.get(n) or _parts(sheet, whole, dialect.numeric - {n})[n])
 
     def place(row: int) -> str:
         return f"{unit} {next(islice(sheet.rows(), row, None)).line}"
@@ -99,8 +98,8 @@ def _table(sheet: Sheet, length: int, label: str | int | None, unit: str) -> Tab
     )
 
 
-def _parts(sheet: Sheet, length: int, numeric: frozenset[int]) -> dict[int, Any]:
-    """Each column of about `length` bytes, in blocks of strings or, if `numeric`, of numbers."""
+def _parts(sheet: Sheet, whole: bool, numeric: frozenset[int]) -> dict[int, Any]:
+    """Each column in blocks of strings or, if it is `numeric`, perhaps of numbers."""
     dialect = sheet.dialect
     places = range(-dialect.margin, dialect.length - dialect.margin)
     tries = [
@@ -115,8 +114,10 @@ def _parts(sheet: Sheet, length: int, numeric: frozenset[int]) -> dict[int, Any]
     size = max(_CACHED_SIZE, _SIZE_PER_COLUMN * dialect.width)
     reading = csv.ReadOptions(column_names=map(str, places), block_size=size, use_threads=False)
     blocks = sheet.blocks(size := max(BLOCK_SIZE, size))
-    parsed = _in_threads(partial(_parse, sheet, reading, tries), blocks)
-    return _by_column(parsed, 2 + int(1.05 * length / size))
+    parse = partial(_parse, sheet, reading, tries)
+    if not whole:  # It is one block, and a new thread for each would keep adding heaps.
+        return _by_column(map(parse, blocks), 1)
+    return _by_column(_in_threads(parse, blocks), 2 + int(1.05 * sheet.path.stat().st_size / size))
 
 
 def _parse(sheet: Sheet, reading: Any, tries: list[Any], block: bytes) -> list[Any]:
