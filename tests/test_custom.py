@@ -7,7 +7,7 @@ import pytest
 from support import ROOT, Notes, assert_same_run, iterates, plan_of, refused, solve, write_rows
 
 import mpi_minimax
-from mpi_minimax import InputError, RunError
+from mpi_minimax import RunError
 from mpi_minimax._methods.estimators import ESTIMATORS
 
 TEMPLATE = """
@@ -58,7 +58,7 @@ def test_it_converges_resumes_and_has_its_own_metrics(tmp_path):
     solve(spec, tmp_path / "broken.h5", {"rounds": 9})
     assert_same_run(solve(spec, tmp_path / "broken.h5", resume=True), whole)
     spec_for(tmp_path, ("pull=1.0", "pull=2.0"))
-    with pytest.raises(InputError, match=r"checksum of .*mine.py:make differs"):
+    with refused("resume-changed", "mine.py:make"):
         solve(spec, tmp_path / "whole.h5", resume=True)
 
 
@@ -71,7 +71,7 @@ def test_samples_are_what_the_gradient_function_sees(tmp_path, estimator):
     )
     seen = {}
     for rounds in (1, 30):  # the difference leaves out the calls for checking and measuring
-        result = solve(spec, tmp_path / f"{rounds}.h5", {"rounds": rounds})
+        result = solve(spec, overrides={"rounds": rounds})
         seen[rounds] = np.array(
             [sum(sys.modules["_custom_mine"].seen), 3 * result.final["samples"]]
         )
@@ -101,11 +101,8 @@ def make(agent):
         "network": {"agents": 3},
         "algorithm": {"step": 0.1},
     }
-    mine = solve(
-        spec | {"problem": {"kind": "custom", "factory": f"{tmp_path}/again.py:make"}},
-        tmp_path / "1.h5",
-    )
-    built_in = solve(spec | {"problem": {"kind": "robust-regression"}}, tmp_path / "2.h5")
+    mine = solve(spec | {"problem": {"kind": "custom", "factory": f"{tmp_path}/again.py:make"}})
+    built_in = solve(spec | {"problem": {"kind": "robust-regression"}})
     np.testing.assert_allclose(iterates(mine), iterates(built_in), atol=1e-14)
     for name in ("stationarity", "test_auc", "samples"):
         np.testing.assert_allclose(mine.metrics[name], built_in.metrics[name])
@@ -119,7 +116,7 @@ def test_a_stream_gets_the_same_batch_at_both_points(tmp_path):
         "expected_gradient=lambda x, y: (x, -y)"
     )
     algorithm = {"estimator": "spider", "strategy": "ed", "refresh_every": 999, "step": 0.3}
-    result = solve(spec_for(tmp_path, stream, algorithm=algorithm, rounds=200), tmp_path / "run.h5")
+    result = solve(spec_for(tmp_path, stream, algorithm=algorithm, rounds=200))
     np.testing.assert_allclose(result.x[-1], result.x[-20], atol=1e-12)
     assert 0 < result.final["stationarity"] == pytest.approx(result.solution.x @ result.solution.x)
     assert "estimated" not in result.descriptions["stationarity"]
@@ -131,10 +128,10 @@ def test_auto_gives_x_the_shorter_step_where_j_is_nonconvex_in_it(tmp_path):
     spec = spec_for(
         tmp_path, game, rounds=1500, algorithm={"method": "dama"}, output={"metrics_every": 0}
     )
-    result = solve(spec, tmp_path / "auto.h5")
+    result = solve(spec)
     assert result.final["stationarity"] < 1e-12
     equal = {"algorithm.step": result.spec["algorithm"]["step_y"]}
-    assert solve(spec, tmp_path / "equal.h5", equal).status == "diverged"
+    assert solve(spec, overrides=equal).status == "diverged"
 
 
 def test_check_compares_the_gradient_with_finite_differences(tmp_path):
@@ -198,13 +195,14 @@ def test_an_exception_mid_run_shows_the_user_s_line_and_keeps_the_checkpoint(tmp
     assert kept.status == "running" and kept.rounds_done > 0 and kept.metrics.notna().all(axis=None)
 
 
-def test_a_nan_mid_run_is_a_divergence_that_names_the_function(tmp_path, capsys):
+def test_a_nan_mid_run_is_a_divergence_that_names_the_function(tmp_path):
     edit = "return in_x,", "return in_x * (np.nan if len(seen) > 900 else 1),"
     spec = spec_for(
         tmp_path, edit, rounds=500, algorithm={"step": 0.1}, output={"metrics_every": 0}
     )
-    assert mpi_minimax.run(spec, tmp_path / "run.h5").status == "diverged"
-    assert "the gradient of mine.py:make for agent" in capsys.readouterr().err
+    with Notes() as notes:
+        assert mpi_minimax.run(spec, tmp_path / "run.h5").status == "diverged"
+    assert notes.naming("run-diverged", "gradient", "mine.py:make", "agent")
 
 
 def test_forgetting_the_rows_gets_a_warning(tmp_path):
@@ -220,11 +218,11 @@ def test_reading_a_result_never_imports_its_factory(tmp_path):
     assert len(mpi_minimax.load(tmp_path / "run.h5").metrics) == 31
 
 
-def test_the_numpy_example(tmp_path):
+def test_the_numpy_example():
     assert len((ROOT / "examples/robust_logistic.py").read_text().splitlines()) < 40
     assert "agrees" in plan_of(ROOT / "examples/robust_logistic.yaml").problem.self_test()
     changes = {"output.metrics_every": 0}
-    result = solve(ROOT / "examples/robust_logistic.yaml", tmp_path / "run.h5", changes)
+    result = solve(ROOT / "examples/robust_logistic.yaml", overrides=changes)
     assert result.final["test_auc"] > 0.9
 
 
@@ -260,6 +258,6 @@ def test_a_function_is_a_factory_and_another_does_not_resume_it(tmp_path):
         return maker(lambda x, y, batch: (y, x))(agent)
 
     spec["problem"]["factory"] = make
-    with pytest.raises(InputError, match="checksum of python:make differs"):
+    with refused("resume-changed", "make"):
         mpi_minimax.run(spec | {"rounds": 200}, tmp_path / "run.h5", resume=True)
     assert plan_of(spec).problem.bilinear

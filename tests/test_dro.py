@@ -142,11 +142,11 @@ def test_gradients_and_metrics_are_those_of_the_definition(tmp_path, groups, int
     ],
 )
 @pytest.mark.parametrize("method", ["dama", pytest.param("dsgda", marks=pytest.mark.full)])
-def test_auto_steps_reach_the_solution(hearts, tmp_path, method, groups, rho, value):
+def test_auto_steps_reach_the_solution(hearts, method, groups, rho, value):
     data, signed = hearts
     rounds = 6000 if method == "dama" else 30_000
     spec = spec_of(data, groups, rounds, {"method": method, "batch": "full"}, rho=rho)
-    result, dense = solve(spec, tmp_path / "run.h5"), Dense(signed, [33] * 8, groups, rho)
+    result, dense = solve(spec), Dense(signed, [33] * 8, groups, rho)
     np.testing.assert_allclose(result.solution.x, dense.solution(), atol=1e-4)
     assert result.final["objective"] == pytest.approx(value, abs=1e-6)
     assert result.final["primal_value"] == pytest.approx(value, abs=1e-6)
@@ -154,24 +154,24 @@ def test_auto_steps_reach_the_solution(hearts, tmp_path, method, groups, rho, va
 
 @pytest.mark.parametrize("groups", ["agents", "rows"])
 @pytest.mark.parametrize("estimator", EVERY_ESTIMATOR)
-def test_every_estimator_works_on_minibatches(hearts, tmp_path, groups, estimator):
+def test_every_estimator_works_on_minibatches(hearts, groups, estimator):
     data, signed = hearts
     spec = spec_of(data, groups, 2500, {"estimator": estimator, "strategy": "ed"})
-    final, dense = solve(spec, tmp_path / "run.h5").final, Dense(signed, [33] * 8, groups, 1)
+    final, dense = solve(spec).final, Dense(signed, [33] * 8, groups, 1)
     exact = estimator in ("zerosarah", "page", "loopless-sarah", "spider")
     assert final["primal_value"] - dense.primal(dense.solution())[0] < (1e-6 if exact else 0.03)
 
 
-def test_the_worst_site_s_test_rows_are_judged_only_where_sites_have_their_own(hearts, tmp_path):
+def test_the_worst_site_s_test_rows_are_judged_only_where_sites_have_their_own(hearts):
     data = hearts[0] | {"test": 0.3}
-    result = solve(spec_of(data, "agents", 50), tmp_path / "run.h5")
+    result = solve(spec_of(data, "agents", 50))
     own = result.by_agent["agent_test_accuracy"].iloc[-1]
     assert len(own) == 8 and result.final["worst_test_accuracy"] == own.min() < own.max()
     assert result.final["test_accuracy"] == pytest.approx(own.mean())
     pooled = spec_of({"train": str(real_data("heart_scale"))}, "agents") | {
         "network": {"agents": 2}
     }
-    assert "worst_test_accuracy" not in solve(pooled, tmp_path / "pooled.h5").final
+    assert "worst_test_accuracy" not in solve(pooled).final
 
 
 def test_y_takes_no_other_constraint(hearts):

@@ -72,10 +72,10 @@ def bellman_error(problem, x, ridge=0.01):
 
 
 @pytest.mark.parametrize("estimator", EVERY_ESTIMATOR)
-def test_policy_evaluation_minimizes_the_projected_bellman_error(tmp_path, estimator):
+def test_policy_evaluation_minimizes_the_projected_bellman_error(estimator):
     spec = spec_of("policy-evaluation", ridge=0.01, samples=64)
     spec |= {"rounds": 4000, "algorithm": {"estimator": estimator, "strategy": "ed"}}
-    problem, result = plan_of(spec).problem, solve(spec, tmp_path / "run.h5")
+    problem, result = plan_of(spec).problem, solve(spec)
     best = minimize(lambda x: bellman_error(problem, x), np.zeros(5), tol=1e-12)
     np.testing.assert_allclose(problem.saddle[:5], best.x, atol=1e-6)
     assert result.final["primal_value"] == pytest.approx(bellman_error(problem, result.solution.x))
@@ -86,10 +86,10 @@ def test_policy_evaluation_minimizes_the_projected_bellman_error(tmp_path, estim
 @pytest.mark.parametrize(
     "algorithm", [{"strategy": "ed", "optimistic": True}, {"strategy": "extragradient"}]
 )
-def test_looking_ahead_solves_a_matrix_game(tmp_path, algorithm):
+def test_looking_ahead_solves_a_matrix_game(algorithm):
     spec = spec_of("matrix-game", dim_x=4, dim_y=3, samples=16)
     spec |= {"rounds": 6000, "algorithm": {"estimator": "page"} | algorithm}
-    result = solve(spec, tmp_path / "run.h5")
+    result = solve(spec)
     solution = np.append(result.solution.x, result.solution.y)
     np.testing.assert_allclose(solution, equilibrium(plan_of(spec).problem.payoffs)[0], atol=1e-3)
     assert result.final["duality_gap"] < 1e-3

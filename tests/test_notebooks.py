@@ -2,20 +2,22 @@
 
 import io
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
-from raw_tables import clinic, dense, loaded, saved, spec_of, trained
+from raw_tables import clinic, dense, fitted, loaded, saved, spec_of, trained
 from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import check_estimator
-from studies import invoke, labelled_rows, refusal
-from support import ROOT, solve
+from studies import assert_refused, invoke, labelled_rows
+from support import ROOT, Notes, refused, solve
 
-from mpi_minimax import AUCClassifier, InputError, LocalProblem, load_runs
+from mpi_minimax import AUCClassifier, LocalProblem, load_runs
 
 ROWS, LABELS = labelled_rows(200)
 
@@ -45,23 +47,23 @@ def test_objects_are_the_same_rows_as_a_file(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("train", "message"),
+    ("train", "code", "named"),
     [
-        (ROWS, r"has no labels\. Give the pair \(X, y\)"),
-        ((ROWS, LABELS[:5]), r"X has 200 rows, but y has the shape \(5,\)"),
-        ((np.where(ROWS > 1, np.inf, ROWS), LABELS), r"row \d+, column \d: the value is infinite"),
-        ({"a": (ROWS, LABELS), "b": None}, "site b: .* is None"),
+        (ROWS, "label-missing", ["(X, y)"]),
+        ((ROWS, LABELS[:5]), "array-shape", [200, "(5,)"]),
+        ((np.where(ROWS[6, 2] == ROWS, np.inf, ROWS), LABELS), "cell-value", ["row 7", "column 3"]),
+        ({"a": (ROWS, LABELS), "b": None}, "key-value", ["site b", None]),
     ],
 )
-def test_bad_objects_are_refused(train, message):
-    with pytest.raises(InputError, match=message):
+def test_bad_objects_are_refused(train, code, named):
+    with refused(code, *named):
         loaded(train)
 
 
 @pytest.mark.parametrize("as_object", [np.array, pd.DataFrame])
 def test_resuming_notices_that_an_object_has_changed(tmp_path, as_object):
     solve(spec_of((as_object(ROWS), LABELS)), tmp_path / "run.h5", {"rounds": 5})
-    with pytest.raises(InputError, match="checksum"):
+    with refused("resume-changed", "data.train"):
         solve(spec_of((as_object(2 * ROWS), LABELS)), tmp_path / "run.h5", resume=True)
 
 
@@ -73,7 +75,7 @@ def test_coefficients_undo_the_scale_of_unprepared_data(tmp_path):
     np.savez(tmp_path / "new.npz", X=ROWS)
     text = invoke("predict", result.path, tmp_path / "new.npz", "--probability").stdout
     assert text.startswith("score,probability\n")
-    with pytest.raises(InputError, match="row 1, column 1: the value is NaN"):
+    with refused("cell-missing", "row 1", "column 1"):
         result.predict(ROWS * np.nan)
 
 
@@ -99,13 +101,13 @@ def test_ids_come_back_as_they_were_typed(model, tmp_path):
     new = new.assign(patient=range(4)).set_axis([5, 6, 7, 8])
     assert model.predict_table(new).patient.equals(new.patient)
     assert list(model.predict_table(new.set_index("patient"))) == ["score", "probability"]
-    with pytest.raises(InputError, match="id= 'nope' is not a column"):
+    with refused("column-missing", "id=", "'nope'"):
         model.predict_table(new, id="nope")
 
 
 def test_a_table_with_no_header_is_predicted_by_position(tmp_path):
     table = clinic()[["patient", "pressure", "ward", "ill"]]
-    result = trained(tmp_path, saved(table, tmp_path / "t.csv", header=False), id=1, test=0)
+    result = fitted(saved(table, tmp_path / "t.csv", header=False), id=1, test=0)
     terms = np.column_stack([table.pressure, pd.get_dummies(table.ward)])
     for new in (table, table.drop(columns="ill")):
         found = result.predict_table(saved(new, tmp_path / "new.csv", header=False))
@@ -113,9 +115,9 @@ def test_a_table_with_no_header_is_predicted_by_position(tmp_path):
         np.testing.assert_allclose(found.score, terms @ result.coefficients + result.intercept)
 
 
-def test_columns_that_share_a_name_go_by_position(tmp_path):
+def test_columns_that_share_a_name_go_by_position():
     table = clinic().set_axis(["patient", "seen", "x", "ward", "smoker", "x", "ill"], axis=1)
-    result = trained(tmp_path, table, test=table)
+    result = fitted(table, test=table)
     assert roc_auc_score(table.ill, result.predict(table)) == pytest.approx(
         result.final["test_auc"]
     )
@@ -128,10 +130,10 @@ def test_a_custom_problem_predicts_when_its_code_is_named(tmp_path):
     )
     sections = {"rounds": 30, "problem": {"kind": "custom", "factory": factory}}
     result = trained(tmp_path, clinic(), sections=sections, test=new)
-    assert "--factory" in refusal("predict", result.path, new)
+    assert_refused(["predict", result.path, new], "code-missing", "--factory")
     said = invoke("predict", result.path, new, "--factory", factory)
     assert f"auc {result.final['test_auc']:.6f}" in said.stderr and "probability" in said.stdout
-    with pytest.raises(InputError, match="with factory="):
+    with refused("code-missing", "factory="):
         result.predict(new)
 
     def leaky(agent):
@@ -140,15 +142,18 @@ def test_a_custom_problem_predicts_when_its_code_is_named(tmp_path):
             x0=np.zeros(size), y0=0, gradient=print, score=lambda x, a: a @ x[: a.shape[1]] + shift
         )
 
-    with pytest.raises(InputError, match=r"depends on agent\.features"):
+    with Notes() as notes, refused("code-invalid", "leaky", "agent.features"):
         result.predict(new, factory=leaky)
+    assert "code-changed" in notes.warnings
+    with refused("model-nonlinear", "custom"):
+        _ = result.coefficients
 
 
 def test_load_runs_takes_lists_too(tmp_path):
     path = trained(tmp_path, clinic(), sections={"rounds": 1}).path
     for given in ([path], (str(path),), tmp_path.glob("*.h5")):
         assert load_runs(given).file.tolist() == [str(path)]
-    with pytest.raises(InputError, match="empty list"):
+    with refused("option-value", "empty"):
         load_runs([])
 
 
@@ -170,3 +175,36 @@ def test_the_classifier_is_the_product_and_works_in_a_search(model):
     assert roc_auc_score(new.ill, search.decision_function(new.drop(columns="ill"))) > 0.8
     with pytest.raises(ValueError, match="diverged"):
         AUCClassifier(step=100).fit(X, y)
+
+
+def test_the_classifier_s_log_odds_are_those_of_its_coefficients():
+    classifier = AUCClassifier(rounds=50).fit(ROWS, LABELS)
+    expected = ROWS @ classifier.coef_[0] + classifier.intercept_
+    np.testing.assert_allclose(classifier.decision_function(ROWS), expected, atol=1e-12)
+    assert classifier.coefficients_.tolist() == classifier.coef_[0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("keys", "X", "category"),
+    [
+        ({}, ROWS, None),
+        ({}, np.column_stack([ROWS, LABELS + ROWS[:, 0] / 9]), UserWarning),
+        ({"step": 1e-9}, ROWS, ConvergenceWarning),
+    ],
+)
+def test_the_classifier_gives_its_doubts_as_warnings_and_logs_nothing(keys, X, category):
+    with Notes() as notes, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        AUCClassifier(rounds=500, **keys).fit(X, LABELS).predict(X)
+    assert [(x.category, x.filename) for x in caught] == (
+        [(category, __file__)] if category else []
+    )
+    assert notes.codes == []
+
+
+@pytest.mark.parametrize(("sites", "name"), [(None, "X"), (["a", "b"] * 100, "X.a")])
+def test_the_classifier_s_errors_call_the_rows_x(sites, name):
+    X = pd.DataFrame(np.where(ROWS[0, 2] == ROWS, np.inf, ROWS), columns=list("abcde"))
+    with pytest.raises(ValueError, match=rf"(?<!:)\b{name}, ") as caught:
+        AUCClassifier().fit(X, LABELS, sites)
+    assert caught.value.__cause__.code == "cell-value"

@@ -3,8 +3,8 @@ import numpy as np
 import pandas
 import pytest
 from sklearn.metrics import roc_auc_score
-from studies import GAME, altered_copy, invoke, labelled_rows, refusal, swept, write_libsvm
-from support import solve
+from studies import GAME, altered_copy, assert_refused, invoke, labelled_rows, notes, write_libsvm
+from support import Notes, codes_in, refused, solve
 
 from mpi_minimax import load
 from mpi_minimax._problems.held_out import Ranking, auc
@@ -66,17 +66,26 @@ def test_named_columns_may_come_in_any_order_with_or_without_labels(tmp_path):
         scores = scores_in(outcome.stdout)
         np.testing.assert_allclose(scores, NEW_ROWS @ weights(result))
         judged = f"auc {roc_auc_score(NEW_LABELS, scores):.6f} on 50 rows\n"
-        taken = "Note: the labels are taken from column 'kind'.\n"
-        model = "Note: the model's label: column 'kind'; the positive class is 'fraud'.\n"
-        assert outcome.stderr == (taken + model + judged if "kind" in columns else model)
+        assert notes(outcome, "label-meaning", "'kind'", "'fraud'")
+        has_labels = "kind" in columns
+        assert codes_in(outcome.stderr) == ["label-column"] * has_labels + ["label-meaning"]
+        assert bool(notes(outcome, "label-column", "'kind'")) == has_labels
+        assert outcome.stderr.endswith(judged) == has_labels
 
 
-@pytest.mark.parametrize(("label", "remark"), [(0, "has the label 0"), (1, "one class only")])
-def test_rows_with_dummy_labels_are_scored_but_not_judged(tmp_path, label, remark):
+@pytest.mark.parametrize(("label", "named"), [(0, "label 0"), (1, "one class")])
+def test_rows_with_dummy_labels_are_scored_but_not_judged(nameless, tmp_path, label, named):
     new = write_libsvm(tmp_path / "new.svm", NEW_ROWS, [label] * 50)
-    outcome = invoke("predict", trained(tmp_path), new)
+    outcome = invoke("predict", nameless, new)
     assert len(scores_in(outcome.stdout)) == 50
-    assert remark in outcome.stderr
+    assert notes(outcome, "scores-unjudged", "new.svm", named)
+
+
+def test_from_python_nothing_is_said_of_labels(named, tmp_path):
+    with Notes() as said:
+        for others in ({"sick": NEW_LABELS}, {"sick": 0}, {"seen": 1}):
+            load(named).predict(write_table(tmp_path / "new.csv", NEW_ROWS, **others))
+    assert said.codes == []
 
 
 def test_real_targets_give_the_mean_squared_error(tmp_path):
@@ -87,23 +96,32 @@ def test_real_targets_give_the_mean_squared_error(tmp_path):
 
 
 def test_runs_with_no_linear_model_are_refused(tmp_path):
-    game = swept(tmp_path / "game", GAME, {"seed": [0]}) / "seed=0.h5"
-    assert "solves a quadratic problem" in refusal("predict", game, "digits")
+    game = solve(GAME, tmp_path / "game.h5").path
+    assert_refused(["predict", game, "digits"], "model-missing", "quadratic")
     with h5py.File(game, "r+") as file:
         file.attrs["spec"] = "problem: {kind: custom, factory: 'absent.py:make'}"
-    assert "solves a custom problem" in refusal("predict", game, "digits")
+    assert_refused(["predict", game, "digits"], "model-missing", "custom")
     diverged = trained(tmp_path, sections={"algorithm": {"step": 1000}})
-    assert "diverged" in refusal("predict", diverged, tmp_path / "train.svm")
+    assert_refused(["predict", diverged, tmp_path / "train.svm"], "model-missing", "diverged")
+
+
+def test_a_built_in_problem_takes_no_factory_and_unit_rows_have_no_coefficients(tmp_path):
+    result = load(trained(tmp_path, scale="unit-rows"))
+    with refused("option-conflict", "factory="):
+        result.predict(NEW_ROWS, factory=print)
+    with refused("model-nonlinear", "run.h5"):
+        _ = result.coefficients
 
 
 def test_bad_rows_and_outputs_are_refused(tmp_path):
     result, new = trained(tmp_path), write_libsvm(tmp_path / "new.svm", NEW_ROWS, NEW_LABELS)
     np.savetxt(tmp_path / "narrow.csv", NEW_ROWS[:, :2], delimiter=",")
-    assert "narrow.csv" in refusal("predict", result, tmp_path / "narrow.csv")
-    assert "absent.svm" in refusal("predict", result, tmp_path / "absent.svm")
+    assert_refused(["predict", result, tmp_path / "narrow.csv"], "column-count", "narrow.csv")
+    assert_refused(["predict", result, tmp_path / "absent.svm"], "file-missing", "absent.svm")
     for output in (result, new, tmp_path / "train.svm"):
         before = output.read_bytes()
-        assert "Choose another" in refusal("predict", result, new, "-o", output)
+        code = "option-value" if output == result else "output-exists"
+        assert_refused(["predict", result, new, "-o", output], code, output.suffix, "-o")
         assert output.read_bytes() == before
 
 
@@ -125,27 +143,26 @@ def nameless(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("others", "options", "remark"),
+    ("others", "options", "columns", "taken"),
     [
-        ({"seen": -NEW_LABELS}, [], "give it to --label: 'seen'."),
-        ({"ill": NEW_LABELS, "id": range(50)}, [], "give it to --label: 'ill', 'id'."),
-        ({"class": NEW_LABELS, "target": 1}, [], "give it to --label: 'class', 'target'."),
-        ({"label": ""}, [], "column 'label' holds no labels"),
-        ({"id": range(50), "Label": NEW_LABELS}, [], "taken from column 'Label'"),
-        ({"sick": NEW_LABELS, "label": 1}, ["--label", "sick"], "taken from column 'sick'"),
-        ({"sick": NEW_LABELS, "id": range(50)}, ["--label", "-2"], "taken from column 'sick'"),
-        ({"header": False, "sick": NEW_LABELS}, [], "taken from column 6"),
+        ({"seen": -NEW_LABELS}, [], ["--label", "'seen'"], False),
+        ({"ill": NEW_LABELS, "id": range(50)}, [], ["--label", "'ill'", "'id'"], False),
+        ({"class": NEW_LABELS, "target": 1}, [], ["--label", "'class'", "'target'"], False),
+        ({"label": ""}, [], ["'label'"], False),
+        ({"id": range(50), "Label": NEW_LABELS}, [], ["'Label'"], True),
+        ({"sick": NEW_LABELS, "label": 1}, ["--label", "sick"], ["'sick'"], True),
+        ({"sick": NEW_LABELS, "id": range(50)}, ["--label", "-2"], ["'sick'"], True),
+        ({"header": False, "sick": NEW_LABELS}, [], ["column 6"], True),
     ],
 )
-def test_a_column_is_the_label_only_if_that_is_clear(named, tmp_path, others, options, remark):
+def test_a_column_is_the_label_only_if_clearly_so(named, tmp_path, others, options, columns, taken):
     new = write_table(tmp_path / "new.csv", NEW_ROWS, **others)
     outcome = invoke("predict", named, new, *options)
     scores = scores_in(outcome.stdout)
     np.testing.assert_allclose(scores, NEW_ROWS @ weights(named))
-    note, _, *quality = outcome.stderr.splitlines()
-    assert remark in note
+    assert notes(outcome, "label-column", *columns)
     judged = f"auc {roc_auc_score(NEW_LABELS, scores):.6f} on 50 rows"
-    assert quality == ([judged] if "taken from" in remark else [])
+    assert outcome.stderr.splitlines()[2:] == ([judged] if taken else [])
 
 
 def test_the_training_file_s_label_column_is_recognised_by_its_name(tmp_path):
@@ -163,13 +180,14 @@ def test_the_training_file_s_label_column_is_recognised_by_its_name(tmp_path):
 
 def test_a_label_that_cannot_be_found_is_refused(named, nameless, tmp_path):
     new = write_table(tmp_path / "new.csv", NEW_ROWS, sick=NEW_LABELS)
-    assert "Did you mean sick" in refusal("predict", named, new, "--label", "sik")
-    assert "is a feature" in refusal("predict", named, new, "--label", "a")
-    assert "Leave out --label" in refusal("predict", named, "digits", "--label", "a")
-    assert "Name it with --label" in refusal("predict", nameless, new)
+    assert_refused(["predict", named, new, "--label", "sik"], "column-missing", "sik", "sick")
+    assert_refused(["predict", named, new, "--label", "a"], "option-value", "--label", "'a'")
+    assert_refused(["predict", named, "digits", "--label", "a"], "option-conflict", "--label")
+    assert_refused(["predict", nameless, new], "column-ambiguous", "--label")
     assert "auc" in invoke("predict", nameless, new, "--label", "sick").stderr
     np.savez(tmp_path / "new.npz", X=NEW_ROWS, y=NEW_LABELS)
-    assert "--label must name" in refusal("predict", named, tmp_path / "new.npz", "--label", "z")
+    arguments = "predict", named, tmp_path / "new.npz", "--label", "z"
+    assert_refused(arguments, "column-missing", "z", "--label")
 
 
 def test_dropped_features_and_an_unstable_run_are_noted(nameless, tmp_path):
@@ -178,9 +196,9 @@ def test_dropped_features_and_an_unstable_run_are_noted(nameless, tmp_path):
 
     (tmp_path / "wide.svm").write_text("1:1 5:1\n1:1 6:1 7:1\n2:1 6:0\n")
     unstable = altered_copy(nameless.parent, tmp_path / "runs", "*.h5", blow_up) / nameless.name
-    notes = invoke("predict", unstable, tmp_path / "wide.svm").stderr
-    assert "past feature 5, so later features are dropped from 1 of the 3 rows" in notes
-    assert "is unstable" in notes
+    done = invoke("predict", unstable, tmp_path / "wide.svm")
+    assert notes(done, "features-dropped", "feature 5", "1 of the 3 rows")
+    assert notes(done, "run-unstable")
 
 
 def test_mending_a_ranking_gives_the_bits_of_sorting_afresh():

@@ -96,7 +96,7 @@ def test_recorded_metrics_are_those_of_the_recorded_iterates(tmp_path, kind):
     features, labels = write_rows(tmp_path / "rows", rows=300)
     data = {"train": str(tmp_path / "rows"), "partition": "dirichlet", "validation": 0.2}
     spec = {"rounds": 30, "problem": {"kind": kind}, "data": data, "network": {"agents": 4}}
-    result = solve(spec, tmp_path / "run.h5")
+    result = solve(spec)
     shards, dx = reference.shards(result, features, labels), result.x.shape[2]
     assert len(set(result.data["rows"])) > 1
     p = np.mean(labels[result.data["train_rows"]] == 1)
@@ -134,7 +134,7 @@ def test_real_targets_are_regressed_on(tmp_path):
     targets = (features @ [1, -2, 0.5]).round(6)
     dump_svmlight_file(features, targets, str(tmp_path / "rows"), zero_based=False)
     spec = {"problem": {"kind": "robust-regression"}, "data": {"train": str(tmp_path / "rows")}}
-    result = solve(spec | {"network": {"agents": 3}}, tmp_path / "run.h5")
+    result = solve(spec | {"network": {"agents": 3}})
     np.testing.assert_allclose(result.solution.x, [1, -2, 0.5], atol=1e-6)
     held = result.data["test_rows"]
     assert result.metrics["test_mse"][0] == pytest.approx(np.mean(targets[held] ** 2))
@@ -145,7 +145,7 @@ def test_real_targets_are_regressed_on(tmp_path):
         assert ("target-scale" in notes.warnings) == bool(shift)
 
 
-def test_a_newly_registered_linear_problem_predicts(tmp_path, monkeypatch):
+def test_a_newly_registered_linear_problem_predicts(monkeypatch):
     class Mine(LinearSpec, frozen=True):
         name = "mine"
 
@@ -157,9 +157,31 @@ def test_a_newly_registered_linear_problem_predicts(tmp_path, monkeypatch):
     targets = features @ [1, -0.2, 0.005] + 7
     data = {"train": (features, targets), "prepare": True}
     spec = {"problem": {"kind": "mine"}, "data": data, "network": {"agents": 2}}
-    result = solve(spec | {"rounds": 300}, tmp_path / "run.h5")
+    result = solve(spec | {"rounds": 300})
     np.testing.assert_allclose(result.predict(features), targets, atol=0.1)
     np.testing.assert_allclose([*result.coefficients, result.intercept], [1, -0.2, 0.005, 7], 0.02)
+
+
+@pytest.mark.parametrize(
+    ("keys", "more"),
+    [
+        ({"kind": "auc"}, set()),
+        ({"kind": "robust-regression"}, set()),
+        ({"kind": "dro"}, set()),
+        ({"kind": "dro", "groups": "rows"}, {"loss of each group"}),
+    ],
+)
+def test_the_gate_knows_all_that_a_problem_sends_for_each_row(tmp_path, keys, more):
+    write_rows(tmp_path / "rows")
+    data = {"train": str(tmp_path / "rows")}
+    resolved = plan_of({"problem": keys, "data": data, "network": {"agents": 2}})
+    problem, sent = resolved.problem, resolved.data.gate.sent
+    assert sent["held-out labels"] == "row" and sent["curvature"] == "sum"
+    sent.clear()
+    problem.measure(problem.start[None] + 1, (1, 1))
+    problem.judge(*np.split(problem.start + 1, [problem.dim_x]))
+    assert {name for name in sent if sent[name] == "row"} == {"held-out scores"} | more
+    assert sent["calibration sums"] == "sum"
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)

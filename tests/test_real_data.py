@@ -54,7 +54,7 @@ def test_dsgda_on_ten_ranks_reaches_the_closed_form_auc(tmp_path, name):
 
 @pytest.mark.parametrize("method", first_only(["dama", "dm-hsgd", "gt-srvr"]))
 @pytest.mark.parametrize("name", first_only(FILES))
-def test_the_other_methods_reach_it_on_a_line(tmp_path, name, method):
+def test_the_other_methods_reach_it_on_a_line(name, method):
     dense(name)
     spec = {
         "rounds": 5000,
@@ -63,7 +63,7 @@ def test_the_other_methods_reach_it_on_a_line(tmp_path, name, method):
         "algorithm": {"method": method},
         "output": QUIET,
     }
-    assert abs(shortfall(name, solve(spec, tmp_path / "run.h5"))) < 0.005
+    assert abs(shortfall(name, solve(spec))) < 0.005
 
 
 @pytest.mark.parametrize("topology", ["star", "ring"])
@@ -102,19 +102,19 @@ def test_the_paper_s_step_diverges_on_raw_a9a_and_the_suggested_one_does_not(tmp
         ({"train": "heart_scale"}, 0.8),
     ],
 )
-def test_other_real_files_train(tmp_path, data, least):
+def test_other_real_files_train(data, least):
     spec = {"data": data | {"train": real_data(data["train"])}, "network": {"agents": 10}}
-    assert solve(spec, tmp_path / "run.h5", {"output": QUIET}).final["test_auc"] > least
+    assert solve(spec, overrides={"output": QUIET}).final["test_auc"] > least
 
 
-def test_the_agents_positive_share_restores_the_auc_on_unequal_shards(tmp_path):
+def test_the_agents_positive_share_restores_the_auc_on_unequal_shards():
     real_data("a9a")
     uneven = {"data.partition": "dirichlet", "algorithm.method": "dama", "output": QUIET}
     with Notes() as notes:
-        assert solve(SPEC, tmp_path / "rows.h5", uneven).final["test_auc"] < 0.87
+        assert solve(SPEC, overrides=uneven).final["test_auc"] < 0.87
     assert notes.naming("positive-share", "problem.positive_share: agents")
     with Notes() as notes:
-        fixed = solve(SPEC, tmp_path / "agents.h5", uneven | {"problem.positive_share": "agents"})
+        fixed = solve(SPEC, overrides=uneven | {"problem.positive_share": "agents"})
     assert fixed.final["test_auc"] > 0.89 and "positive-share" not in notes.codes
 
 

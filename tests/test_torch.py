@@ -47,33 +47,31 @@ def network(middle=nn.Tanh):
 
 
 @pytest.mark.parametrize(("dtype", "error"), [(torch.float64, 1e-13), (torch.float32, 1e-5)])
-def test_auc_of_a_linear_module_is_the_built_in_problem(spec, tmp_path, dtype, error):
-    ours = solve(
-        spec(lambda agent: adapter.auc(agent, linear(dtype), rows_at_once=30)), tmp_path / "1.h5"
-    )
-    built_in = solve(spec({"kind": "auc", "penalty": 0}), tmp_path / "2.h5")
+def test_auc_of_a_linear_module_is_the_built_in_problem(spec, dtype, error):
+    ours = solve(spec(lambda agent: adapter.auc(agent, linear(dtype), rows_at_once=30)))
+    built_in = solve(spec({"kind": "auc", "penalty": 0}))
     np.testing.assert_allclose(iterates(ours), iterates(built_in), rtol=0, atol=error)
     for name in ("objective", "test_auc"):
         np.testing.assert_allclose(ours.metrics[name], built_in.metrics[name], rtol=0, atol=error)
 
 
-def test_dro_of_a_linear_module_is_the_built_in_problem(spec, tmp_path):
+def test_dro_of_a_linear_module_is_the_built_in_problem(spec):
     keys = {"rho": 0.5, "ridge": 0.1}
     ours = spec(lambda agent: adapter.dro(agent, linear, **keys), step="auto", batch="full")
-    ours = solve(ours, tmp_path / "1.h5")
+    ours = solve(ours)
     steps = {key: ours.spec["algorithm"][key] for key in ("step_x", "step_y")}
     theirs = spec({"kind": "dro", **keys}, step=None, batch="full")
-    automatic = solve(theirs, tmp_path / "0.h5", {"rounds": 0}).spec["algorithm"]
+    automatic = solve(theirs, overrides={"rounds": 0}).spec["algorithm"]
     assert steps == pytest.approx({key: automatic[key] for key in steps}, rel=0.02)
     theirs["algorithm"] |= steps
-    built_in = solve(theirs, tmp_path / "2.h5")
+    built_in = solve(theirs)
     np.testing.assert_allclose(iterates(ours), iterates(built_in), rtol=0, atol=1e-12)
     for name in ("objective", "stationarity", "worst_loss"):
         assert ours.final[name] == pytest.approx(built_in.final[name])
     assert ours.final["worst_accuracy"] == pytest.approx(built_in.final["worst_accuracy"], abs=0.02)
 
 
-def test_dro_takes_many_classes_and_data_of_its_own(spec, tmp_path):
+def test_dro_takes_many_classes_and_data_of_its_own(spec):
     def make(agent):
         classes = agent.rng.integers(3, size=40)
         images = np.eye(4)[classes].reshape(-1, 1, 2, 2) + agent.rng.normal(0, 0.1, (40, 1, 2, 2))
@@ -84,7 +82,7 @@ def test_dro_takes_many_classes_and_data_of_its_own(spec, tmp_path):
             data=(images, classes),
         )
 
-    result = solve(spec(make, 30, step=0.4) | {"data": None}, tmp_path / "run.h5")
+    result = solve(spec(make, 30, step=0.4) | {"data": None})
     assert result.metrics["worst_accuracy"][0] < 0.7 < 0.95 < result.final["worst_accuracy"]
 
 
@@ -108,14 +106,14 @@ def test_dropout_resumes_exactly_and_the_weights_load_back(spec, rows, tmp_path)
         adapter.load(linear(), whole)
 
 
-def test_a_module_can_be_the_adversary(spec, rows, tmp_path):
+def test_a_module_can_be_the_adversary(spec, rows):
     def loss(module, critic, inputs, targets):  # least squares, in its dual form
         weights = critic(inputs)[:, 0]
         return (weights * (module(inputs)[:, 0] - targets) - weights**2 / 2).mean()
 
     given = linear()
     document = spec(lambda agent: adapter.problem(agent, given, loss, given), 150, step=0.3)
-    result = solve(document, tmp_path / "run.h5", {"output.metrics_every": 0})
+    result = solve(document, overrides={"output.metrics_every": 0})
     assert not given.weight.any()
     features, labels = (part[result.data["train_rows"]] for part in rows)
     assert adapter.load(given, result) is given
@@ -155,6 +153,6 @@ QUICK = {"rounds": 100, "network.agents": 2, "data.scale": "standard", "algorith
 
 
 @pytest.mark.parametrize("changes", [QUICK, pytest.param({}, marks=pytest.mark.full)])
-def test_the_example(tmp_path, changes):
-    result = solve(ROOT / "examples/adversarial_network.yaml", tmp_path / "run.h5", changes)
+def test_the_example(changes):
+    result = solve(ROOT / "examples/adversarial_network.yaml", overrides=changes)
     assert result.final["test_auc"] > 0.9

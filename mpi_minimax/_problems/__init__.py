@@ -1,17 +1,6 @@
 """Problems give gradients of each agent's loss, and know no graph and no method."""
 
 from . import auc, custom, dro, games, policy_evaluation, robust  # noqa: F401 (they register)
-from .base import PROBLEMS, Curvature, Problem, ProblemSetting, ProblemSpec, ScaleOfY, Steps
+from .base import PROBLEMS, Curvature, Problem, ProblemSetting, ProblemSpec
 
-Setting = ProblemSetting
-
-__all__ = [
-    "PROBLEMS",
-    "Curvature",
-    "Problem",
-    "ProblemSetting",
-    "ProblemSpec",
-    "ScaleOfY",
-    "Setting",
-    "Steps",
-]
+__all__ = ["PROBLEMS", "Curvature", "Problem", "ProblemSetting", "ProblemSpec"]

@@ -1,15 +1,15 @@
 """What every problem provides: its keys, each agent's loss, its metrics and its model of rows."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
+from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from msgspec.structs import replace
 
-from .._core.arrays import Floats, Integers
-from .._core.arrays import squared_norms as squared_norms
+from .._core.arrays import Floats, Integers, squared_norms
 from .._core.errors import InputError
 from .._core.keys import Part, Registry, Section
 from .._core.random import Stream
@@ -86,15 +86,8 @@ class Curvature:
     smoothness_y: float = 0  # where the curvature in y grows far past L along the way
     own_y: ScaleOfY | None = None  # with it, all the others but the concavity are about x alone
 
-    # Until the tuning has moved to `own_y`.
-    bilinear = False
-    own_smoothness_y = property(lambda self: self.own_y and self.own_y.smoothness)
-    step_y_per_sample = property(lambda self: self.own_y and self.own_y.step_per_sample)
-    lasting_gradient = property(lambda self: self.own_y and self.own_y.lasting_gradient)
 
-
-@dataclass(frozen=True)
-class Evaluation:
+class Evaluation(NamedTuple):
     """J at some points, without the l1 terms. Each array has a row for each point."""
 
     gradients: Floats
@@ -102,7 +95,7 @@ class Evaluation:
     primal_values: Floats | None = None  # the maximum over y
     primal_gradients: Floats | None = None  # of that, in x
     primal_keeps_to_set: bool = False  # or else it is over every y, and void under a constraint
-    others: Mapping[str, Floats] = field(default_factory=dict)  # more metrics, by name
+    others: Mapping[str, Floats] = MappingProxyType({})  # more metrics, by name
 
 
 @dataclass(frozen=True)
@@ -139,8 +132,6 @@ class Problem:
     checksum = ""  # of any code that the user supplies
     held_out: HeldOut | None = None  # if it scores rows
     bilinear = False  # known without `curvature`, which a run with given steps never measures
-    warning = ""
-    steps = (1.0, 1.0)
 
     def __init__(
         self,
@@ -156,7 +147,8 @@ class Problem:
 
         `own_projections` says whether a subclass's `project` moves x, and whether it moves y.
         """
-        self.setting, self.world, self.gate = setting, setting.world, setting.gate
+        self.setting, self.gate = setting, setting.gate
+        self.world = setting.world  # for the run: the problem itself sends only through the gate
         self.loss, self.start, self.rows = loss, start, rows
         self.dim, self.dim_x = len(start), dim_x
         self.bound = DIVERGENCE_FACTOR * max(1.0, float(np.abs(start).max()))
@@ -191,42 +183,25 @@ class Problem:
         """P of each row, for signed steps of shape (dim,) or z's. Leaves `z` as it is."""
         return self._projection(z, step) if self.constrained else z
 
-    def joint_constraints(self) -> dict[str, slice]:
-        """The columns of those that tie coordinates together, by their keys."""
-        return {
-            block.key: block.columns
-            for block in self._blocks
-            if block.projected and not (block.constraint and block.constraint.separable)
-        }
-
-    def by_column(self, in_x: float, in_y: float) -> Floats:
-        return np.repeat(np.array([in_x, in_y], float), [self.dim_x, self.dim - self.dim_x])
-
-    def signed_steps(self, steps: Any = None) -> Floats:
-        """For each column: down in x, and up in y."""
-        steps = self.steps if steps is None else steps
-        signed = np.multiply(steps, (-1, 1)) if isinstance(steps, tuple) else np.full(2, steps)
-        return np.repeat(signed.astype(float), [self.dim_x, self.dim - self.dim_x])
-
     def measure(self, points: Floats, steps: Steps | None = None) -> dict[str, Floats]:
         """The metrics at each point, whatever the others are. All ranks call this together.
 
-        Under a constraint, stationarity is the proximal residual at those steps.
+        A constrained problem needs the run's steps, as its stationarity is the proximal residual.
         """
-        steps = steps or self.steps
         metrics = self.held_out.measure(points) if self.held_out else {}
         found, (x, y) = self.evaluate(points), self._blocks
-        in_x, in_y = self._stationarity(points, found.gradients, steps)
+        in_x, in_y = map(squared_norms, self._residuals(points, found.gradients, steps))
         metrics |= {"stationarity": in_x + in_y, "stationarity_x": in_x, "stationarity_y": in_y}
         if found.values is not None:
             metrics["objective"] = found.values + (x.penalty(points) - y.penalty(points))
         if found.primal_values is not None and (found.primal_keeps_to_set or not y.projected):
             metrics["primal_value"] = found.primal_values + x.penalty(points)
-            if found.primal_gradients is not None:
-                gradients = np.zeros_like(points)
-                gradients[:, x.columns] = found.primal_gradients
-                metrics["primal_stationarity"] = self._stationarity(points, gradients, steps)[0]
-        return metrics | dict(found.others)
+            if (slopes := found.primal_gradients) is not None:
+                if x.projected:
+                    padded = np.hstack([slopes, np.zeros_like(points[:, y.columns])])
+                    slopes = self._residuals(points, padded, steps)[0]
+                metrics["primal_stationarity"] = squared_norms(slopes)
+        return {**metrics, **found.others}
 
     def describe(self, metric: str) -> str:
         return DESCRIPTIONS[metric].format(
@@ -249,15 +224,20 @@ class Problem:
         """For `check`: tests code that the user supplies, and says how it went."""
         return None
 
-    def _stationarity(self, points: Floats, gradients: Floats, steps: Steps) -> list[Floats]:
-        """‖(P(z + μ∇J) − z)/μ‖² in x and in y, which is ‖∇J‖² where P does nothing."""
+    def _signed_steps(self, steps: Steps) -> Floats:
+        """For each column: down in x, and up in y."""
+        return np.repeat(np.multiply(steps, (-1.0, 1.0)), [self.dim_x, self.dim - self.dim_x])
+
+    def _residuals(self, points: Floats, gradients: Floats, steps: Steps | None) -> list[Floats]:
+        """(P(z + μ∇J) − z)/μ in x and in y, which is the gradient where P does nothing."""
         residuals = gradients
         if self.constrained:
+            assert steps is not None
             # On a bounded set the residual vanishes as the step grows, wherever z is.
-            step = np.clip(self.signed_steps(steps), -1, 1)
+            step = np.clip(self._signed_steps(steps), -1, 1)
             residuals = (self.project(points + step * gradients, step) - points) / step
         return [
-            squared_norms((residuals if block.projected else gradients)[:, block.columns])
+            (residuals if block.projected else gradients)[:, block.columns]
             for block in self._blocks
         ]
 

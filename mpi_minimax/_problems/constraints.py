@@ -1,6 +1,6 @@
 """What a spec may ask of x and of y: a set to stay in, or a penalty with a proximal map."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta
@@ -16,8 +16,6 @@ Limits = Annotated[
 
 
 class Constraint(Part, frozen=True):
-    separable: ClassVar[bool] = False  # whether it acts on each coordinate alone
-
     def map(self, key: str, size: int) -> Map:
         """For a block of that many coordinates. `key` names this constraint in the spec."""
         raise NotImplementedError
@@ -56,8 +54,6 @@ def parse_constraint(problem: Section, key: str) -> Constraint:
 
 @CONSTRAINTS.register("box")
 class Box(Constraint, frozen=True):
-    separable = True
-
     low: Limits | None = None
     high: Limits | None = None
 
@@ -114,8 +110,6 @@ class Simplex(Constraint, frozen=True):
 
 @CONSTRAINTS.register("l1")
 class L1(Constraint, frozen=True, kw_only=True):
-    separable = True
-
     weight: NonNegative
 
     def map(self, key: str, size: int) -> Map:

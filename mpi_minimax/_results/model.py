@@ -13,9 +13,9 @@ from .._data.new_rows import Key, encode_new_rows
 from .._data.recipe import Recipe
 from .._data.sources import Source
 from .._io.rows import Rows
+from .._kernels.scoring import linear_scores
 from .._problems import PROBLEMS
-from .._problems.base import Factory as Factory
-from .._problems.base import StoredSolution
+from .._problems.base import Factory, StoredSolution
 from .._problems.held_out import auc, mean_squared_error, probabilities
 from .record import Record
 from .remarks import is_unstable
@@ -73,27 +73,26 @@ class Model:
         self, rows: Any, *, id: Key | None = None, factory: Factory | None = None
     ) -> Prediction:
         """`rows` is a path, a known name or an object. Any labels in it are passed over."""
-        score = self._problem.scorer(self._solution, factory)
+        score = self._scorer(factory)
         with collecting(hold=True) as notes:
             source, encoded = encode_new_rows(rows, self._recipe, self._data_spec, id=id)
         for note in notes:
             if note.code != "label-column":
                 emit(note)
-        return self._prediction(source, self._scores(score, encoded))
+        return self._prediction(source, score(encoded))
 
     def assess(
         self, rows: Any, *, label: Key | None, id: Key | None, factory: Factory | None
     ) -> Prediction:
         """As `predict`, and with the quality of the scores if the rows have labels."""
-        score = self._problem.scorer(self._solution, factory)
+        score = self._scorer(factory)
         source, encoded = encode_new_rows(rows, self._recipe, self._data_spec, label=label, id=id)
-        found = self._prediction(source, self._scores(score, encoded))
+        found = self._prediction(source, score(encoded))
         return found._replace(quality=self._quality(source, found.scores))
 
     def scores(self, source: Source, factory: Factory | None = None) -> Floats:
         """Of rows that are already read."""
-        score = self._problem.scorer(self._solution, factory)
-        return self._scores(score, self._recipe.encode(source))
+        return self._scorer(factory)(self._recipe.encode(source))
 
     def coefficients(self) -> tuple["pandas.Series", float]:
         """The weight of each term in its own unit, and the intercept."""
@@ -107,14 +106,24 @@ class Model:
                 "Read its point from the result's solution.",
                 code="model-nonlinear",
             )
-        weights, intercept = recipe.coefficients(own[0])
-        named = pandas.Series(weights, recipe.feature_names, name="weight")
-        return named, intercept + own[1] * recipe.target[1]
+        weights, intercept = self._of_terms(*own)
+        return pandas.Series(weights, recipe.feature_names, name="weight"), intercept
 
-    def _scores(self, score: Callable[[Rows], Floats], encoded: Rows) -> Floats:
-        """In the targets' own units."""
-        scores, (centre, scale) = score(self._recipe.features(encoded)), self._recipe.target
-        return np.asarray(scores if (centre, scale) == (0, 1) else scores * scale + centre)
+    def _of_terms(self, weights: Floats, intercept: float) -> tuple[Floats, float]:
+        """From a linear score of the features to the same score of the recipe's terms."""
+        weights, shift = self._recipe.coefficients(weights)
+        return weights, shift + intercept * self._recipe.target[1]
+
+    def _scorer(self, factory: Factory | None) -> Callable[[Rows], Floats]:
+        """From encoded rows to their scores, in the targets' own units."""
+        recipe, score = self._recipe, self._problem.scorer(self._solution, factory)
+        if not recipe.prepared:
+            return lambda rows: score(recipe.features(rows))
+        if linear := self._problem.coefficients(self._solution):
+            weights, intercept = self._of_terms(*linear)  # which spares whitening each row
+            return lambda rows: linear_scores(recipe.terms(rows), weights[None])[0] + intercept
+        centre, scale = recipe.target
+        return lambda rows: score(recipe.features(rows)) * scale + centre
 
     def _prediction(self, source: Source, scores: Floats) -> Prediction:
         chances = None if self.calibration is None else probabilities(scores, self.calibration)

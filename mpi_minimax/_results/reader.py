@@ -13,7 +13,8 @@ from .remarks import conclusions
 if TYPE_CHECKING:
     import pandas
 
-    from .model import Factory, Model
+    from .._problems.base import Factory
+    from .model import Model
 
 
 class Result(Record):
