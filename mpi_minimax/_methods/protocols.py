@@ -48,10 +48,6 @@ class EngineProblem(Protocol):
 class EngineLinks(Protocol):
     """One rank's end of the network."""
 
-    @property
-    def seconds(self) -> float:
-        """Spent in exchanges so far."""
-
     def route(self, messages: Sequence[Message]) -> Route:
         """What mixes those messages together. All ranks ask for it in the same order."""
 
