@@ -39,7 +39,10 @@ class Terms:
         filled = replace(encoded, values=values).matrix()
         bends = filled[:, self.bent]
         bends.data = np.arcsinh(bends.data / self.knees[bends.indices])
-        return Rows.from_matrix(sparse.hstack([filled, marks, bends], format="csr"))
+        terms = sparse.hstack([filled, marks, bends], format="csr")
+        terms.eliminate_zeros()
+        starts, columns = terms.indptr.astype(np.int64), terms.indices.astype(np.int32, copy=False)
+        return Rows(starts, columns, terms.data, terms.shape[1])
 
     def names(self, columns: Sequence[str]) -> list[str]:
         bends = zip(self.bent, self.knees, strict=True)
