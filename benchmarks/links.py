@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import mpi_minimax
-from mpi_minimax._run.check import checked_plan, report
+from mpi_minimax._run.check import report
 from mpi_minimax._run.spec import Spec
 
 from .common import NO_RECORDING, a9a_spec, best_seconds, launch, round_seconds, show
@@ -94,7 +94,7 @@ def round_costs(scratch: Path) -> None:
 def large_ring() -> None:
     def check(agents: int) -> None:
         problem = {"kind": "quadratic", "samples": 4, "dim_x": 2, "dim_y": 2}
-        report(checked_plan(Spec.parse({"problem": problem, "network": {"agents": agents}}), print))
+        report(check(Spec.parse({"problem": problem, "network": {"agents": agents}})))
 
     many, few = best_seconds({n: partial(check, n) for n in (100_000, 10_000)}, 3).values()
     show("`check` on a ring: 100,000 agents / 10,000", f"{many:.2f} s / {few:.2f} s", many / few)

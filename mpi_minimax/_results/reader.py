@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from .._core.arrays import Floats
-from .._core.errors import in_python_terms
 from .._core.notes import Note
 from .record import Record, stored_notes
 from .remarks import conclusions
@@ -101,8 +100,7 @@ class Result(Record):
         numpy.ndarray
             The score of each row.
         """
-        with in_python_terms():
-            return self._model().predict(rows, factory=factory).scores
+        return self._model().predict(rows, factory=factory).scores
 
     def predict_table(
         self, rows: Any, *, id: str | int | None = None, factory: "Factory | None" = None
@@ -121,8 +119,7 @@ class Result(Record):
         pandas.DataFrame
             Each row's id, ``score`` and calibrated ``probability``, as far as the run has them.
         """
-        with in_python_terms():
-            return self._model().predict(rows, id=id, factory=factory).frame(rows)
+        return self._model().predict(rows, id=id, factory=factory).frame(rows)
 
     def _model(self) -> "Model":
         from .model import Model  # which imports the readers of data

@@ -50,11 +50,6 @@ def blew_up(metrics: Container[str], ends: Callable[[str], Any]) -> bool:
     return not abs(last - first) < abs(first)
 
 
-def has_stalled(first: float, last: float, rounds: int) -> bool:
-    """From the first and last stationarity."""
-    return bool(last > _FALL * first > 0) and rounds >= _ENOUGH_ROUNDS
-
-
 def is_unstable(result: Record) -> bool:
     first, last = result.initial, result.final
     return result.status == "finished" and blew_up(last, lambda name: (first[name], last[name]))
@@ -78,7 +73,7 @@ def _on_progress(result: Record) -> Iterator[Note]:
         if ":" in result.spec["algorithm"]["strategy"]:
             text += " In your own rule, check the signs: run.step is already negative in x."
         yield Note("run-unstable", text)
-    elif has_stalled(first, last, result.rounds_done):
+    elif last > _FALL * first > 0 and result.rounds_done >= _ENOUGH_ROUNDS:
         yield Note("run-stalled", f"Stationarity only went {change}.")
     spread, solution = result.final["consensus_error"], result.solution
     size = float(solution.x @ solution.x + solution.y @ solution.y)
@@ -124,5 +119,5 @@ def _on_sites(result: Record) -> Iterator[Note]:
         )
 
 
-def remarks(result: Any) -> list[str]:
+def remarks(result: Any) -> list[str]:  # until its last user is gone
     return [str(note) for note in result.notes]

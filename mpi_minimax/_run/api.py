@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .._core.errors import in_python_terms
 from .._core.notes import emit
 from .._core.plugins import holding
 from .._parallel.launch import join_world, on_terminal, user_chose_threads
@@ -78,7 +77,7 @@ def run(
     from threadpoolctl import threadpool_limits
 
     threads = threadpool_limits(None if user_chose_threads() else 1)
-    with threads, catching_stop_signals(), holding(), in_python_terms():
+    with threads, catching_stop_signals(), holding():
         world = join_world(comm)
         style: Style | None = None if progress else "none"
         with world.ending_all_on_crash():

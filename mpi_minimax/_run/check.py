@@ -1,13 +1,12 @@
 """What `check` says about a spec."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from .._core.arrays import Integers
 from .._core.documents import dump_yaml
 from .._core.limits import machine_memory, size_text
-from .._core.notes import collecting
 from .._network.matrix import describe
 from .._tuning.theory import proven_bounds, spectral_constants
 from .footprint import (
@@ -37,15 +36,6 @@ def check(spec: Spec) -> Resolved:
         names += [name for name in DESCRIPTIONS if name != "link_seconds" or spec.network.link]
         require_known_target(resolved, names)
     warn_of_slow_recording(resolved)
-    return resolved
-
-
-def checked_plan(spec: Spec, note: Callable[[str], None]) -> Resolved:
-    """Until its last user calls `check`."""
-    with collecting(hold=True) as notes:
-        resolved = check(spec)
-    for one in notes:
-        note(one.text)
     return resolved
 
 

@@ -46,8 +46,3 @@ class Progress:
 
     def _say(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)
-
-
-class Silence(Progress):
-    def __init__(self) -> None:
-        super().__init__("none")

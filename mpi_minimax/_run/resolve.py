@@ -72,7 +72,7 @@ class Resolved:
         return dataclasses.replace(self, given=spec, spec=spec, tuned=tuned)
 
 
-def new_matrix(spec: Spec, note: Any = None) -> MixingMatrix:
+def new_matrix(spec: Spec) -> MixingMatrix:
     semi_definite, balance = matrix_needs(spec)
     return build_matrix(spec.network, spec.seed, semi_definite, wants_balance=balance)
 
@@ -163,6 +163,3 @@ def _as_prepared(spec: Spec) -> Spec:
     assert spec.data is not None
     data = replace(spec.data, prepare=True)
     return replace(spec, data=data, problem=spec.problem.for_prepared_data())
-
-
-Plan = Resolved  # until its last user is gone

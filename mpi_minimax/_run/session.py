@@ -318,6 +318,3 @@ def _divergence_advice(resolved: Resolved, round: int) -> str:
     if resolved.algorithm.plugins:
         message += " Your own rule may have divided by zero: its state starts at zero."
     return f"{message} {divergence_remedy(resolved.spec, problem, resolved.matrix, resolved.tuned)}"
-
-
-execute = run_to_file  # until its last user is gone
