@@ -88,7 +88,7 @@ def check_columns(
         _check_scale(ColumnMoments([recipe.features(sample)], gate), schema, gate)
     if not schema.is_table and not (schema.prepared and schema.width <= _WIDEST_MATRIX):
         return
-    fields = _fields(schema)
+    fields = schema.used or [Field(name, "number") for name in schema.encoded_names]
     if not schema.labels.classifies:  # real targets are one more column
         fields.append(Field(schema.label_name or "target", "number"))
     with gate.together():
@@ -169,11 +169,6 @@ def _summarize(
         contests=contests,
         serials=serials,
     )
-
-
-def _fields(schema: Schema) -> list[Field]:
-    """The columns as the user knows them."""
-    return schema.used or [Field(name, "number") for name in schema.encoded_names]
 
 
 def _sample_size(cells_a_row: int) -> int:
@@ -505,8 +500,9 @@ def _check_new_numbers(
     schema: Schema, encoded: Rows, new: ColumnMoments, means: Floats, factors: Floats
 ) -> None:
     """`means` and `factors`, one over the deviations, are the training rows'."""
-    fields, names = _fields(schema), schema.encoded_names
-    kinds = np.repeat([field.kind for field in fields], [len(field.outputs) for field in fields])
+    names, kinds = schema.encoded_names, np.full(encoded.width, "number")
+    if used := schema.used:
+        kinds = np.repeat([field.kind for field in used], [len(field.outputs) for field in used])
     strays, counts = _strays(encoded, means, factors * (kinds != "category"))
     shifted = (new.filled >= _FEW) & (np.abs(new.means - means) * factors > _APART)
     # A larger unit moves values towards zero, which may be few deviations from their mean.

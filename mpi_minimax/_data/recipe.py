@@ -120,7 +120,7 @@ class Recipe:
     @property
     def feature_names(self) -> list[str]:
         names = self.schema.encoded_names
-        return self.preparation.terms.names(names) if self.preparation else names
+        return self.preparation.terms.names(names) if self.preparation else list(names)
 
     def encode(self, source: Source) -> Rows:
         return self.schema.encode(source)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -75,7 +76,7 @@ class Schema:
     def used(self) -> list[Field]:
         return [field for field in self.fields if field.outputs]
 
-    @property
+    @cached_property
     def encoded_names(self) -> list[str]:
         if self.fields:
             return [name for field in self.fields for name in field.outputs]
