@@ -69,7 +69,7 @@ class Plugin(msgspec.Struct, frozen=True):
                     f"algorithm.{self.role}: {self.reference} differs from the copy that rank 0 "
                     "read at the start.",
                     "Give every host the same file.",
-                    code="code-changed",
+                    code="code-differs",
                 )
         return msgspec.convert(self.options, part)
 

@@ -8,6 +8,7 @@ import subprocess
 import termios
 from pathlib import Path
 
+import psutil
 import pytest
 from faults.fault_jobs import (
     PATIENCE,
@@ -39,6 +40,10 @@ def call(*command, **options):
     return subprocess.run(command, text=True, **options).stdout
 
 
+def running_commands():
+    return [" ".join(process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"])]
+
+
 class Batch:
     """A job, or one task of an array."""
 
@@ -57,6 +62,9 @@ class Batch:
     def restart_once_requeued(self):
         wait_until(lambda: self.field("State") not in ("RUNNING", "COMPLETING"), every=0.2)
         assert self.field("State") == "PENDING", self.log()
+        # A step's daemon removes its PMI socket as it ends, and the next step's has the same name.
+        daemon = f"slurmstepd: [{self.field('JobID')}."
+        wait_until(lambda: not any(command.startswith(daemon) for command in running_commands()))
         # Left alone it waits minutes, and within the same second the node refuses it.
         call("scontrol", "update", f"JobId={self.name}", "StartTime=now+2")
 
@@ -192,7 +200,7 @@ def test_the_ready_array(tmp_path):
     array.task(2).assert_ends("FAILED")
     assert committed(tmp_path / "a b/seed=1.h5") == 9
     (message,) = array.task(2).log().splitlines()
-    assert message.startswith("Error: ") and "task 2" in message and "at 1" in message
+    assert codes_in(message) == ["option-value"] and " 2" in message and " 1" in message
 
 
 @pytest.mark.full
