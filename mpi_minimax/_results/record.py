@@ -11,7 +11,7 @@ from .._core.arrays import Array, Floats, Integers
 from .._core.documents import parse_yaml
 from .._core.notes import Note
 from .layout import series_of
-from .sources import FileSource, Source
+from .sources import FileSource, RecordSource
 
 if TYPE_CHECKING:
     import pandas
@@ -33,8 +33,8 @@ class Solution(NamedTuple):
 class Record:
     """What a run recorded. `Result` describes the attributes."""
 
-    def __init__(self, path: str | os.PathLike[str] | Source) -> None:
-        self._source = source = path if isinstance(path, Source) else FileSource(path)
+    def __init__(self, path: str | os.PathLike[str] | RecordSource) -> None:
+        self._source = source = path if isinstance(path, RecordSource) else FileSource(path)
         groups = source.header.groups
         self.path = source.path
         self.status: str = source.header.attributes["status"]
@@ -148,7 +148,7 @@ def _as_parsed(value: Any) -> Any:
 class LazyArray:
     """Indexed like a NumPy array, and reads only what the index needs."""
 
-    def __init__(self, source: Source, name: str) -> None:
+    def __init__(self, source: RecordSource, name: str) -> None:
         self._source, self._name, column = source, name, source.header.columns[name]
         self.shape = (source.lengths["iterates"], *column.row_shape)
         self.dtype, self.ndim = np.dtype(column.dtype), len(self.shape)

@@ -117,7 +117,3 @@ def _on_sites(result: Record) -> Iterator[Note]:
             f"the test AUC is below 0.5 at {listed(low)}, lower than sampling noise "
             "explains. Check whether the labels are reversed there.",
         )
-
-
-def remarks(result: Any) -> list[str]:  # until its last user is gone
-    return [str(note) for note in result.notes]

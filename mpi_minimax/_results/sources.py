@@ -91,7 +91,7 @@ def upgrade(header: Header) -> None:
         groups["network"]["description"] = next(named)
 
 
-class Source:
+class RecordSource:
     """A run as it stood at one commit."""
 
     path: Path
@@ -103,7 +103,7 @@ class Source:
         raise NotImplementedError
 
 
-class MemorySource(Source):
+class MemorySource(RecordSource):
     def __init__(self, header: Header, blocks: Mapping[str, list[Array]]) -> None:
         self.path = Path("<in memory>")
         self.header = replace(header, groups=as_read(header.groups))
@@ -118,7 +118,7 @@ class MemorySource(Source):
         return [self._columns[name][(slice(None), *within)][rows] for name in names]
 
 
-class FileSource(Source):
+class FileSource(RecordSource):
     """One file, or the segments of a live run. It keeps no file open."""
 
     _segments: list[Segment]
