@@ -2,7 +2,6 @@
 
 import copy
 import difflib
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -113,27 +112,3 @@ def listed(names: Sequence[str], most: int = 6, count: int | None = None) -> str
 def counted(number: int, noun: str) -> str:
     """As in `1 row` and `2,000 rows`."""
     return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-_FLAGS = (
-    (r"--(resume|force)", r"\1=True"),
-    (r"`--set ([\w.]+)=null`", r'`overrides={"\1": None}`'),
-    (r"(?<=with )-o", "output="),
-    (r"--(label|id|factory)", r"\1="),
-)
-
-
-def python_terms(message: str) -> str:
-    """With Python's arguments for the command's flags. A flag inside a file's name is no flag."""
-    for flag, argument in _FLAGS:
-        message = re.sub(rf"(?<![^\s(]){flag}(?=[.,;)]*(\s|$))", argument, message)
-    return message
-
-
-@contextmanager
-def in_python_terms() -> Iterator[None]:
-    try:
-        yield
-    except Failure as error:
-        error.args = (python_terms(str(error)),)
-        raise
