@@ -10,8 +10,8 @@ import h5py
 
 def main(path: str) -> None:
     with h5py.File(path, "r") as result:
-        if result.attrs["format_version"] != 1:
-            sys.exit(f"{path} is not in format 1")
+        if result.attrs["format_version"] > 2:
+            sys.exit(f"{path} is in a format later than 2")
         metrics = result["metrics"]
         print(f"{result.attrs['status']} at round {metrics['round'][-1]}")
         for name, values in metrics.items():

@@ -238,12 +238,12 @@ def test_files_that_are_no_result_are_refused(tmp_path):
     with h5py.File(tmp_path / "foreign.h5", "w") as file:
         file["x"] = 1
     with h5py.File(tmp_path / "newer.h5", "r+") as file:
-        file.attrs["format_version"] = 2
+        file.attrs["format_version"] = 3
     for name, *refusal in [
         ("cut", "result-damaged", "cut.h5"),
         ("text", "result-damaged", "text.h5"),
         ("foreign", "file-format", "foreign.h5"),
-        ("newer", "result-version", "newer.h5", 2),
+        ("newer", "result-version", "newer.h5", 3),
     ]:
         with refused(*refusal):
             mpi_minimax.load(tmp_path / f"{name}.h5")

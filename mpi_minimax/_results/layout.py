@@ -16,7 +16,7 @@ from .._core.errors import InputError, option
 from .._core.notes import warn
 from .hdf5 import datasets_in, files_behind, reading
 
-FORMAT_VERSION = 1
+NEWEST_FORMAT = 2
 SERIES = ("iterates", "metrics")
 ROW_GROUPS = (*SERIES, "by_agent")
 _REQUIRED = (*SERIES, "data", "network", "solution", "state")
@@ -75,9 +75,9 @@ def columns_of(head: h5py.File) -> dict[str, h5py.Dataset]:
 
 def require_format(file: h5py.File, path: Path) -> None:
     version = file.attrs.get("format_version")
-    if isinstance(version, np.integer) and version > FORMAT_VERSION:
+    if isinstance(version, np.integer) and version > NEWEST_FORMAT:
         raise InputError(
-            f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}.",
+            f"{path} has format version {version}, and this release reads up to {NEWEST_FORMAT}.",
             "Upgrade mpi-minimax.",
             code="result-version",
         )

@@ -25,7 +25,6 @@ from .hdf5 import (
     reading,
 )
 from .layout import (
-    FORMAT_VERSION,
     SERIES,
     Layout,
     Segment,
@@ -61,7 +60,7 @@ class Header:
     documents: dict[str, Any] = field(default_factory=dict)
 
     def with_commit(self, attributes: Mapping[str, Any], groups: Mapping[str, Any]) -> "Header":
-        attributes = {**self.attributes, "format_version": FORMAT_VERSION, **attributes}
+        attributes = {**self.attributes, **attributes}
         return replace(self, attributes=attributes, groups={**self.groups, **groups})
 
     def as_text(self) -> "Header":

@@ -29,12 +29,21 @@ def data_record(resolved: Resolved) -> dict[str, Any]:
     return record
 
 
+def _format_version(resolved: Resolved) -> int:
+    """The least that suffices, so that an earlier release refuses only what it would misread."""
+    needs_format_2: list[bool] = [
+        # One condition a line, each with its row in docs/results.md.
+    ]
+    return 2 if any(needs_format_2) else 1
+
+
 def make_header(
     resolved: Resolved, metrics: Mapping[str, float], by_agent: Collection[str]
 ) -> Header:
     """`metrics` has a value of each, which shows its type."""
     spec, problem, agents = resolved.spec, resolved.problem, resolved.agents
     attributes = {
+        "format_version": _format_version(resolved),
         "run_id": os.urandom(16).hex(),
         "ranks": resolved.world.size,
         "version": __version__,
