@@ -5,21 +5,22 @@ from .._core.arrays import Array, Floats, Integers
 class Codec:
     width: int
     size: int
-    def __init__(self, width: int) -> None: ...
+    def __init__(self, width: int, itemsize: int) -> None: ...
 
 class Quantizer(Codec):
-    def __init__(self, width: int, bits: int) -> None: ...
+    def __init__(self, width: int, itemsize: int, bits: int) -> None: ...
 
 class Largest(Codec):
-    def __init__(self, width: int, kept: int) -> None: ...
+    def __init__(self, width: int, itemsize: int, kept: int) -> None: ...
 
 class Sampled(Codec):
-    def __init__(self, width: int, kept: int) -> None: ...
+    def __init__(self, width: int, itemsize: int, kept: int) -> None: ...
 
 class Called(Codec):
     def __init__(
         self,
         width: int,
+        itemsize: int,
         size: int,
         to_bytes: Callable[[Floats, int], bytes],
         to_row: Callable[[bytes, int], Floats],

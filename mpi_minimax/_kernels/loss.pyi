@@ -14,5 +14,5 @@ class Loss:
 
 class PythonLoss(Loss):
     def __init__(
-        self, agents: int, dim: int, mean_gradient: Callable[[int, Floats, Integers], Floats]
+        self, agents: int, dim: int, add_mean: Callable[[int, Floats, Integers, float, Floats], None]
     ) -> None: ...

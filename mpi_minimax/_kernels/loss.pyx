@@ -84,25 +84,47 @@ cdef class Loss:
 
 
 cdef class PythonLoss(Loss):
-    """A loss whose `mean_gradient(agent, z, samples)` is a Python function that never raises."""
+    """A loss in either precision, from a Python function that never raises.
 
-    cdef object mean_gradient
+    `add_mean(agent, z, samples, weight, out)` adds weight × the samples' mean gradient at z to
+    `out`. Its arrays are the caller's own rows, so it must change only `out`.
+    """
 
-    def __init__(self, agents, dim, mean_gradient):
+    cdef object add_mean
+
+    def __init__(self, agents, dim, add_mean):
         super().__init__(agents, dim)
-        self.mean_gradient = mean_gradient
+        self.add_mean = add_mean
+
+    def add_gradient(self, out, z, Batch batch not None, double weight=1):
+        cdef Py_ssize_t agent
+        for agent in range(self.agents):
+            self.add_row(agent, out, z, batch, weight)
+
+    def add_weighted(self, out, z, Batch batch not None, const double[::1] weights):
+        cdef Py_ssize_t agent
+        for agent in range(self.agents):
+            if weights[agent]:
+                self.add_row(agent, out, z, batch, weights[agent])
+
+    cdef add_row(self, Py_ssize_t agent, out, z, Batch batch, double weight):
+        cdef Py_ssize_t count = batch.count(agent), first = batch._starts[agent]
+        # The weight is rounded as by way of `add_sum`, on which stored runs' bits depend.
+        weight = weight / count * count
+        self.add_mean(agent, z[agent], batch.samples[first : first + count], weight, out[agent])
+        self.evaluations += count
 
     cdef void add_sum(
         self, Py_ssize_t agent, const int64_t* samples, Py_ssize_t count,
         const double* z, double weight, double* out,
     ) noexcept:
         cdef Py_ssize_t j
-        cdef double[::1] point = np.empty(self.dim)
+        cdef double[::1] point = np.empty(self.dim), total = np.empty(self.dim)
         cdef int64_t[::1] batch = np.empty(count, np.int64)
         for j in range(self.dim):
-            point[j] = z[j]
+            point[j], total[j] = z[j], out[j]
         for j in range(count):
             batch[j] = samples[j]
-        cdef const double[::1] mean = self.mean_gradient(agent, point.base, batch.base)
+        self.add_mean(agent, point.base, batch.base, weight * count, total.base)
         for j in range(self.dim):
-            out[j] += weight * count * mean[j]
+            out[j] = total[j]

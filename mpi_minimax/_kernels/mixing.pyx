@@ -10,7 +10,7 @@ from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
 from .bits cimport next_bits, next_uniform, substream
-from .blocks cimport Block, block_of
+from .blocks cimport Block, Real, block_of, is_single, place, row_bytes, sound_block
 from .processor cimport wide_void
 
 cdef object empty = np.empty
@@ -23,34 +23,33 @@ cdef enum:
 cdef class Load:
     """When called, lays arrays side by side in the table, and copies rows `sent` to the outbox."""
 
-    cdef double[:, ::1] table, outbox
+    cdef object kept, dtype
+    cdef Block table, outbox
     cdef const int64_t[::1] starts, sent
     cdef Py_ssize_t agents
 
     def __init__(self, table, agents, starts, sent, outbox):
-        self.table, self.agents, self.starts = table, agents, starts
-        self.sent, self.outbox = sent, outbox
+        self.kept, self.dtype = (table, outbox), table.dtype
+        self.table, self.outbox = sound_block(table), sound_block(outbox)
+        self.agents, self.starts, self.sent = agents, starts, sent
 
     def __call__(self, arrays):
-        cdef Block block
+        cdef Block block, table = self.table
         cdef Py_ssize_t i, agent, width
         for i in range(self.starts.shape[0] - 1):
             array, width = arrays[i], self.starts[i + 1] - self.starts[i]
             block = block_of(array)
-            if block.data == NULL:
-                array = np.ascontiguousarray(array, np.float64)
+            if block.itemsize != table.itemsize:
+                array = np.ascontiguousarray(array, self.dtype)
                 block = block_of(array)
             if block.rows != self.agents or block.columns != width:
                 raise ValueError(f"a message must have the shape {(self.agents, width)}")
             for agent in range(self.agents):
                 memcpy(
-                    &self.table[agent, self.starts[i]],
-                    block.data + agent * width,
-                    width * sizeof(double),
+                    place(table, agent, self.starts[i]), place(block, agent, 0), row_bytes(block)
                 )
-        width = self.table.shape[1]
         for i in range(self.sent.shape[0]):
-            memcpy(&self.outbox[i, 0], &self.table[self.sent[i], 0], width * sizeof(double))
+            memcpy(place(self.outbox, i, 0), place(table, self.sent[i], 0), row_bytes(table))
 
 
 @cython.final
@@ -60,38 +59,44 @@ cdef class Sum:
     b is u unless it is given. The weights and the surplus may change between calls.
     """
 
-    cdef const double[:, ::1] table
+    cdef object kept, dtype
+    cdef Block table
     cdef const int64_t[::1] starts, slots
     cdef const double[::1] weights, surplus
     cdef Py_ssize_t low, width
     cdef tuple shape
 
     def __init__(self, table, low, high, starts, slots, weights, surplus):
-        self.table, self.low, self.width = table, low, high - low
+        self.kept, self.dtype, self.table = table, table.dtype, sound_block(table)
+        self.low, self.width = low, high - low
         self.starts, self.slots, self.weights, self.surplus = starts, slots, weights, surplus
         self.shape = len(surplus), high - low
 
     def __call__(self, base=None):
-        result = empty(self.shape) if base is None else base.copy()
+        result = empty(self.shape, self.dtype) if base is None else base.astype(self.dtype, "C")
         cdef Block out = block_of(result)
         cdef Py_ssize_t agent, start
         for agent in range(out.rows):
             for start in range(0, self.width, STRIP):
-                add_strip(self, agent, start, out.data + agent * out.columns + start, base is None)
+                if is_single(out):
+                    add_strip(self, agent, start, <float*>place(out, agent, start), base is None)
+                else:
+                    add_strip(self, agent, start, <double*>place(out, agent, start), base is None)
         return result
 
 
 cdef wide_void add_strip(
-    Sum self, Py_ssize_t agent, Py_ssize_t start, double* out, bint from_own
+    Sum self, Py_ssize_t agent, Py_ssize_t start, Real* out, bint from_own
 ) noexcept:
     cdef Py_ssize_t link, j, size = min(STRIP, self.width - start)
-    cdef const double* own = &self.table[agent, self.low + start]
-    cdef const double* other
-    cdef double weight
+    cdef const Real* own = <Real*>place(self.table, agent, self.low + start)
+    cdef const Real* other
+    cdef Real weight
     if from_own:
-        memcpy(out, own, size * sizeof(double))
+        memcpy(out, own, size * sizeof(Real))
     for link in range(self.starts[agent], self.starts[agent + 1]):
-        weight, other = self.weights[link], &self.table[self.slots[link], self.low + start]
+        weight = self.weights[link]
+        other = <Real*>place(self.table, self.slots[link], self.low + start)
         if weight != 0:  # the row of a silent neighbour is stale
             for j in range(size):
                 out[j] += weight * (other[j] - own[j])
@@ -102,25 +107,39 @@ cdef wide_void add_strip(
 
 
 def add_growth(
-    double[:, ::1] out,
-    const double[:, ::1] table,
+    out,
+    table,
     Py_ssize_t low,
-    double[:, ::1] seen,
+    seen,
     const int64_t[::1] starts,
     const int64_t[::1] slots,
     const double[::1] weights,
 ):
     """Adds each weight times the growth of that neighbour's total since it was last `seen`."""
-    cdef Py_ssize_t agent, link, j, width = out.shape[1]
-    cdef const double* total
-    cdef double* last
-    for agent in range(out.shape[0]):
+    cdef Block sums = sound_block(out), totals = sound_block(table), lasts = sound_block(seen)
+    if not sums.itemsize == totals.itemsize == lasts.itemsize:
+        raise TypeError("running totals must be in one precision")
+    cdef Py_ssize_t agent, link, width = sums.columns
+    cdef char* own
+    cdef char* total
+    cdef char* last
+    for agent in range(sums.rows):
         for link in range(starts[agent], starts[agent + 1]):
-            if weights[link] != 0:
-                total, last = &table[slots[link], low], &seen[agent, (link - starts[agent]) * width]
-                for j in range(width):
-                    out[agent, j] += weights[link] * (total[j] - last[j])
-                    last[j] = total[j]
+            if weights[link] == 0:
+                continue
+            own, total = place(sums, agent, 0), place(totals, slots[link], low)
+            last = place(lasts, agent, (link - starts[agent]) * width)
+            if is_single(sums):
+                grow(<float*>own, <float*>total, <float*>last, width, weights[link])
+            else:
+                grow(<double*>own, <double*>total, <double*>last, width, weights[link])
+
+
+cdef void grow(Real* out, const Real* total, Real* last, Py_ssize_t size, double weight) noexcept:
+    cdef Py_ssize_t j
+    for j in range(size):
+        out[j] += <Real>weight * (total[j] - last[j])
+        last[j] = total[j]
 
 
 def key_of(uint64_t key, uint64_t first, uint64_t second):

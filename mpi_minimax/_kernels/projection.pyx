@@ -3,18 +3,25 @@
 import numpy as np
 
 from libc.math cimport fabs, sqrt
-from libc.string cimport memcpy
 
+from .blocks cimport Block, Real, is_single, place, sound_block
 from .processor cimport LANES, wide_void
 
 
-cdef class Map:
-    """Acts on x or on y. This one is the identity."""
+# One agent's x or y, with its steps: one for each coordinate or, with a stride of 0, one for all.
+cdef struct Span:
+    char* values
+    Py_ssize_t size
+    bint is_single
+    const double* steps
+    Py_ssize_t stride
 
-    cdef void apply(
-        self, const double* v, const double* step, double* out, Py_ssize_t size
-    ) noexcept:
-        memcpy(out, v, size * sizeof(double))
+
+cdef class Map:
+    """Moves x or y in place. This one is the identity."""
+
+    cdef int apply(self, Span span) except -1:
+        return 0
 
 
 cdef class Clip(Map):
@@ -23,21 +30,21 @@ cdef class Clip(Map):
     def __init__(self, low, high):
         self.low, self.high = low, high
 
-    cdef void apply(
-        self, const double* v, const double* step, double* out, Py_ssize_t size
-    ) noexcept:
-        clip(v, &self.low[0], &self.high[0], out, size)
+    cdef int apply(self, Span span) except -1:
+        if span.is_single:
+            clip(<float*>span.values, span.size, &self.low[0], &self.high[0])
+        else:
+            clip(<double*>span.values, span.size, &self.low[0], &self.high[0])
+        return 0
 
 
-cdef wide_void clip(
-    const double* v, const double* low, const double* high, double* out, Py_ssize_t size
-) noexcept:
+cdef wide_void clip(Real* v, Py_ssize_t size, const double* low, const double* high) noexcept:
     cdef Py_ssize_t j
-    cdef double value, least, most
+    cdef Real value, least, most
     for j in range(size):
         value, least, most = v[j], low[j], high[j]
         value = least if value < least else value
-        out[j] = most if value > most else value
+        v[j] = most if value > most else value
 
 
 cdef class IntoBall(Map):
@@ -46,13 +53,15 @@ cdef class IntoBall(Map):
     def __init__(self, radius):
         self.radius = radius
 
-    cdef void apply(
-        self, const double* v, const double* step, double* out, Py_ssize_t size
-    ) noexcept:
-        into_ball(v, self.radius, out, size)
+    cdef int apply(self, Span span) except -1:
+        if span.is_single:
+            into_ball(<float*>span.values, span.size, self.radius)
+        else:
+            into_ball(<double*>span.values, span.size, self.radius)
+        return 0
 
 
-cdef wide_void into_ball(const double* v, double radius, double* out, Py_ssize_t size) noexcept:
+cdef wide_void into_ball(Real* v, Py_ssize_t size, double radius) noexcept:
     cdef Py_ssize_t j, lane, whole = size - size % LANES
     cdef double[LANES] squares
     cdef double total = 0
@@ -60,15 +69,15 @@ cdef wide_void into_ball(const double* v, double radius, double* out, Py_ssize_t
         squares[lane] = 0
     for j in range(whole // LANES):
         for lane in range(LANES):
-            squares[lane] += v[j * LANES + lane] * v[j * LANES + lane]
+            squares[lane] += <double>v[j * LANES + lane] * v[j * LANES + lane]
     for j in range(whole, size):
-        total += v[j] * v[j]
+        total += <double>v[j] * v[j]
     for lane in range(LANES):
         total += squares[lane]
     # Adding 0 × total makes an overflow NaN, which would otherwise send v to the centre.
     cdef double factor = (radius / sqrt(total) if sqrt(total) > radius else 1) + 0 * total
     for j in range(size):
-        out[j] = factor * v[j]
+        v[j] = factor * v[j]
 
 
 cdef class Shrink(Map):
@@ -77,30 +86,41 @@ cdef class Shrink(Map):
     def __init__(self, weight):
         self.weight = weight
 
-    cdef void apply(
-        self, const double* v, const double* step, double* out, Py_ssize_t size
-    ) noexcept:
-        shrink(v, step, self.weight, out, size)
+    cdef int apply(self, Span span) except -1:
+        if span.is_single:
+            shrink(<float*>span.values, span, self.weight)
+        else:
+            shrink(<double*>span.values, span, self.weight)
+        return 0
 
 
-cdef wide_void shrink(
-    const double* v, const double* step, double weight, double* out, Py_ssize_t size
-) noexcept:
+cdef wide_void shrink(Real* v, Span span, double weight) noexcept:
     cdef Py_ssize_t j
-    cdef double most, least, removed
-    for j in range(size):
-        most = weight * fabs(step[j])
+    cdef double step = span.steps[0]
+    cdef Real most, least, removed
+    for j in range(span.size):
+        most = weight * fabs(span.steps[j] if span.stride else step)
         least = -most
         removed = v[j] if v[j] > least else least
         removed = removed if removed < most else most
-        out[j] = v[j] - removed
+        v[j] = v[j] - removed
 
 
 cdef class OntoSimplex(Map):
-    cdef void apply(
-        self, const double* v, const double* step, double* out, Py_ssize_t size
-    ) noexcept:
-        onto_simplex(v, out, size)
+    cdef int apply(self, Span span) except -1:
+        if not span.is_single:
+            onto_simplex(<double*>span.values, span.size)
+            return 0
+        # Its level is a small difference of long sums, which floats would blur.
+        cdef float* v = <float*>span.values
+        cdef double[::1] wide = np.empty(span.size)
+        cdef Py_ssize_t j
+        for j in range(span.size):
+            wide[j] = v[j]
+        onto_simplex(&wide[0], span.size)
+        for j in range(span.size):
+            v[j] = wide[j]
+        return 0
 
 
 cdef extern from *:
@@ -151,7 +171,7 @@ cdef extern from *:
     double largest "minimax_largest"(const double* v, Py_ssize_t size) noexcept
 
 
-cdef wide_void onto_simplex(const double* v, double* out, Py_ssize_t size) noexcept:
+cdef wide_void onto_simplex(double* v, Py_ssize_t size) noexcept:
     """max(v − s, 0), by Michelot's method: s rises until no more entries fall below it.
 
     Entries are measured from the largest, so that the result sums to 1 however large they are.
@@ -165,11 +185,14 @@ cdef wide_void onto_simplex(const double* v, double* out, Py_ssize_t size) noexc
         level, before = (total - 1) / count, count
     for j in range(size):
         entry = (v[j] - top) - level
-        out[j] = 0 if entry < 0 else entry
+        v[j] = 0 if entry < 0 else entry
 
 
 cdef class Projection:
-    """P of each row of z = (x, y), as a new array."""
+    """When called, replaces each row of z = (x, y) by its projection.
+
+    The signed steps are a tuple of one for x and one for y, or an array that broadcasts to z.
+    """
 
     cdef Map of_x, of_y
     cdef Py_ssize_t dim_x, dim
@@ -178,18 +201,22 @@ cdef class Projection:
         self.of_x, self.of_y, self.dim_x, self.dim = of_x, of_y, dim_x, dim
 
     def __call__(self, z, step):
-        cdef const double[:, ::1] rows = np.ascontiguousarray(z, np.float64)
-        cdef Py_ssize_t k, count = rows.shape[0], dim_x = self.dim_x, dim = self.dim
-        if rows.shape[1] != dim:
-            raise ValueError(f"only z's {dim} columns can be projected, not {rows.shape[1]}")
-        shape = (count, dim)
-        cdef Py_ssize_t stride = 0 if getattr(step, "shape", None) == (dim,) else dim
-        step = np.ascontiguousarray(np.broadcast_to(step, shape) if stride else step, np.float64)
-        cdef const double[::1] steps = step.ravel() if stride else step
-        cdef double[:, ::1] out = np.empty(shape)
-        for k in range(count):
-            self.of_x.apply(&rows[k, 0], &steps[k * stride], &out[k, 0], dim_x)
-            self.of_y.apply(
-                &rows[k, dim_x], &steps[k * stride + dim_x], &out[k, dim_x], dim - dim_x
-            )
-        return out.base
+        cdef Block rows = sound_block(z)
+        if rows.columns != self.dim:
+            raise ValueError(f"only z's {self.dim} columns can be projected, not {rows.columns}")
+        cdef Py_ssize_t k, dim_x = self.dim_x, dim_y = self.dim - dim_x, to_y = 1, to_next = 0
+        cdef bint by_column = type(step) is not tuple, single = is_single(rows)
+        cdef double[2] pair
+        cdef const double* steps = pair
+        if by_column:
+            if getattr(step, "shape", None) != (self.dim,):
+                step, to_next = np.broadcast_to(step, z.shape), self.dim
+            step = np.ascontiguousarray(step, np.float64).reshape(-1, self.dim)
+            steps, to_y = <double*>sound_block(step).data, dim_x
+        else:
+            pair[0], pair[1] = step
+        for k in range(rows.rows):
+            self.of_x.apply(Span(place(rows, k, 0), dim_x, single, steps, by_column))
+            if dim_y:
+                self.of_y.apply(Span(place(rows, k, dim_x), dim_y, single, steps + to_y, by_column))
+            steps += to_next

@@ -4,12 +4,15 @@ import numpy as np
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.math cimport fabs, sqrt
+from libc.math cimport sqrt
 from libc.string cimport memcpy
 
-from .blocks cimport Block, block_of
+from .blocks cimport (
+    Block, Real, any_outside, are_alike, block_of, is_single, place, row_bytes, sound_block
+)
+from .processor cimport wide_void
 
-cdef object empty = np.empty
+cdef object empty = np.empty, FLOAT32 = np.dtype(np.float32), FLOAT64 = np.dtype(np.float64)
 
 
 @cython.final
@@ -31,7 +34,7 @@ cdef class Keeper:
         self.places = <Block*>PyMem_Malloc(2 * len(homes) * sizeof(Block))
         self.found = self.places + len(homes)
         for i, name in enumerate(homes):
-            self.places[i] = block_of(homes[name])
+            self.places[i] = sound_block(homes[name])
             setattr(holder, name, homes[name])
 
     def __dealloc__(self):
@@ -46,29 +49,27 @@ cdef class Keeper:
             if values[i] is self.homes[i]:
                 continue
             new = block_of(values[i])
-            if new.rows != home.rows or new.columns != home.columns or self.is_at_home(new):
+            if not are_alike(new, home) or self.is_at_home(new):
                 values[i] = self.convert(self.names[i], values[i])
                 new = block_of(values[i])
             self.found[i] = new
         for i in range(count):
             home = self.places[i]
             if self.found[i].data != home.data:
-                memcpy(home.data, self.found[i].data, home.rows * home.columns * sizeof(double))
+                memcpy(home.data, self.found[i].data, home.rows * row_bytes(home))
                 setattr(self.holder, self.names[i], self.homes[i])
 
     def take(self, array):
-        """Copies it into the first home, if it is a plain block of that shape."""
+        """Copies it into the first home, if it is a plain block of that shape and precision."""
         cdef Block home = self.places[0], new = block_of(array)
-        if new.rows != home.rows or new.columns != home.columns:
+        if not are_alike(new, home):
             return False
-        memcpy(home.data, new.data, home.rows * home.columns * sizeof(double))
+        memcpy(home.data, new.data, home.rows * row_bytes(home))
         return True
 
     def first_is_within(self, double bound):
-        cdef Block home = self.places[0]
-        cdef Py_ssize_t j, outside = 0
-        for j in range(home.rows * home.columns):
-            outside += not fabs(home.data[j]) <= bound
+        cdef bint outside
+        find_outside(self.places[0], bound, &outside)
         return not outside
 
     cdef bint is_at_home(self, Block block) noexcept:
@@ -77,48 +78,62 @@ cdef class Keeper:
         cdef Block home
         for i in range(len(self.names)):
             home = self.places[i]
-            if home.data <= block.data < home.data + home.rows * home.columns:
+            if home.data <= block.data < place(home, home.rows, 0):
                 return True
         return False
+
+
+def is_within(vector, double bound):
+    """Whether no entry is NaN or larger in magnitude, in one pass and with no array in between."""
+    cdef bint outside
+    find_outside(sound_block(vector[None]), bound, &outside)
+    return not outside
+
+
+cdef wide_void find_outside(Block block, double bound, bint* found) noexcept:
+    if is_single(block):
+        found[0] = any_outside(<float*>block.data, block.rows * block.columns, bound)
+    else:
+        found[0] = any_outside(<double*>block.data, block.rows * block.columns, bound)
 
 
 def row_norms(vectors):
     """Each row's Euclidean length, as a column."""
     cdef Block block = block_of(vectors)
     if block.data == NULL:
-        vectors = np.ascontiguousarray(vectors, np.float64)
+        vectors = np.asarray(vectors)
+        vectors = np.ascontiguousarray(vectors, "f" if vectors.dtype.char == "f" else "d")
         if vectors.ndim != 2:
             raise ValueError(f"norm needs a row for each agent, not the shape {vectors.shape}.")
         block = block_of(vectors)
-    result = empty((block.rows, 1))
-    cdef double* out = block_of(result).data
-    cdef double* row
-    cdef double a, b, c, d
-    cdef Py_ssize_t i, j, whole = block.columns // 4 * 4
+    result = empty((block.rows, 1), FLOAT32 if is_single(block) else FLOAT64)
+    cdef char* out = block_of(result).data
+    cdef Py_ssize_t i
     for i in range(block.rows):
-        row, a, b, c, d = block.data + i * block.columns, 0, 0, 0, 0
-        for j in range(0, whole, 4):
-            a += row[j] * row[j]
-            b += row[j + 1] * row[j + 1]
-            c += row[j + 2] * row[j + 2]
-            d += row[j + 3] * row[j + 3]
-        for j in range(whole, block.columns):
-            a += row[j] * row[j]
-        out[i] = sqrt(a + b + (c + d))
+        if is_single(block):
+            (<float*>out)[i] = length(<float*>place(block, i, 0), block.columns)
+        else:
+            (<double*>out)[i] = length(<double*>place(block, i, 0), block.columns)
     return result
 
 
-def columns_of(array, Py_ssize_t rows):
-    """Its number of columns if it is that many contiguous rows of doubles, and otherwise 0."""
-    cdef Block block = block_of(array)
-    return block.columns if block.rows == rows else 0
+cdef double length(const Real* row, Py_ssize_t size) noexcept:
+    """Summed as doubles, since a float stops growing after some millions of terms."""
+    cdef double a = 0, b = 0, c = 0, d = 0
+    cdef Py_ssize_t j, whole = size // 4 * 4
+    for j in range(0, whole, 4):
+        a += <double>row[j] * row[j]
+        b += <double>row[j + 1] * row[j + 1]
+        c += <double>row[j + 2] * row[j + 2]
+        d += <double>row[j + 3] * row[j + 3]
+    for j in range(whole, size):
+        a += <double>row[j] * row[j]
+    return sqrt(a + b + (c + d))
 
 
-def all_fit(list arrays, Py_ssize_t rows, list widths):
-    """Whether each is that many contiguous rows of doubles, of its own width."""
-    cdef Block block
+def all_fit(list arrays, Py_ssize_t rows, list widths, Py_ssize_t itemsize):
+    """Whether each is that many contiguous rows in that precision, of its own width."""
     for i in range(len(arrays)):
-        block = block_of(arrays[i])
-        if block.rows != rows or block.columns != <Py_ssize_t>widths[i]:
+        if not are_alike(block_of(arrays[i]), Block(NULL, rows, widths[i], itemsize)):
             return False
     return True

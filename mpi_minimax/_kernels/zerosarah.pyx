@@ -4,9 +4,27 @@ import numpy as np
 
 from libc.stdint cimport int64_t
 
+from .blocks cimport Block, Real, is_single, place, sound_block
 from .loss cimport Gradients, Loss
 from .processor cimport prefetch
 from .sampling cimport Batch
+
+
+cdef struct Shares:
+    double rho, to_g, to_mean
+
+
+cdef inline void replace(
+    Real* stored, double* fresh, double* old, Py_ssize_t width, Shares shares
+) noexcept:
+    """`old` becomes the sample's share of g, and `fresh` its change to the table's mean."""
+    cdef Py_ssize_t j
+    cdef double now, rho = shares.rho
+    for j in range(width):
+        now = <Real>fresh[j]
+        old[j] = shares.to_g * (now - (1 - rho) * old[j] - rho * stored[j])
+        fresh[j] = shares.to_mean * (now - stored[j])
+        stored[j] = now
 
 
 cdef class ZeroSarahUpdate:
@@ -14,18 +32,27 @@ cdef class ZeroSarahUpdate:
 
         g ← (1 − rho) g + rho mean(T) + mean over S of (∇ᵢ(z) − (1 − rho) ∇ᵢ(z₋) − rho Tᵢ)
         Tᵢ ← ∇ᵢ(z) for i in S
+
+    A loss takes doubles. So in float32 the four vectors are widened for the length of a call,
+    which costs little beside a gradient for each sample. The table is never copied.
     """
 
     cdef Loss loss
-    cdef double[:, ::1] z, previous, g, table_mean, table
+    cdef object kept
+    cdef list widened
+    cdef Block table
+    cdef double[:, ::1] z, previous, g, table_mean
     cdef double[::1] fresh, old
     cdef int64_t[::1] first_row
     cdef Py_ssize_t chunk
 
     def __init__(self, Loss loss, first_row, z, previous, g, table, table_mean):
         self.loss, self.first_row = loss, first_row
-        self.z, self.previous, self.g = z, previous, g
-        self.table, self.table_mean = table, table_mean
+        self.kept, self.table = table, sound_block(table)
+        vectors = [z, previous, g, table_mean]
+        doubles = [np.asarray(vector, np.float64) for vector in vectors]
+        self.z, self.previous, self.g, self.table_mean = doubles
+        self.widened = list(zip(vectors, doubles)) if is_single(self.table) else []
         self.chunk = max(1, min(128, 2048 // loss.compact_dim))  # stays in the first-level cache
         self.fresh, self.old = np.zeros((2, self.chunk * loss.compact_dim))
 
@@ -33,6 +60,8 @@ cdef class ZeroSarahUpdate:
         cdef Py_ssize_t agent, j, done, count, chunk = self.chunk
         cdef double* g
         cdef double* mean
+        for narrow, wide in self.widened:
+            wide[:] = narrow
         for agent in range(self.loss.agents):
             g, mean = &self.g[agent, 0], &self.table_mean[agent, 0]
             for j in range(self.loss.dim):
@@ -45,6 +74,9 @@ cdef class ZeroSarahUpdate:
                 done += chunk
             for j in range(self.loss.dim):
                 self.previous[agent, j] = self.z[agent, j]
+        if self.widened:
+            for narrow, wide in self.widened[1:]:
+                narrow[:] = wide
 
     cdef void visit(
         self, Py_ssize_t agent, const int64_t* samples, Py_ssize_t count,
@@ -55,27 +87,25 @@ cdef class ZeroSarahUpdate:
         cdef int64_t first = self.first_row[agent], rows = self.first_row[agent + 1] - first
         cdef double* fresh = &self.fresh[0]
         cdef double* old = &self.old[0]
-        cdef double* stored
-        cdef double now, to_g = 1.0 / batch_size, to_mean = 1.0 / rows
+        cdef char* stored
+        cdef Shares shares = Shares(rho, 1.0 / batch_size, 1.0 / rows)
         cdef double* previous = &self.previous[agent, 0] if rho < 1 else NULL
 
         for i in range(count):
             for j in range(0, min(width, 64), 8):
-                prefetch(&self.table[first + samples[i], j])
-            prefetch(&self.table[first + samples[i], width - 1])
+                prefetch(place(self.table, first + samples[i], j))
+            prefetch(place(self.table, first + samples[i], width - 1))
         loss.compact(
             agent, samples, count, Gradients(fresh, &self.z[agent, 0]), Gradients(old, previous)
         )
         loss.evaluations += count if previous == NULL else 2 * count
 
-        # `old` becomes each sample's share of g, and `fresh` its change to the table's mean.
         for i in range(count):
-            stored = &self.table[first + samples[i], 0]
-            for j in range(width):
-                at, now = i * width + j, fresh[i * width + j]
-                old[at] = to_g * (now - (1 - rho) * old[at] - rho * stored[j])
-                fresh[at] = to_mean * (now - stored[j])
-                stored[j] = now
+            at, stored = i * width, place(self.table, first + samples[i], 0)
+            if is_single(self.table):
+                replace(<float*>stored, fresh + at, old + at, width, shares)
+            else:
+                replace(<double*>stored, fresh + at, old + at, width, shares)
         loss.add_compact(
             agent, samples, count,
             Gradients(old, &self.g[agent, 0]), Gradients(fresh, &self.table_mean[agent, 0]),
