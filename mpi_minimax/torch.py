@@ -49,7 +49,7 @@ from ._core.errors import InputError
 from ._kernels.projection import Map, OntoSimplex, Projection
 from ._problems.custom.interface import Agent, LocalProblem
 from ._problems.dro import smoothness_of_weights
-from ._problems.neural import AgentModule, Buildable, built, private_copy, trainable
+from ._problems.neural.modules import AgentModule, Buildable, built, private_copy, trainable
 from ._results.reader import Result
 
 __all__ = ["auc", "dro", "load", "load_adversary", "problem"]
@@ -263,9 +263,8 @@ def dro(
 
     ways = {"worst_loss": "max", "agent_loss": "each"}
     ways |= {"worst_accuracy": "min", "agent_accuracy": "each"} if model.classifies else {}
-    simplex = Projection(OntoSimplex(), Map(), count, count)
     keys = {
-        "project_y": lambda weights: simplex(weights[None], np.ones(count))[0],
+        "project_y": _onto_simplex,
         "metrics": metrics,
         "over_agents": ways | more.pop("over_agents", {}),
         "concavity": rho * count or None,
@@ -320,6 +319,12 @@ def load_adversary(module: Buildable, result: Result) -> Module:
         If the module has another number of weights to train than the result holds.
     """
     return _loaded(module, result, "the adversary", result.solution.y, 0)
+
+
+def _onto_simplex(weights: Floats) -> Floats:
+    rows = np.array([weights])
+    Projection(OntoSimplex(), Map(), len(weights), len(weights))(rows, (1.0, 1.0))
+    return np.asarray(rows[0])
 
 
 def _loaded(module: Buildable, result: Result, role: str, values: Floats, spare: int) -> Module:

@@ -14,5 +14,8 @@ class Loss:
 
 class PythonLoss(Loss):
     def __init__(
-        self, agents: int, dim: int, add_mean: Callable[[int, Floats, Integers, float, Floats], None]
+        self,
+        agents: int,
+        dim: int,
+        add_mean: Callable[[int, Floats, Integers, float, Floats], None],
     ) -> None: ...

@@ -7,11 +7,11 @@ import numpy as np
 
 from .._core.arrays import Floats
 from .._core.random import Stream
-from .._kernels.state import all_fit, columns_of, row_norms
+from .._kernels.state import all_fit, row_norms
 from .._network.links import Route
 from .estimator import Estimate
 from .fused import messages_of
-from .protocols import EngineLinks, EngineProblem, by_column
+from .protocols import EngineLinks, EngineProblem, agent_rows
 from .schedules import Schedule
 from .state import AgentDraws, Draws, checked, keeping, zeros_for
 from .strategy import Strategy
@@ -34,8 +34,9 @@ class DirectRun:
         self, rule: Strategy, problem: EngineProblem, estimate: Estimate, links: EngineLinks
     ) -> None:
         self._rule, self._problem, self._links = rule, problem, links
-        self._agents, self._dim = shape = len(problem.setting.agents), problem.dim
-        self._point, self._g = np.zeros(shape), np.zeros(shape)
+        self._agents, self._dtype = len(problem.setting.agents), problem.dtype
+        self._itemsize, self._z_width = problem.dtype.itemsize, [problem.dim]
+        self._point, self._g = agent_rows(problem), agent_rows(problem)
         self._point_keeper = keeping({"point": self._point})[1]
         self._gradients = estimate(self._point, self._g)
         self._constrained = problem.constrained
@@ -46,17 +47,19 @@ class DirectRun:
         # Told before ranks set up a mix together. What it returns is told of each use.
         self._on_new_mix: Callable[[int, dict[str, int]], Log] | None = None
         self.x, self.y = slice(0, problem.dim_x), slice(problem.dim_x, problem.dim)
-        self.step, self.round = np.zeros(problem.dim), 0
+        self.step, self.round = np.zeros(problem.dim, problem.dtype), 0
 
     def gradient(self, z: Floats) -> Floats:
         if not self._point_keeper.take(z):
-            self._point[...] = checked("the point given to run.gradient", z, self._g.shape)
+            self._point[...] = checked(
+                "the point given to run.gradient", z, self._g.shape, self._dtype
+            )
         self._gradients.update()
         return self._g.copy()
 
     def mix(self, *unnamed: object, **named: Floats) -> Any:
         vectors, known = [*named.values()], self._mixes.get((*named,))
-        if unnamed or not (known and all_fit(vectors, self._agents, known.widths)):
+        if unnamed or not (known and all_fit(vectors, self._agents, known.widths, self._itemsize)):
             vectors, known = self._settled(unnamed, named)
         if known.log:
             known.log(self.round)
@@ -66,11 +69,13 @@ class DirectRun:
     def project(self, z: Floats, step: Floats | None = None) -> Floats:
         if not self._constrained:
             return z
-        if columns_of(z, self._agents) != self._dim:
-            z = checked("the point given to run.project", z, self._g.shape)
-        if step is None:
-            return self._problem.project(z, self.step)
-        return self._problem.project(z, np.ascontiguousarray(np.broadcast_to(step, z.shape), float))
+        if not (
+            type(z) is np.ndarray and all_fit([z], self._agents, self._z_width, self._itemsize)
+        ):
+            z = checked("the point given to run.project", z, self._g.shape, self._dtype)
+        steps = self.step if step is None else np.broadcast_to(step, z.shape)
+        self._problem.project_in_place(projected := z.copy(), steps)
+        return projected
 
     @property
     def random(self) -> AgentDraws:
@@ -84,7 +89,8 @@ class DirectRun:
         """The slow way to a mix: a new one, or one whose vectors need converting."""
         if unnamed or not named:
             raise TypeError("run.mix takes its vectors by name, as in run.mix(z=s.z).")
-        vectors = [checked(f"{k} in run.mix", v, (self._agents, None)) for k, v in named.items()]
+        shape = self._agents, None
+        vectors = [checked(f"{k} in run.mix", v, shape, self._dtype) for k, v in named.items()]
         widths = {name: vector.shape[1] for name, vector in zip(named, vectors, strict=True)}
         for name, width in widths.items():
             if self._widths.setdefault(name, width) != width:
@@ -114,11 +120,12 @@ class Direct:
         self.run = DirectRun(rule, problem, estimate, links)
         self.gradients = self.run._gradients
         self._rule, self._schedule, self._bound = rule.round, schedule, problem.bound
-        self._step = by_column(problem, np.multiply(steps, (-1, 1)))
+        signed = np.array([-steps[0], steps[1]], problem.dtype)
+        self._step = np.repeat(signed, [problem.dim_x, problem.dim - problem.dim_x])
         self._step.flags.writeable = False
-        agents = len(problem.setting.agents)
-        start = problem.project(np.tile(problem.start, (agents, 1)), self._step)
-        self.state = {"z": start} | zeros_for(rule, agents, problem.dim)
+        self.state = {"z": agent_rows(problem)} | zeros_for(rule, problem)
+        self.state["z"][:] = problem.start
+        problem.project_in_place(self.state["z"], self._step)
         self._s, self._keeper = keeping(self.state)
 
     def round(self, number: int) -> bool:

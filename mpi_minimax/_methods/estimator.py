@@ -9,12 +9,12 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from .._core.arrays import Floats
+from .._core.arrays import FLOAT64, Floats
 from .._core.keys import BatchSize
 from .._core.random import Stream
 from .._kernels.sampling import Batch, coin
 from .._kernels.state import row_norms
-from .protocols import EngineProblem
+from .protocols import EngineProblem, agent_rows
 from .state import AgentDraws, Draws, State, Stateful, checked, keeping, zeros_for
 
 BATCH_KEYS = ("batch", "first_batch", "refresh_batch")
@@ -47,7 +47,7 @@ class Oracle:
         self.x, self.y = slice(0, problem.dim_x), slice(problem.dim_x, problem.dim)
         self.rows, self.loss = problem.rows, problem.loss
         self._problem, self._usual = problem, batch
-        self._shape = len(agents), problem.dim
+        self._shape, self._dtype = (len(agents), problem.dim), problem.dtype
         self._batches: dict[tuple[int | str, int], Batch] = {}
         self._drawn = 0
         self._coin_key = Stream.COIN.key(seed)
@@ -75,7 +75,7 @@ class Oracle:
 
     def gradient(self, z: Floats, batch: Batch) -> Floats:
         """Each agent's mean gradient on its part of a batch from `draw`, at its row of z."""
-        out = np.zeros(self._shape)
+        out = np.zeros(self._shape, self._dtype)
         self.add_gradient(out, z, batch)
         return out
 
@@ -95,11 +95,11 @@ class Oracle:
         """
         # The kernels trust the shapes that they are given.
         if out.shape != self._shape:
-            checked("the array to add to", out, self._shape)
+            checked("the array to add to", out, self._shape, self._dtype)
         if type(z) is not np.ndarray or z.shape != self._shape or z.strides != out.strides:
-            z = checked("the point of a gradient", z, self._shape)
+            z = checked("the point of a gradient", z, self._shape, self._dtype)
         if isinstance(weight, np.ndarray):
-            weights = checked("the weight", weight, (len(z), 1)).ravel()
+            weights = checked("the weight", weight, (len(z), 1), FLOAT64).ravel()
             self.loss.add_weighted(out, z, batch, weights)
         else:
             self.loss.add_gradient(out, z, batch, weight)
@@ -209,6 +209,8 @@ class Estimator(Stateful, frozen=True, kw_only=True):
     options_that_are_batches: ClassVar[tuple[str, ...]] = ("batch",)
     batch_when_auto: ClassVar[int | None] = None
     errors_average_over_agents: ClassVar[bool] = True
+    # Whether `bind_in_place` is sure to give a call, whose `s.g` may then be the engine's own g.
+    _is_in_place: ClassVar[bool] = False
 
     batch: BatchSize = "auto"
 
@@ -302,14 +304,19 @@ class Gradients:
         g: Floats,
     ) -> None:
         self.oracle, self.seconds = Oracle(problem, estimator.batch), 0.0
-        homes = zeros_for(estimator, *point.shape)
+        homes = zeros_for(estimator, problem)
         for name in estimator.state_by_sample:
             assert problem.rows is not None
-            homes[name] = np.zeros((problem.rows.sum(), problem.loss.compact_dim))
+            homes[name] = np.zeros((problem.rows.sum(), problem.loss.compact_dim), problem.dtype)
+        checkpointed = list(homes)
+        # Where nothing is added to the estimate, it is made in g itself.
+        target = agent_rows(problem) if optimistic or problem.has_exact_terms else g
+        if estimator._is_in_place:
+            homes["g"] = target
         s, self._keeper = keeping(homes)
-        self._estimate, estimate = _bind(estimator, s, point, self.oracle)
+        self._estimate, estimate = _bind(estimator, s, point, self.oracle, target)
         self._complete, self._g = problem.completion(g, estimate, point), g
-        self.state = {f"estimator/{name}": array for name, array in homes.items()}
+        self.state = {f"estimator/{name}": homes[name] for name in checkpointed}
         self._last: Floats | None = None
         if optimistic:
             self._last = self.state["optimism/last_g"] = np.zeros_like(g)
@@ -333,15 +340,15 @@ Estimate = Callable[[Floats, Floats], Gradients]
 
 
 def _bind(
-    estimator: Estimator, s: State, point: Floats, oracle: Oracle
+    estimator: Estimator, s: State, point: Floats, oracle: Oracle, g: Floats
 ) -> tuple[Callable[[], object], Floats]:
-    """A call that estimates at the point, and the array in which it leaves the estimate."""
+    """A call that estimates at the point, and the array that it fills: `g`, or the state's."""
     if in_place := estimator.bind_in_place(s, point, oracle):
         return in_place, s.g
-    g, z = np.zeros_like(point), point.view()
+    z = point.view()
     z.flags.writeable = False
 
     def estimate() -> None:
-        g[:] = checked("what estimate returns", estimator.estimate(s, z, oracle), g.shape)
+        g[:] = checked("what estimate returns", estimator.estimate(s, z, oracle), g.shape, g.dtype)
 
     return estimate, g

@@ -67,6 +67,7 @@ class ZeroSarah(Estimator, frozen=True):
     state_by_sample = ("table",)
     options_that_are_batches = BATCH_KEYS
     errors_average_over_agents = False
+    _is_in_place = True
 
     first_batch: BatchSize = "auto"
     rho: AutoFraction = "auto"
@@ -99,8 +100,9 @@ class ZeroSarah(Estimator, frozen=True):
 class GraceFamily(Estimator, frozen=True):
     """Each member has some of GRACE's keys, and fixes the rest."""
 
-    state = Grace.state
+    state: ClassVar[tuple[str, ...]] = Grace.state
     options_that_are_batches = BATCH_KEYS
+    _is_in_place = True
     _fixed: ClassVar[dict[str, float]] = {}
 
     def grace(self) -> Grace:
@@ -169,4 +171,14 @@ class Spider(GraceFamily, frozen=True):
 
 @ESTIMATORS.register("sgd")
 class Sgd(GraceFamily, frozen=True):
+    """GRACE with β = 1, which remembers nothing."""
+
+    state: ClassVar[tuple[str, ...]] = ()
     _fixed: ClassVar[dict[str, float]] = {"beta": 1.0}
+
+    def bind_in_place(self, s: State, z: Floats, oracle: Oracle) -> Callable[[], object]:
+        def update() -> None:
+            s.g.fill(0)
+            oracle.add_gradient(s.g, z, oracle.draw())
+
+        return update

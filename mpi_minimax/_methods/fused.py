@@ -6,20 +6,25 @@ from time import perf_counter
 
 import numpy as np
 
-from .._core.arrays import Floats, offsets
+from .._core.arrays import Floats, offsets, placed_zeros
 from .._kernels.linear import Combination
 from .._network.exchange import Mixer
 from .._network.links import Links, Message
 from .estimator import Estimate
-from .protocols import EngineProblem, by_column
+from .protocols import EngineProblem
 from .strategy import Strategy
-from .symbolic import Stage, Trace, Vector
+from .symbolic import Factor, Stage, Trace, Vector
 
-_WINDOW = 8192  # coordinates, over all of a rank's agents
+_WINDOW_BYTES = 65536  # of one vector, over all of a rank's agents
 
 
 def messages_of(rule: Strategy, widths: Mapping[str, int]) -> list[Message]:
     return [Message(name, width, name in (rule.keeps_sum or ())) for name, width in widths.items()]
+
+
+def _pair(step: Factor) -> tuple[float, float]:
+    in_x, in_y = np.full(2, step, float).tolist()
+    return in_x, in_y
 
 
 class Fused:
@@ -36,8 +41,13 @@ class Fused:
         self.trace = trace = Trace(rule, *steps, problem.constrained)
         self._rule, self._links, self._number = rule, links, 0
         self._problem, agents, dim = problem, len(problem.setting.agents), problem.dim
-        inputs = {name: vector for stage in trace.stages for name, vector in stage.inputs.items()}
-        self._sources = {name: v.plain_name or f"to be {name}" for name, v in inputs.items()}
+        inputs = [name for stage in trace.stages for name in stage.inputs]
+        self._sources = {
+            name: vector.plain_name or f"to be {name}"
+            for stage in trace.stages
+            if stage.kind != "project"  # which works where its result goes
+            for name, vector in stage.inputs.items()
+        }
         estimates = [name for s in trace.stages if s.kind == "gradient" for name in s.inputs]
         # The estimator works on one pair of arrays. Several gradients take turns in a spare pair.
         self._point, self._g = "a point", "a gradient"
@@ -47,9 +57,11 @@ class Fused:
             self._sources |= dict.fromkeys(estimates, self._point)
         names = [*trace.updates, self._g, *inputs, *self._sources.values(), self._point]
         self._names = list(dict.fromkeys(names))
-        self._stack = np.zeros((len(self._names), agents, dim))
+        first_row = problem.setting.agents.start - self._names.index(self._point) * agents
+        self._stack = placed_zeros((len(self._names), agents, dim), problem.dtype, first_row * dim)
         self.state = {name: self._vector(name) for name in trace.updates}
-        self.state["z"][:] = problem.project(problem.start[None], by_column(problem, trace.step))
+        self.state["z"][:] = problem.start
+        problem.project_in_place(self.state["z"], _pair(trace.step))
         self.gradients = estimate(self._vector(self._point), self._vector(self._g))
 
         self._work: list[Callable[[], object]] = []
@@ -73,7 +85,7 @@ class Fused:
         # The last exchange's results are used a window at a time, and so never leave the cache.
         windowed: Container[str] = trace.stages[-1].inputs if self._last else ()
         self._update = self._combination(trace.updates, windowed)
-        size = max(512, _WINDOW // agents)
+        size = max(512, _WINDOW_BYTES // (agents * problem.dtype.itemsize))
         self._windows = [(low, min(low + size, dim)) for low in range(0, dim, size)]
 
     def round(self, number: int) -> bool:
@@ -103,15 +115,11 @@ class Fused:
             self._work.append(partial(np.copyto, self._vector(result), self._vector(self._g)))
 
     def _add_projection(self, stage: Stage) -> None:
-        self._prepare(stage)
         (result,) = stage.inputs
-        source, target = self._vector(self._sources[result]), self._vector(result)
-        project, step = self._problem.project, by_column(self._problem, stage.step)
-
-        def projection() -> None:
-            target[...] = project(source, step)
-
-        self._work.append(projection)
+        self._work += [
+            partial(self._combination(stage.inputs), 0, self._problem.dim),
+            partial(self._problem.project_in_place, self._vector(result), _pair(stage.step)),
+        ]
 
     def _add_route(self, stage: Stage) -> None:
         self._prepare(stage)

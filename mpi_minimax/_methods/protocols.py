@@ -3,9 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-import numpy as np
-
-from .._core.arrays import Floats, Integers
+from .._core.arrays import Floats, Integers, Precision, placed_zeros
 from .._kernels.loss import Loss
 from .._kernels.sampling import Batch
 from .._network.links import Message, Route
@@ -25,6 +23,7 @@ class EngineProblem(Protocol):
 
     dim: int
     dim_x: int
+    dtype: Precision  # of all that an engine holds
     start: Floats
     bound: float  # past which an iterate has diverged
     rows: Integers | None  # of each agent; None for a stream
@@ -34,6 +33,9 @@ class EngineProblem(Protocol):
     def setting(self) -> AgentBlock: ...
     @property
     def constrained(self) -> bool: ...
+    @property
+    def has_exact_terms(self) -> bool:
+        """Whether `completion` does more than copy."""
 
     def batch(self, size: int | None) -> Batch:
         """A sampler of that many rows for each agent, or of all."""
@@ -41,8 +43,8 @@ class EngineProblem(Protocol):
     def completion(self, out: Floats, estimate: Floats, z: Floats) -> Callable[[], object]:
         """A call that sets `out` to the estimate plus any terms that are known exactly."""
 
-    def project(self, z: Floats, step: Floats) -> Floats:
-        """P of each row, for signed steps of shape (dim,) or z's. Leaves `z` as it is."""
+    def project_in_place(self, z: Floats, step: Floats | tuple[float, float]) -> None:
+        """P of each row, for signed steps: one for x and one for y, or one for each column."""
 
 
 class EngineLinks(Protocol):
@@ -52,6 +54,7 @@ class EngineLinks(Protocol):
         """What mixes those messages together. All ranks ask for it in the same order."""
 
 
-def by_column(problem: EngineProblem, steps: float | Floats) -> Floats:
-    """A signed step for each column, from one for x and one for y."""
-    return np.repeat(np.full(2, steps, float), [problem.dim_x, problem.dim - problem.dim_x])
+def agent_rows(problem: EngineProblem, width: int | None = None) -> Floats:
+    """Zeros with a row for each agent here, and by default the columns of z."""
+    agents, width = problem.setting.agents, width or problem.dim
+    return placed_zeros((len(agents), width), problem.dtype, agents.start * width)

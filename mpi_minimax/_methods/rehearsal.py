@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.arrays import Floats, Integers
+from .._core.arrays import FLOAT64, Floats, Integers, Precision
 from .._core.errors import InputError
 from .._core.notes import warn
 from .._core.plugins import is_users
@@ -32,6 +32,7 @@ from .symbolic import MessageCount
 _ROUNDS = (0, 1, 2, 3, 4, 5, 6, 7, 9, 10, 99, 100, 999, 1000, 5039, 5040)
 _SCALES = (1.0, 1e-6, 1e6)
 _WIDE = 20_000  # coordinates, past which it tries less
+_WIDEST = 50_000  # of x and of y, past which the toy is narrower than the problem
 _ROWS = 64
 _STEPS = 0.02, 0.05
 _POINT = "the point of a gradient"
@@ -56,11 +57,37 @@ class _Seen(NamedTuple):
     value: Floats
 
 
+class _Outline(NamedTuple):
+    """What a toy takes from the real problem."""
+
+    dim_x: int
+    dim_y: int
+    dtype: Precision
+    seed: int
+    is_stream: bool
+    constrained: bool
+
+    @classmethod
+    def of(cls, problem: EngineProblem) -> "_Outline":
+        return cls(
+            problem.dim_x,
+            problem.dim - problem.dim_x,
+            problem.dtype,
+            problem.setting.seed,
+            problem.rows is None,
+            problem.constrained,
+        )
+
+    @property
+    def dim(self) -> int:
+        return self.dim_x + self.dim_y
+
+
 def traffic(rule: Strategy, problem: EngineProblem) -> RoundTraffic:
     if rule.linear and not rule.scalars:
         vectors = MessageCount(rule).vectors
         return RoundTraffic(len(vectors), [problem.dim] * sum(vectors))
-    toy = _Toy(problem, range(1), 1.0)
+    toy = _Toy(_Outline.of(problem), range(1), 1.0)
     with np.errstate(all="ignore"):
         toy.play(rule, Sgd(batch=1), [0])
     return RoundTraffic(toy.exchanges, toy.widths)
@@ -68,29 +95,42 @@ def traffic(rule: Strategy, problem: EngineProblem) -> RoundTraffic:
 
 def rehearse(algorithm: Algorithm, problem: EngineProblem, agents: int) -> None:
     """Refuses a user's rule that would give other numbers on other ranks, or solve nothing."""
+    real = _Outline.of(problem)
+    # Several agents of a large model would take more memory than its run.
+    narrow = real._replace(dim_x=min(real.dim_x, _WIDEST), dim_y=min(real.dim_y, _WIDEST - 1))
     for role, plugin in algorithm.plugins.items():
-        name = plugin.reference
-        with users_rule(name, InputError), np.errstate(all="ignore"):
-            if role == "estimator":
-                own = settled(algorithm.estimator, DataSize(1, _ROWS, problem.rows is None))
-                _require_agents_apart(name, Gossip(), own, problem)
-                continue
-            rule = algorithm.strategy
-            if algorithm.local_steps > 1:  # a few show what many would
-                rule = rule.with_local_steps(min(algorithm.local_steps, 3)) or rule
-            _require_agents_apart(name, rule, Sgd(batch=1), problem)
-            _require_complete(name, rule, problem, agents)
-            if rule.linear:
-                MessageCount(rule)  # which raises if it is not
+        with users_rule(plugin.reference, InputError), np.errstate(all="ignore"):
+            try:
+                _rehearse(algorithm, role, narrow, agents)
+            except (ValueError, IndexError):
+                if narrow == real:
+                    raise
+                _rehearse(algorithm, role, real, agents)  # the rule knows the model's width
+
+
+def _rehearse(algorithm: Algorithm, role: str, problem: _Outline, agents: int) -> None:
+    name = algorithm.plugins[role].reference
+    if role == "estimator":
+        own = settled(algorithm.estimator, DataSize(1, _ROWS, problem.is_stream))
+        _require_agents_apart(name, Gossip(), own, problem)
+        return
+    rule = algorithm.strategy
+    if algorithm.local_steps > 1:  # a few show what many would
+        rule = rule.with_local_steps(min(algorithm.local_steps, 3)) or rule
+    _require_agents_apart(name, rule, Sgd(batch=1), problem)
+    _require_complete(name, rule, problem, agents)
+    if rule.linear:
+        MessageCount(rule)  # which raises if it is not
 
 
 def _require_agents_apart(
-    name: str, rule: Strategy, estimator: Estimator, problem: EngineProblem
+    name: str, rule: Strategy, estimator: Estimator, problem: _Outline
 ) -> None:
     # Unlike any count of columns, so that a lost axis cannot broadcast by chance.
-    agents = min({3, 4, 5, 6} - {problem.dim, problem.dim_x, problem.dim - problem.dim_x})
+    agents = min({3, 4, 5, 6} - {problem.dim, problem.dim_x, problem.dim_y})
     is_wide, in_last_bits = problem.dim > _WIDE, None
     rounds = _ROUNDS[:3] if is_wide else _ROUNDS
+    rounding = 1e-9 if problem.dtype == FLOAT64 else 1e-4
 
     def play(block: range, scale: float) -> list[_Seen]:
         return _Toy(problem, block, scale).play(rule, estimator, rounds)
@@ -111,7 +151,7 @@ def _require_agents_apart(
             )
         for agent in (0, agents - 1):
             alone, row = play(range(agent, agent + 1), scale), slice(agent, agent + 1)
-            if found := _difference(together, alone, row, 1e-9):
+            if found := _difference(together, alone, row, rounding):
                 raise InputError(
                     f"{name} mixes agents' rows: {found} depends on which other agents share the "
                     "rank.",
@@ -129,7 +169,7 @@ def _require_agents_apart(
         )
 
 
-def _require_complete(name: str, rule: Strategy, problem: EngineProblem, agents: int) -> None:
+def _require_complete(name: str, rule: Strategy, problem: _Outline, agents: int) -> None:
     toy = _Toy(problem, range(1), 1.0)
     seen = {step.what for step in toy.play(rule, Sgd(batch=1), _ROUNDS)}
     if _POINT not in seen:
@@ -184,14 +224,15 @@ class _ToyBlock(NamedTuple):
 class _Toy:
     """Both an `EngineProblem` and `EngineLinks`, which notes what passes through it."""
 
-    constrained, bound, seconds = True, np.inf, 0.0
+    constrained, has_exact_terms, bound, seconds = True, True, np.inf, 0.0
 
-    def __init__(self, problem: EngineProblem, agents: range, scale: float) -> None:
-        self.dim, self.dim_x = problem.dim, problem.dim_x
-        self.setting = _ToyBlock(agents, problem.setting.seed)
-        self.rows = None if problem.rows is None else np.full(len(agents), _ROWS)
-        self.start = scale * np.cos(np.arange(self.dim))
-        self.loss: Loss = PythonLoss(len(agents), self.dim, self._mean_gradient)
+    def __init__(self, problem: _Outline, agents: range, scale: float) -> None:
+        self.dim, self.dim_x, self.dtype = problem.dim, problem.dim_x, problem.dtype
+        self.setting = _ToyBlock(agents, problem.seed)
+        self.rows = None if problem.is_stream else np.full(len(agents), _ROWS)
+        self._angles = np.arange(min(self.dim, 2 * _WIDEST))
+        self.start = self._repeated(scale * np.cos(self._angles))
+        self.loss: Loss = PythonLoss(len(agents), self.dim, self._add_mean)
         self.exchanges = self.projections = self._round = 0
         self.widths: list[int] = []
         self._agents, self._scale = agents, scale
@@ -220,9 +261,8 @@ class _Toy:
 
         return complete
 
-    def project(self, z: Floats, step: Floats) -> Floats:
+    def project_in_place(self, z: Floats, step: Floats | tuple[float, float]) -> None:
         self.projections += 1
-        return z
 
     def route(self, messages: Sequence[Message]) -> Route:
         def mix(round: int, vectors: Sequence[Floats]) -> Sequence[Floats]:
@@ -230,17 +270,22 @@ class _Toy:
             for message, vector in zip(messages, vectors, strict=True):
                 self._note(_in_mix(message.name), vector, _users_line())
                 self.widths.append(message.width)
-            return [vector * (0.6 + 0.05 * np.c_[self._agents]) for vector in vectors]
+            shares = (0.6 + 0.05 * np.c_[self._agents]).astype(self.dtype)
+            return [vector * shares for vector in vectors]
 
         return mix
 
-    def _mean_gradient(self, row: int, z: Floats, samples: Integers) -> Floats:
+    def _add_mean(self, row: int, z: Floats, samples: Integers, weight: float, out: Floats) -> None:
         agent = self._agents[row]
-        own = np.sin(np.arange(1, self.dim + 1) * (1.0 + agent) + samples[0] % 97)
-        return np.asarray(0.1 * z + self._scale * (1 + agent) * own)
+        own = np.sin((1 + self._angles) * (1.0 + agent) + samples[0] % 97)
+        out += weight * (0.1 * z + self._repeated(self._scale * (1 + agent) * own))
+
+    def _repeated(self, values: Floats) -> Floats:
+        return np.resize(values.astype(self.dtype), self.dim)
 
     def _note(self, what: str, value: Floats, line: str) -> None:
-        self._seen.append(_Seen(self._round, what, line, value.copy()))
+        every = 1 + self.dim // (2 * _WIDEST)  # of a wider one, a sample of the columns
+        self._seen.append(_Seen(self._round, what, line, value[:, ::every].copy()))
 
 
 def _users_line() -> str:

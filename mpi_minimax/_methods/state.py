@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from .._core.arrays import Array, Floats
+from .._core.arrays import Array, Floats, Precision
 from .._core.keys import Part
 from .._core.random import Stream
 from .._kernels.state import Keeper
+from .protocols import EngineProblem, agent_rows
 
 # Methods of NumPy's Generator, and where `size` stands among their arguments.
 _SIZE_AT = {
@@ -122,8 +123,9 @@ class State:
     """A rule's memory, `s`: an array for each name that its class declares, and no other.
 
     Each has a row for each agent on this rank. Those in `state` have the columns of z, and those in
-    `scalars` have one. They start at zero and are checkpointed. Assign to them, or change them in
-    place: after each call they are copied apart, so ``s.previous = s.z`` is safe.
+    `scalars` have one. They start at zero, are in the spec's ``precision``, and are checkpointed.
+    Assign to them, or change them in place: after each call they are copied apart, so
+    ``s.previous = s.z`` is safe.
 
     Attributes
     ----------
@@ -139,9 +141,9 @@ class State:
         def __setattr__(self, name: str, value: Floats) -> None: ...
 
 
-def zeros_for(part: Stateful, agents: int, dim: int) -> dict[str, Floats]:
-    widths = dict.fromkeys(part.state, dim) | dict.fromkeys(part.scalars, 1)
-    return {name: np.zeros((agents, width)) for name, width in widths.items()}
+def zeros_for(part: Stateful, problem: EngineProblem) -> dict[str, Floats]:
+    widths = dict.fromkeys(part.state, problem.dim) | dict.fromkeys(part.scalars, 1)
+    return {name: agent_rows(problem, width) for name, width in widths.items()}
 
 
 def holding(values: Mapping[str, Any]) -> State:
@@ -156,13 +158,13 @@ def keeping(homes: Mapping[str, Floats]) -> tuple[State, Keeper]:
     state = holding(homes)
 
     def convert(name: str, value: object) -> Floats:
-        return checked(f"s.{name}", value, homes[name].shape).copy()
+        return checked(f"s.{name}", value, homes[name].shape, homes[name].dtype).copy()
 
     return state, Keeper(state, homes, convert)
 
 
-def checked(what: str, value: object, shape: Iterable[int | None]) -> Floats:
-    """As contiguous doubles. None in the shape is any number of columns."""
+def checked(what: str, value: object, shape: Iterable[int | None], dtype: Precision) -> Floats:
+    """As contiguous rows in that precision. None in the shape is any number of columns."""
     rows, columns = shape
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
@@ -179,4 +181,4 @@ def checked(what: str, value: object, shape: Iterable[int | None]) -> Floats:
             f"{what} has the shape {array.shape}. It must be {wanted}, with a row for each of the "
             f"agents here.{hint}"
         )
-    return np.ascontiguousarray(array, np.float64)
+    return np.ascontiguousarray(array, dtype)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.arrays import Floats
+from .._core.arrays import Floats, Precision
 from .._core.errors import InputError
 from .._core.plugins import load, users_code
 from .._core.random import Stream
@@ -17,8 +17,8 @@ _SCALARS = 2  # so few numbers beside a wider z, such as sums for a step, travel
 
 
 class Compressor:
-    def __init__(self, spec: Compression) -> None:
-        self._spec, self.checksum = spec, ""
+    def __init__(self, spec: Compression, dtype: Precision) -> None:
+        self._spec, self._dtype, self.checksum = spec, dtype, ""
         if not isinstance(spec.scheme, UsersScheme):
             return
         kind, self.checksum = load(_KEY, spec.kind, "class", InputError)
@@ -33,22 +33,22 @@ class Compressor:
 
     def codec(self, width: int, dim: int, split: int = 0) -> Codec:
         """For a message of that width. One as wide as z, `dim`, is packed in two at `split`."""
-        scheme = self._spec.scheme
+        scheme, itemsize = self._spec.scheme, self._dtype.itemsize
         if split and width == dim:
             return Joined(self.codec(split, dim), self.codec(dim - split, dim))
         if width <= _SCALARS and width < dim:
-            return Codec(width)
+            return Codec(width, itemsize)
         if isinstance(scheme, Quantize):
-            return Quantizer(width, scheme.bits)
+            return Quantizer(width, itemsize, scheme.bits)
         if isinstance(scheme, TopK):
             kind = Sampled if isinstance(scheme, RandK) else Largest
-            return kind(width, max(1, round(scheme.share * width)))
-        return _users_codec(self._own, self._spec.kind, width)
+            return kind(width, itemsize, max(1, round(scheme.share * width)))
+        return _users_codec(self._own, self._spec.kind, width, self._dtype)
 
     def error(self, width: int) -> float:
         """‖v − C(v)‖ / ‖v‖, measured on Gaussian rows."""
         rows, codec = min(256, -(-_PROBED_NUMBERS // width)), self.codec(width, width)
-        values = Stream.COMPRESSION.generator(0).standard_normal((rows, width))
+        values = Stream.COMPRESSION.generator(0).standard_normal((rows, width)).astype(self._dtype)
         decoded, packed = np.zeros_like(values), np.zeros((rows, codec.size), np.uint8)
         copies = Copies(codec, decoded, np.arange(rows), rows, packed, 0, np.arange(0), packed)
         copies.encode(values, 0)
@@ -56,7 +56,7 @@ class Compressor:
         return float(np.linalg.norm(values - decoded) / np.linalg.norm(values))
 
 
-def _users_codec(own: Any, name: str, width: int) -> Codec:
+def _users_codec(own: Any, name: str, width: int, dtype: Precision) -> Codec:
     bits = np.random.Philox(0)
     random, start = np.random.Generator(bits), bits.state
 
@@ -91,7 +91,7 @@ def _users_codec(own: Any, name: str, width: int) -> Codec:
             raise InputError(fact, code="code-invalid")
         return row
 
-    size = len(encoded(np.cos(np.arange(width)), 0))
+    size = len(encoded(np.cos(np.arange(width, dtype=dtype)), 0))
     if not size:
         raise InputError(f"{name}.encode returned no bytes.", code="code-invalid")
-    return Called(width, size, to_bytes, to_row)
+    return Called(width, dtype.itemsize, size, to_bytes, to_row)

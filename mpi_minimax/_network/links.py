@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.arrays import Array, Floats, Integers, offsets
+from .._core.arrays import FLOAT64, Array, Floats, Integers, Precision, offsets
 from .._core.errors import InputError
 from .._core.limits import require_memory
 from .._core.random import Stream
@@ -38,12 +38,13 @@ class Conditions(NamedTuple):
     polynomial: Polynomial = Polynomial()
     checksum: str = ""  # of a user's compressor
     split: int = 0  # where y starts, if x and y are compressed apart
+    dtype: Precision = FLOAT64  # of the numbers in a message
 
     def bytes_for(self, widths: Sequence[int]) -> int:
         """What one link carries to mix messages of those widths."""
-        sizes = [8 * width for width in widths]
+        sizes = [self.dtype.itemsize * width for width in widths]
         if self.spec.compression:
-            compressor = Compressor(self.spec.compression)
+            compressor = Compressor(self.spec.compression, self.dtype)
             sizes = [compressor.codec(width, self.dim, self.split).size for width in widths]
         return len(self.polynomial.paces) * sum(sizes)
 
@@ -133,7 +134,7 @@ class Links:
         self._most_heard = int(world.max([np.diff(self._halo.starts).max()])[0])
         if self._spec.compression:
             with world.together():
-                self._compressor = Compressor(self._spec.compression)
+                self._compressor = Compressor(self._spec.compression, conditions.dtype)
         self._tables: dict[str, Floats] = {}  # the state, and below it neighbours' rows
         self._current: set[str] = set()  # the names whose neighbours' rows are filled in
         self._turn, self._call = -1, 0
@@ -186,8 +187,10 @@ class Links:
         own = self._halo.own
         if name not in self.state:
             rows = len(self._halo.agents) if self._spec.compression else own
-            require_memory(8 * rows * width, f"the network's {name}", "Use a sparser graph.")
-            self._tables[name] = np.zeros((rows, width))
+            dtype = self._conditions.dtype
+            size = dtype.itemsize * rows * width
+            require_memory(size, f"the network's {name}", "Use a sparser graph.")
+            self._tables[name] = np.zeros((rows, width), dtype)
             self.state[name] = self._tables[name][:own]
         if self.state[name].shape[1] != width:
             raise InputError(
@@ -200,7 +203,7 @@ class Links:
     def _whole(self, messages: Sequence[Message]) -> Route:
         halo, sampler = self._halo, self._sampler
         ends = offsets([message.width for message in messages])
-        table, outbox, send = self._carrier(int(ends[-1]), np.float64)
+        table, outbox, send = self._carrier(int(ends[-1]), self._conditions.dtype)
         load = Load(table, halo.own, ends, halo.sent, outbox)
         sums = [
             self._sum(table, low, message) for low, message in zip(ends, messages, strict=False)
@@ -214,6 +217,7 @@ class Links:
         if not sampler.varies:
             return fixed
         heard = max(self._most_heard, 1)
+        given_away = sampler.given_away[:, None].astype(table.dtype)
         totals = {
             place: (self.memory(f"{name}.total", width), self.memory(f"{name}.seen", width * heard))
             for place, (name, width, keeps_sum) in enumerate(messages)
@@ -233,7 +237,7 @@ class Links:
                     continue
                 total, seen = totals[place]
                 # The growth as it was rounded, which is what the neighbours get.
-                kept = vectors[place] - sampler.given_away[:, None] * (sent[place] - total)
+                kept = vectors[place] - given_away * (sent[place] - total)
                 mixed.append(kept := np.ascontiguousarray(kept))
                 total[:] = sent[place]
                 add_growth(kept, table, ends[place], seen, halo.starts, halo.slots, sampler.push)
@@ -248,7 +252,7 @@ class Links:
         dim, split = self._conditions.dim, self._conditions.split
         codecs = [self._compressor.codec(width, dim, split) for _, width, _ in messages]
         ends = offsets([codec.size for codec in codecs])
-        packed, outbox, send = self._carrier(int(ends[-1]), np.uint8)
+        packed, outbox, send = self._carrier(int(ends[-1]), np.dtype(np.uint8))
         tables = [self._public_copies(message) for message in messages]
         copies = [
             Copies(codec, table, halo.agents, halo.own, packed, low, halo.sent, outbox)
@@ -288,7 +292,7 @@ class Links:
         high = low + message.width
         return Sum(table, low, high, halo.starts, halo.slots, weights, surplus)
 
-    def _carrier(self, width: int, dtype: type) -> tuple[Array, Array, Callable[[], None]]:
+    def _carrier(self, width: int, dtype: Precision) -> tuple[Array, Array, Callable[[], None]]:
         """A table, an outbox, and what fills the table's last rows from other ranks' outboxes."""
         halo, sampler, costs = self._halo, self._sampler, self.costs
         table: Array = np.zeros((len(halo.agents), width), dtype)

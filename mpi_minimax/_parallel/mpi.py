@@ -24,6 +24,7 @@ from .world import Channel, Peers, RowCounts, World
 T = TypeVar("T")
 
 _TAG, _PING, _PONG = range(3)
+_KINDS = {1: MPI.BYTE, 4: MPI.FLOAT, 8: MPI.DOUBLE}  # by a number's bytes
 _ATTEND_SECONDS = 0.1
 _SPIN_SECONDS = 1.0
 _DUPLICATE = MPI.Comm.Create_keyval(delete_fn=lambda comm, key, duplicate: duplicate.Free())
@@ -42,7 +43,7 @@ class MpiPeers(Peers):
         return self._repeatable(_collective(counts), *_buffers(outbox, inbox, counts))
 
     def broadcast(self, row: Array, inbox: Array) -> Channel:
-        buffers = ([buffer, row.size, MPI.DOUBLE] for buffer in (row, inbox))
+        buffers = ([buffer, row.size, _KINDS[row.itemsize]] for buffer in (row, inbox))
         return self._repeatable("allgather", *buffers)
 
     def exchange(self, outbox: Array, inbox: Array, counts: RowCounts) -> None:
@@ -65,7 +66,7 @@ def _collective(counts: RowCounts) -> str:
 
 def _buffers(outbox: Array, inbox: Array, counts: RowCounts) -> tuple[Any, Any]:
     row = prod(outbox.shape[1:])
-    kind = MPI.BYTE if outbox.itemsize == 1 else MPI.DOUBLE
+    kind = _KINDS[outbox.itemsize]
 
     def sizes(rows: Integers) -> list[int]:
         return [count * row for count in rows.tolist()]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
-from .._core.arrays import Array, Floats, Integers
+from .._core.arrays import COLUMNS_AT_ONCE, Array, Floats, Integers
 from .._core.errors import Failure
 from .._kernels.linear import add_in_order
 
@@ -23,14 +23,14 @@ RowCounts = tuple[Integers, Integers] | None
 
 
 class Peers:
-    """Rows hold doubles or bytes, and lie in the order of the ranks they go to or come from."""
+    """Rows hold numbers or bytes, and lie in the order of the ranks they go to or come from."""
 
     def channel(self, outbox: Array, inbox: Array, counts: RowCounts) -> Channel:
         """For an exchange that is repeated with the same buffers and counts."""
         return lambda: None, lambda: None
 
     def broadcast(self, row: Array, inbox: Array) -> Channel:
-        """A channel that sends one row of doubles to every destination, from where it lies."""
+        """A channel that sends one row of numbers to every destination, from where it lies."""
         return lambda: None, lambda: None
 
     def exchange(self, outbox: Array, inbox: Array, counts: RowCounts) -> None:
@@ -185,6 +185,12 @@ def tree_mean(world: World, parts: Floats, agents: int) -> Floats:
     The sum follows one binary tree over agent numbers. A rank adds up the whole subtrees in its
     block, and two halves are joined on whichever rank first holds both.
     """
+    if parts.shape[2] > COLUMNS_AT_ONCE:
+        means = np.empty_like(parts[:, 0])
+        for low in range(0, parts.shape[2], COLUMNS_AT_ONCE):
+            columns = slice(low, low + COLUMNS_AT_ONCE)
+            means[:, columns] = tree_mean(world, parts[:, :, columns], agents)
+        return means
     block, subtrees = world.block(agents), []
     first = block.start
     while first < block.stop:

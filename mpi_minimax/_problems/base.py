@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 import numpy as np
 from msgspec.structs import replace
 
-from .._core.arrays import Floats, Integers, squared_norms
+from .._core.arrays import FLOAT64, Floats, Integers, Precision, squared_norms
 from .._core.errors import InputError
 from .._core.keys import Part, Registry, Section
 from .._core.random import Stream
@@ -53,6 +53,7 @@ class ProblemSetting:
     total_agents: int
     seed: int
     data: Data | None
+    dtype: Precision = FLOAT64  # of the run's state
 
     @property
     def agents(self) -> range:
@@ -150,7 +151,7 @@ class Problem:
         self.setting, self.gate = setting, setting.gate
         self.world = setting.world  # for the run: the problem itself sends only through the gate
         self.loss, self.start, self.rows = loss, start, rows
-        self.dim, self.dim_x = len(start), dim_x
+        self.dim, self.dim_x, self.dtype = len(start), dim_x, setting.dtype
         self.bound = DIVERGENCE_FACTOR * max(1.0, float(np.abs(start).max()))
         self._penalized = spec.is_penalized
         self._blocks: list[Block] = []
@@ -179,9 +180,21 @@ class Problem:
         """A call that sets `out` to the estimate plus any terms that are known exactly."""
         return partial(np.copyto, out, estimate)
 
+    @property
+    def has_exact_terms(self) -> bool:
+        return type(self).completion is not Problem.completion
+
+    def project_in_place(self, z: Floats, step: Floats | tuple[float, float]) -> None:
+        """P of each row, for signed steps: one for x and one for y, or one for each column."""
+        if self.constrained:
+            self._projection(z, step if self._penalized else (0.0, 0.0))
+
     def project(self, z: Floats, step: Floats) -> Floats:
-        """P of each row, for signed steps of shape (dim,) or z's. Leaves `z` as it is."""
-        return self._projection(z, step) if self.constrained else z
+        """The same, but it leaves `z` as it is."""
+        if not self.constrained:
+            return z
+        self.project_in_place(projected := np.array(z, self.dtype, order="C"), step)
+        return projected
 
     def measure(self, points: Floats, steps: Steps | None = None) -> dict[str, Floats]:
         """The metrics at each point, whatever the others are. All ranks call this together.
@@ -224,22 +237,21 @@ class Problem:
         """For `check`: tests code that the user supplies, and says how it went."""
         return None
 
-    def _signed_steps(self, steps: Steps) -> Floats:
-        """For each column: down in x, and up in y."""
-        return np.repeat(np.multiply(steps, (-1.0, 1.0)), [self.dim_x, self.dim - self.dim_x])
-
-    def _residuals(self, points: Floats, gradients: Floats, steps: Steps | None) -> list[Floats]:
-        """(P(z + μ∇J) − z)/μ in x and in y, which is the gradient where P does nothing."""
-        residuals = gradients
+    def _stationarity(self, points: Floats, gradients: Floats, steps: Steps) -> list[Floats]:
+        """‖(P(z + μ∇J) − z)/μ‖² in x and in y, which is ‖∇J‖² where P does nothing."""
+        residuals = [gradients[:, block.columns] for block in self._blocks]
         if self.constrained:
             assert steps is not None
             # On a bounded set the residual vanishes as the step grows, wherever z is.
-            step = np.clip(self._signed_steps(steps), -1, 1)
-            residuals = (self.project(points + step * gradients, step) - points) / step
-        return [
-            (residuals if block.projected else gradients)[:, block.columns]
-            for block in self._blocks
-        ]
+            signed = -min(steps[0], 1.0), min(steps[1], 1.0)
+            moved = np.array(points, order="C")
+            projected = [(at, one.columns) for at, one in enumerate(self._blocks) if one.projected]
+            for at, columns in projected:
+                moved[:, columns] += signed[at] * gradients[:, columns]
+            self.project_in_place(moved, signed)
+            for at, columns in projected:
+                residuals[at] = (moved[:, columns] - points[:, columns]) / signed[at]
+        return [squared_norms(residual) for residual in residuals]
 
     def _mean(self, what: str, parts: Floats) -> Floats:
         """(points, this rank's agents, n) to (points, n), with the same bits on any layout."""
@@ -261,6 +273,7 @@ class ProblemSpec(Part, frozen=True, kw_only=True):
 
     data_use: ClassVar[Literal["always", "never", "optional"]]
     needs_classes: ClassVar[bool] = False
+    has_float32: ClassVar[bool] = False  # a compiled loss takes only doubles
 
     constraint_x: Constraint | None = None
     constraint_y: Constraint | None = None

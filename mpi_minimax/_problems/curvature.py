@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.arrays import Floats, squared_norms
+from .._core.arrays import COLUMNS_AT_ONCE, Floats, placed_zeros, squared_norms
 from .._core.random import Stream
 from .._kernels.loss import Loss
 from .._kernels.sampling import Batch
@@ -22,9 +22,8 @@ class Hessians:
 
     def __init__(self, problem: Problem, batch: Batch, loss: Loss | None = None) -> None:
         self._problem, self._batch, self._loss = problem, batch, loss or problem.loss
-        self._start = np.tile(problem.start, (self._loss.agents, 1))
-        # Large enough for gradients computed in single precision.
-        self._nudge = 1e-3 * max(1.0, float(np.abs(problem.start).max()))
+        self._start = np.tile(problem.start.astype(np.float64), (self._loss.agents, 1))
+        self._nudge = _nudge(problem.start)
         self.gradients = np.zeros_like(self._start)
         self._loss.add_gradient(self.gradients, self._start, batch)
 
@@ -101,16 +100,33 @@ def measure_curvature(
     )
 
 
-def is_bilinear(problem: Problem, whole: Batch) -> bool:
+def is_bilinear(problem: Problem, batch: Batch) -> bool:
     """Whether a random move of x changes only the gradient in y, and the other way round."""
-    hessians, in_x = Hessians(problem, whole), np.arange(problem.dim) < problem.dim_x
-    direction = Stream.PROBE.generator(problem.setting.seed).standard_normal(problem.dim)
+    agents, start, dtype = problem.setting.agents, problem.start, problem.dtype
+    x, y = slice(problem.dim_x), slice(problem.dim_x, None)
+    points = placed_zeros((len(agents), problem.dim), dtype, agents.start * problem.dim)
+    points[:] = start
+    at_start = np.zeros_like(points)
+    problem.loss.add_gradient(at_start, points, batch)
+    random = Stream.PROBE.generator(problem.setting.seed)
     sizes = np.zeros(2)
-    for inside in (in_x, ~in_x):
-        change = np.abs(hessians.times(inside * direction / np.linalg.norm(direction[inside])))
-        sizes += change[:, inside].max(), change[:, ~inside].max()
+    for moved, other in ((x, y), (y, x)):
+        size = len(start[moved])
+        move = random.standard_normal(min(size, COLUMNS_AT_ONCE)) * (_nudge(start) / size**0.5)
+        points[:] = start
+        points[:, moved] += np.resize(move.astype(dtype), size)
+        change = np.zeros_like(points)
+        problem.loss.add_gradient(change, points, batch)
+        change -= at_start
+        np.abs(change, out=change)
+        sizes += change[:, moved].max(), change[:, other].max()
     own, crossed = problem.gate.max("curvature", np.nan_to_num(sizes, nan=np.inf))
     return bool(own < 1e-6 * crossed)
+
+
+def _nudge(start: Floats) -> float:
+    """The length of a move that is large enough for gradients computed in single precision."""
+    return 1e-3 * max(1.0, float(np.abs(start).max()))
 
 
 def _row_smoothness(problem: Problem, scope: slice) -> Floats:

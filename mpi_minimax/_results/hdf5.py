@@ -96,10 +96,11 @@ def write_group(group: h5py.Group, values: Mapping[str, Any]) -> None:
             write(group, name, value)
 
 
-def write_rows(dataset: h5py.Dataset, first: int, rows: Array) -> None:
+def write_rows(dataset: h5py.Dataset, first: int, rows: Array, within: int = 0) -> None:
+    """From row `first` on, and along the second axis from `within` on."""
     if rows.size:
         space = dataset.id.get_space()
-        space.select_hyperslab((first, *[0] * (rows.ndim - 1)), rows.shape)
+        space.select_hyperslab((first, within, 0)[: rows.ndim], rows.shape)
         dataset.id.write(h5s.create_simple(rows.shape), space, np.ascontiguousarray(rows))
 
 
@@ -164,7 +165,7 @@ def description_of(dataset: h5py.Dataset) -> str:
 
 
 def create_joined(
-    file: h5py.File, name: str, pieces: Sequence[Piece], axis: int, dtype: type = np.float64
+    file: h5py.File, name: str, pieces: Sequence[Piece], axis: int, dtype: np.dtype[Any]
 ) -> h5py.Dataset:
     """A virtual dataset, through which only other programs read.
 
@@ -174,7 +175,7 @@ def create_joined(
     shape = list(pieces[0][1])
     shape[axis] = sum(size[axis] for _, size in pieces)
     settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    settings.set_fill_value(np.array(np.nan if dtype is np.float64 else -1, dtype))
+    settings.set_fill_value(np.array(np.nan if dtype.kind == "f" else -1, dtype))
     space, corner = h5py.h5s.create_simple(tuple(shape)), [0] * len(shape)
     for holder, size in pieces:
         source = h5py.h5s.create_simple(size)

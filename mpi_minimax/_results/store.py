@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from .._core.arrays import Array, Floats
+from .._core.arrays import Array, Floats, Precision
 from .._core.errors import InputError, option
 from .hdf5 import (
     Piece,
@@ -41,8 +41,8 @@ COPIED_AT_A_STOP = 32 * 2**20  # bytes; a larger result stays in its parts
 
 # An array's name, its number of rows over all agents, and the next few of them.
 StatePiece = tuple[str, int, Floats]
-# By dataset, the files that other ranks have written of it, in agent order.
-Shares = Mapping[str, Sequence[Piece]]
+# By dataset, its dtype and the files that other ranks have written of it, in agent order.
+Shares = dict[str, tuple[Precision, list[Piece]]]
 
 
 class Store:
@@ -185,7 +185,7 @@ class Store:
         written: dict[str, tuple[h5py.Dataset, int]] = {}
         for name, total_rows, piece in state:
             shape = (total_rows, piece.shape[1])
-            dataset, first = written.get(name) or (create(file, name, shape), 0)
+            dataset, first = written.get(name) or (create(file, name, shape, piece.dtype), 0)
             write_rows(dataset, first, piece)
             written[name] = dataset, first + len(piece)
         columns = {}
@@ -201,11 +201,11 @@ class Store:
     def _join(self, file: h5py.File, shares: Shares, axis: int) -> None:
         for path in self._paths(shares):
             path.stat()  # nothing is committed that this host cannot see
-        for name, pieces in shares.items():
-            create_joined(file, name, pieces, axis)
+        for name, (dtype, pieces) in shares.items():
+            create_joined(file, name, pieces, axis, dtype)
 
     def _paths(self, shares: Shares) -> set[Path]:
-        return {self.layout.parts / file for pieces in shares.values() for file, _ in pieces}
+        return {self.layout.parts / file for _, pieces in shares.values() for file, _ in pieces}
 
     def _remove_unlisted(self) -> None:
         segments = {self.layout.segment(segment.number).stem for segment in self._segments}

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -177,7 +178,7 @@ def write_view(layout: Layout) -> None:
             shapes = [(_rows(segment, name), *column.shape[1:]) for segment in segments]
             pieces = [piece for piece in zip(names, shapes, strict=True) if piece[1][0]]
             if pieces:
-                create_joined(file, name, pieces, 0, column.dtype.type)
+                create_joined(file, name, pieces, 0, column.dtype)
             else:
                 create(file, name, column.shape, column.dtype)
 
@@ -205,7 +206,14 @@ def _rows(segment: Segment, column: str) -> int:
 def _copy_rows(source: h5py.Dataset, count: int, target: h5py.Dataset, start: int) -> None:
     # Every step opens each share that it needs, so many shares call for longer steps.
     size = COPY_BYTES * max(1, len(list(pieces_of(source))) // 4)
-    at_once = max(1, size // max(1, 8 * math.prod(source.shape[1:])))
+    at_once = size // max(1, source.dtype.itemsize * math.prod(source.shape[1:]))
+    if not at_once and source.ndim == 3:  # one round of all agents' iterates is too much
+        agents = max(1, size // (source.dtype.itemsize * source.shape[2]))
+        for row, first in product(range(count), range(0, source.shape[1], agents)):
+            rows = read_rows(source, range(row, row + 1), slice(first, first + agents))
+            write_rows(target, start + row, rows, first)
+        return
+    at_once = max(1, at_once)
     for first in range(0, count, at_once):
         rows = read_rows(source, range(first, min(first + at_once, count)))
         write_rows(target, start + first, rows)

@@ -23,13 +23,16 @@ _SLOW = 5e6  # bytes a second; the probe is too short to time a faster link
 
 def table_bytes(resolved: Resolved) -> int:
     rows = 0 if resolved.rows is None else int(resolved.rows.sum())
-    return 8 * resolved.algorithm.table_size(rows, resolved.problem.loss.compact_dim)
+    numbers = resolved.algorithm.table_size(rows, resolved.problem.loss.compact_dim)
+    return resolved.spec.dtype.itemsize * numbers
 
 
 def state_bytes(resolved: Resolved) -> int:
     algorithm = resolved.algorithm
     vectors = 1 + len(algorithm.rule.state) + len(algorithm.estimator.state) + algorithm.optimistic
-    return 8 * vectors * resolved.agents * resolved.dim + table_bytes(resolved)
+    return resolved.spec.dtype.itemsize * vectors * resolved.agents * resolved.dim + table_bytes(
+        resolved
+    )
 
 
 def memory_bytes(resolved: Resolved, ranks: int) -> int:
@@ -37,7 +40,7 @@ def memory_bytes(resolved: Resolved, ranks: int) -> int:
     agents, dim, sent = resolved.agents, resolved.dim, resolved.traffic.numbers
     crossing = min(resolved.directed_edges, agents * (ranks - 1))
     # g, what is mixed and its result, the monitor's copies, and both ends of the exchange.
-    working = 8 * (agents * (4 * dim + 2 * sent) + 2 * sent * crossing)
+    working = resolved.spec.dtype.itemsize * (agents * (4 * dim + 2 * sent) + 2 * sent * crossing)
     given = resolved.algorithm.batches.values()
     sizes = [size for size in given if isinstance(size, int)]
     batches = 24 * agents * sum(sizes) if resolved.rows is None else 24 * int(resolved.rows.sum())
@@ -46,10 +49,11 @@ def memory_bytes(resolved: Resolved, ranks: int) -> int:
 
 def output_bytes(resolved: Resolved, rounds: int) -> int:
     """For that many rounds, with the state."""
-    grids, row = grids_of(resolved.spec.output.settings()), resolved.agents * resolved.dim + 1
+    grids = grids_of(resolved.spec.output.settings())
+    row = resolved.spec.dtype.itemsize * resolved.agents * resolved.dim + 8
     iterates = grids["iterates"].count(rounds) * row
-    metrics = grids["metrics"].count(rounds) * _METRICS
-    return 8 * (iterates + metrics) + state_bytes(resolved)
+    metrics = grids["metrics"].count(rounds) * 8 * _METRICS
+    return iterates + metrics + state_bytes(resolved)
 
 
 def require_memory_for(resolved: Resolved, ranks: int, ranks_on_node: int) -> None:
@@ -102,7 +106,9 @@ def warn_of_slow_recording(resolved: Resolved) -> None:
     sets = resolved.data.held_out.values() if resolved.data else ()
     scores = world.sum([sum(len(one.labels) for one in sets)])[0] / agents
     numbers = {"iterates": agents * resolved.dim, "metrics": 2 * resolved.dim + scores}
-    a_row = {series: 8 * count / link.bandwidth for series, count in numbers.items()}
+    a_row = {
+        series: spec.dtype.itemsize * count / link.bandwidth for series, count in numbers.items()
+    }
     grids = grids_of(spec.output.settings())
     recording = sum(a_row[series] * grid.count(spec.rounds) for series, grid in grids.items())
 

@@ -57,8 +57,8 @@ def make_header(
     rounds = Recorded("rounds done; 0 is the starting point", dtype=np.int64)
     columns = {
         "iterates/round": rounds,
-        "iterates/x": Recorded("each agent's x", (agents, problem.dim_x)),
-        "iterates/y": Recorded("each agent's y", (agents, problem.dim - problem.dim_x)),
+        "iterates/x": Recorded("each agent's x", (agents, problem.dim_x), spec.dtype),
+        "iterates/y": Recorded("each agent's y", (agents, problem.dim - problem.dim_x), spec.dtype),
         "metrics/round": rounds,
     }
     for name in metrics.keys() - {"round"}:

@@ -166,7 +166,7 @@ class FileSink(Sink):
         with self._timed():
             state = {f"state/{name}": array for name, array in state.items()}
             totals = self.world.sum([len(array) for array in state.values()]).astype(np.int64)
-            size = int(8 * totals @ [array.shape[1] for array in state.values()])
+            size = int(totals @ [array.shape[1] * array.itemsize for array in state.values()])
             pieces = self._collected(state, totals.tolist())
         ends = attributes["status"] != "running"
         if ends and self._is_short and self._open_bytes + size < SEGMENT_BYTES:
@@ -243,9 +243,9 @@ class FileSink(Sink):
 
                 write_share(self.path, file, arrays)
         written = world.gather([(name, file, array.shape) for name, array in arrays.items()])
-        shares: dict[str, list[tuple[str, tuple[int, ...]]]] = {}
+        shares: Shares = {}
         for name, file, shape in (entry for entries in written for entry in entries):
-            shares.setdefault(name, []).append((file, shape))
+            shares.setdefault(name, (own[name].dtype, []))[1].append((file, shape))
         return {}, shares
 
     def _collected(self, state: Mapping[str, Floats], totals: list[int]) -> Iterator["StatePiece"]:

@@ -82,11 +82,13 @@ class Recorder:
         self._grids = grids_of(resolved.spec.output.settings())
         # Iterates that nobody gathers stay spread over the ranks.
         spread = sink.spread if self._grids["iterates"].every else max(1, self._world.size // 8)
-        size = BLOCK_BYTES * spread // (8 * self._agents * resolved.dim)
+        size = BLOCK_BYTES * spread // (self._agents * solver.z[0].nbytes)
         self._count, self._capacity = 0, min(max(1, size), MAX_CAPTURES)
         self.latest: dict[str, float] = {}
         self.by_agent: list[str] = []  # the metrics that are kept for each agent
-        self.last = self._now()  # the latest round known to be within the bound
+        self.last = self._now(
+            np.empty_like(solver.z[None])
+        )  # the latest round known to be within the bound
         self._block = Snapshots._make(
             np.empty((self._capacity, *one.shape[1:]), one.dtype) for one in self.last
         )
@@ -112,7 +114,7 @@ class Recorder:
         for series, grid in self._grids.items():
             self._record(series, good.pick(grid.holds(good.rounds)))
         if diverged is None:
-            self.last = self._now()
+            self.last = self._now(self.last.z)
         elif count:
             self.last = good.pick(slice(count - 1, count))
 
@@ -143,10 +145,11 @@ class Recorder:
             for column, name in enumerate(self._solver.costs)
         }
 
-    def _now(self) -> Snapshots:
+    def _now(self, room: Floats) -> Snapshots:
         solver = self._solver
+        room[0] = solver.z
         costs = np.array([[*solver.costs.values()]], np.float64)
-        return Snapshots(np.array([solver.round]), solver.z[None].copy(), costs)
+        return Snapshots(np.array([solver.round]), room, costs)
 
     def _record(self, series: str, snapshots: Snapshots) -> None:
         if not len(snapshots.rounds):
@@ -155,7 +158,7 @@ class Recorder:
         if series == "iterates":
             own = {"iterates/x": snapshots.z[:, :, :dim_x], "iterates/y": snapshots.z[:, :, dim_x:]}
             self._sink.append({"iterates/round": rounds}, rounds.nbytes)
-            self._sink.append_iterates(own, rounds.nbytes * self._agents * self._problem.dim)
+            self._sink.append_iterates(own, len(rounds) * self._agents * self._solver.z[0].nbytes)
             return
         metrics = self._measure(snapshots)
         # Copies, so that a column waiting to be written does not keep a larger array alive.
@@ -168,7 +171,7 @@ class Recorder:
 
     def _measure(self, snapshots: Snapshots) -> dict[str, Array]:
         centroids = self._mean(snapshots.z)
-        spreads = squared_norms(snapshots.z - centroids[:, None])
+        spreads = squared_norms(snapshots.z, centroids[:, None])
         metrics: dict[str, Array] = {
             "round": snapshots.rounds,
             **self._problem.measure(centroids, self._steps),

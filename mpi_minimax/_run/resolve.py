@@ -119,7 +119,7 @@ def resolve(
                     stored=stored_data,
                 )
                 spec = _as_prepared(spec) if data.prepared else spec
-            problem = spec.problem.build(ProblemSetting(world, agents, spec.seed, data))
+            problem = spec.problem.build(ProblemSetting(world, agents, spec.seed, data, spec.dtype))
 
         tuned = tune(spec, problem, matrix)
 

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
+import numpy as np
 from msgspec import Meta
 
+from .._core.arrays import Precision
 from .._core.documents import (
     CODE_KEYS,
     DATA_KEYS,
@@ -31,6 +33,7 @@ from .._problems import PROBLEMS, ProblemSpec
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 Seed = Annotated[int, Meta(ge=0, le=2**63 - 1, description="a whole number from 0 to 2^63 - 1")]
+PrecisionName = Literal["float32", "float64"]
 Every = Annotated[
     Annotated[int, Meta(ge=0, le=10**15)] | Literal["auto"],
     Meta(description="a whole number from 0 to 1e15, or auto"),
@@ -70,6 +73,7 @@ class Spec(msgspec.Struct, frozen=True):
     output: Output
     stop_at: StopAt | None
     stall_seconds: float | None = None  # None is `auto`
+    precision: PrecisionName = "float64"
 
     @classmethod
     def parse(cls, document: dict[str, Any]) -> Self:
@@ -83,6 +87,7 @@ class Spec(msgspec.Struct, frozen=True):
             )
         seed, rounds = top.take("seed", Seed, 0), top.take("rounds", Whole, 2000)
         stall_seconds = top.take("stall_seconds", AutoSeconds, "auto")
+        precision = top.take("precision", PrecisionName, "float64")
         has_data, has_target = "data" in top, "stop_at" in top
         problem, data, network, algorithm, output, stop_at = map(
             top.section, ("problem", "data", "network", "algorithm", "output", "stop_at")
@@ -96,6 +101,13 @@ class Spec(msgspec.Struct, frozen=True):
                 "Remove `data`.",
                 code="key-conflict",
             )
+        if precision == "float32" and not kind.has_float32:
+            raise InputError(
+                f"precision: float32 is for custom and PyTorch problems, and problem {kind.name} "
+                "is compiled for float64.",
+                "Remove `precision`.",
+                code="pairing-refused",
+            )
         reads_data = has_data or kind.data_use == "always"
         return cls(
             seed,
@@ -107,13 +119,19 @@ class Spec(msgspec.Struct, frozen=True):
             output.only(Output),
             stop_at.only(StopAt) if has_target else None,
             None if stall_seconds == "auto" else stall_seconds,
+            precision,
         )
+
+    @property
+    def dtype(self) -> Precision:
+        return np.dtype(self.precision)
 
     def document(self) -> dict[str, Any]:
         """With every default written out. Parsing it gives this spec again."""
         sections = {
             "seed": self.seed,
             "rounds": self.rounds,
+            "precision": None if self.precision == "float64" else self.precision,
             "problem": {"kind": self.problem.name, **self.problem.settings()},
             "data": self.data and self.data.settings(),
             "network": self.network.settings(),

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from msgspec.structs import replace
 
+from .._core.arrays import FLOAT64, Precision
 from .._core.errors import InputError
 from .._core.notes import inform, warn
 from .._methods.algorithm import Algorithm
@@ -43,21 +44,26 @@ class Mixing:
 
 
 def settle_mixing(
-    algorithm: Algorithm, network: NetworkSpec, matrix: "MixingMatrix", seed: int, dim: int
+    algorithm: Algorithm,
+    network: NetworkSpec,
+    matrix: "MixingMatrix",
+    seed: int,
+    dim: int,
+    dtype: Precision,
 ) -> Mixing:
     base, gamma, checksum = matrix.spectrum, 1.0, ""
     mixes = algorithm.mixes
     if mixes == "auto":
         mixes = _automatic_mixes(algorithm, network, base)
     if compression := network.compression:
-        compressor = Compressor(compression)
+        compressor = Compressor(compression, dtype)
         gamma = _gamma(algorithm, compression, compressor.error(dim), base)
         network = replace(network, compression=replace(compression, gamma=gamma))
         checksum = compressor.checksum
     polynomial = Polynomial.of(algorithm.mixing, mixes, base)
     pace = gamma * (1 - network.link_loss) * (1 - network.message_loss)
     spectrum = base if pace == mixes == 1 else _mean_spectrum(base, polynomial, pace)
-    conditions = Conditions(network, seed, dim, polynomial, checksum)
+    conditions = Conditions(network, seed, dim, polynomial, checksum, dtype=dtype)
     return Mixing(matrix, conditions, mixes, gamma, pace, spectrum)
 
 
@@ -186,5 +192,6 @@ def _trial_links(mixing: Mixing) -> Links:
     conditions = conditions._replace(
         spec=replace(conditions.spec, compression=None),
         polynomial=polynomial._replace(paces=tuple(mixing.gamma * p for p in polynomial.paces)),
+        dtype=FLOAT64,
     )
     return Links(World(), mixing.matrix.around(range(mixing.matrix.agents)), conditions)

@@ -102,7 +102,9 @@ def divergence_remedy(
     def automatic(curvature: Curvature) -> tuple[float, float]:
         assert matrix
         with collecting(hold=True):  # the run has had these notes
-            mixing = settle_mixing(algorithm, spec.network, matrix, spec.seed, problem.dim)
+            mixing = settle_mixing(
+                algorithm, spec.network, matrix, spec.seed, problem.dim, problem.dtype
+            )
             return automatic_steps(algorithm, tuned.data_size, mixing, curvature)
 
     try:
@@ -134,7 +136,7 @@ def _decide(
 
     balanced = matrix.balanced or len(network.files) < 2
     pairings.require_unbiased(network, algorithm, spec.problem, balanced)
-    mixing = settle_mixing(algorithm, network, matrix, spec.seed, problem.dim)
+    mixing = settle_mixing(algorithm, network, matrix, spec.seed, problem.dim, problem.dtype)
     require_stable(algorithm, mixing)
     schedule = algorithm.schedule and algorithm.schedule.resolved(spec.rounds)
     algorithm = replace(algorithm, mixes=mixing.mixes, schedule=schedule)

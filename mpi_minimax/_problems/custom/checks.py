@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.arrays import Floats, Integers
+from ..._core.arrays import Floats, Integers, placed_zeros
 from ..._core.errors import InputError, nearest
 from ..._core.random import Stream
 from .functions import OPTIONAL, PROJECTIONS, AgentFunctions
@@ -27,23 +27,7 @@ _DIRECTIONS = 3
 def traits_of(agent: AgentFunctions, samples: Integers, seed: int) -> dict[str, Any]:
     """What all agents must share. Calls each function once, so that faults show at once."""
     local, start = agent.local, agent.start
-    results = {
-        "gradient": agent.gradient(start, samples),
-        "expected_gradient": agent.exact_gradient(start, samples),
-        "value": agent.value(start, samples) if local.value else 0,
-    }
-    for function, result in results.items():
-        if not np.isfinite(result).all():
-            raise InputError(
-                f"{agent.name(function)} is NaN or infinite at the start.", code="code-invalid"
-            )
-    again = agent.gradient(start, samples)
-    if np.abs(again - results["gradient"]).max() > 1e-5 * np.abs(again).max():
-        raise InputError(
-            f"{agent.name('gradient')} gave two answers for one point and batch.",
-            "It must draw no random numbers, and draw must use only the rng that it is passed.",
-            code="code-invalid",
-        )
+    _try_gradient(agent, samples)
     names = sorted(agent.metrics(start)) if local.metrics else []
     random, blocks = Stream.PROBE.generator(seed), (slice(agent.dim_x), slice(agent.dim_x, None))
     images = {
@@ -52,11 +36,48 @@ def traits_of(agent: AgentFunctions, samples: Integers, seed: int) -> dict[str, 
         if getattr(local, function)
     }
     return {
-        START: (agent.dim_x, hashlib.sha256(start.tobytes()).digest()),
+        START: (agent.dim_x, hashlib.sha256(start.data).digest()),
         "functions": [key for key in OPTIONAL if getattr(local, key)],
         **images,
         METRICS: _ways_over_agents(agent, names),
     }
+
+
+def require_finite(agent: AgentFunctions, **results: Floats | float) -> None:
+    """Of its functions' results at the start, by their names."""
+    for function, result in results.items():
+        if not np.isfinite(result).all():
+            raise InputError(
+                f"{agent.name(function)} is NaN or infinite at the start.", code="code-invalid"
+            )
+
+
+def _try_gradient(agent: AgentFunctions, samples: Integers) -> None:
+    point = placed_zeros(agent.start.shape, agent.start.dtype, agent.index * len(agent.start))
+    point[:] = agent.start
+    first, again = np.zeros_like(point), np.zeros_like(point)
+    value = agent.measure(point, samples, first)
+    if agent.local.expected_gradient:
+        require_finite(agent, expected_gradient=first)
+        first = agent.gradient(point, samples)
+        again = agent.gradient(point, samples)
+    else:
+        agent.measure(point, samples, again)
+    require_finite(agent, gradient=first, value=value)
+    if not np.array_equal(point, agent.start):
+        raise InputError(
+            f"{agent.name('gradient')} changes the weights themselves, as clamp_ or an Embedding's "
+            "max_norm does. With precision: float32 they are the method's own iterate.",
+            "Keep them in a set by problem.constraint_x or constraint_y.",
+            code="code-invalid",
+        )
+    first -= again
+    if np.abs(first, out=first).max() > 1e-5 * np.abs(again, out=again).max():
+        raise InputError(
+            f"{agent.name('gradient')} gave two answers for one point and batch.",
+            "It must draw no random numbers, and draw must use only the rng that it is passed.",
+            code="code-invalid",
+        )
 
 
 def _ways_over_agents(agent: AgentFunctions, names: list[str]) -> dict[str, str]:
@@ -87,6 +108,8 @@ def _probe_projection(
     """Where it sends some points near the start and far from it."""
     start = agent.start[block]
     points = start + np.array([[0], [0.1], [1], [100]]) * random.standard_normal((4, len(start)))
+    points = points.astype(start.dtype)
+    rounding = 16 * np.finfo(start.dtype).eps * np.abs(points).max()
     images = np.array([agent.project(function, point) for point in points])
     if not np.isfinite(images).all():
         raise InputError(
@@ -94,7 +117,7 @@ def _probe_projection(
             code="code-invalid",
         )
     again = np.array([agent.project(function, image) for image in images])
-    if np.abs(again - images).max() > 1e-5 * max(1.0, np.abs(images).max()):
+    if np.abs(again - images).max() > 1e-5 * max(1.0, np.abs(images).max()) + rounding:
         raise InputError(
             f"{agent.name(function)} moves its own result, so it is no projection.",
             "It must return the nearest point of a convex set.",

@@ -2,19 +2,19 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from ..._core.arrays import Floats, Integers
+from ..._core.arrays import FLOAT64, Floats, Integers, Precision
 from ..._core.errors import InputError
 from ..._core.plugins import users_code
 from ..._core.random import Stream
 from ..._io.rows import Rows
 from ..curvature import DeclaredBounds
-from .interface import Agent, LocalProblem
+from .interface import Agent, Differentiated, InPlaceGradient, LocalProblem
 
 PROJECTIONS = ("project_x", "project_y")
 OPTIONAL = ("draw", "value", "expected_gradient", "score", *PROJECTIONS)
@@ -30,6 +30,7 @@ class AgentFactory:
     seed: int
     agents: int
     positive_share: float | None
+    dtype: Precision
 
     def make(self, index: int, train: tuple[Rows, Floats] | None) -> "AgentFunctions":
         """`train` is that agent's rows and labels, if the spec has data."""
@@ -56,16 +57,21 @@ class AgentFactory:
                 f"{self.name} must return a LocalProblem, not {type(local).__name__}.",
                 code="code-invalid",
             )
-        return AgentFunctions(local, self.name, index, len(train[0]) if train else 1)
+        return AgentFunctions(local, self.name, index, len(train[0]) if train else 1, self.dtype)
 
 
 class AgentFunctions:
     """A `LocalProblem` as functions of z, whose arguments are copied and results checked."""
 
-    def __init__(self, local: LocalProblem, factory: str, index: int, data_rows: int) -> None:
-        self.local, self._factory, self._index = local, factory, index
-        x0, y0 = self._vector("x0", local.x0), self._vector("y0", local.y0)
+    def __init__(
+        self, local: LocalProblem, factory: str, index: int, data_rows: int, dtype: Precision
+    ) -> None:
+        self.local, self._factory, self.index, self._dtype = local, factory, index, dtype
+        x0, y0 = (self._vector(key, getattr(local, key), dtype=dtype) for key in ("x0", "y0"))
         self.start, self.dim_x = np.concatenate([x0, y0]), len(x0)
+        self.in_place = local.gradient if isinstance(local.gradient, InPlaceGradient) else None
+        if isinstance(local, Differentiated):  # one copy of a large model's start is enough
+            self.local = replace(local, x0=(), y0=())
         self.rows = data_rows if local.rows is None else local.rows
         if not np.isfinite(self.start).all():
             raise InputError(f"{self.name('x0')} and its y0 must be finite.", code="code-invalid")
@@ -89,15 +95,32 @@ class AgentFunctions:
                 raise InputError(f"{self.name(key)} must be a number above 0.", code="code-invalid")
 
     def name(self, function: str) -> str:
-        return f"the {function} of {self._factory} for agent {self._index}"
+        return f"the {function} of {self._factory} for agent {self.index}"
 
     def gradient(self, z: Floats, samples: Integers) -> Floats:
         return self._pair("gradient", self._call("gradient", z, self._batch(samples)))
 
-    def exact_gradient(self, z: Floats, samples: Integers) -> Floats:
-        if self.local.expected_gradient is None:
-            return self.gradient(z, samples)
-        return self._pair("expected_gradient", self._call("expected_gradient", z))
+    def add_gradient(self, z: Floats, samples: Integers, weight: float, out: Floats) -> None:
+        """out += weight × `gradient`, for a round."""
+        if self.in_place is None:
+            out += weight * self.gradient(z, samples)
+            return
+        with users_code(self.name("gradient")):
+            self.in_place.add_to(out, np.asarray(z, self._dtype), samples, weight)
+
+    def measure(self, z: Floats, samples: Integers, out: Floats) -> float:
+        """Fills `out`, which is zero, with the exact gradient. Returns the value, or else 0."""
+        local, in_place = self.local, self.in_place
+        if local.expected_gradient:
+            out[:] = self._pair("expected_gradient", self._call("expected_gradient", z))
+        elif in_place is None:
+            out[:] = self.gradient(z, samples)
+        else:
+            with users_code(self.name("gradient")):
+                value = in_place.measure(out, z, samples)
+            if local.value == in_place.value:
+                return value
+        return self.value(z, samples) if local.value else 0.0
 
     def value(self, z: Floats, samples: Integers) -> float:
         return float(self._vector("value", self._call("value", z, self._batch(samples)), 1)[0])
@@ -122,13 +145,13 @@ class AgentFunctions:
         if not len(rows) or self.local.score is None:
             return np.empty(0)
         with users_code(self.name("score")):
-            scores = self.local.score(z[: self.dim_x].copy(), rows.matrix())
+            scores = self.local.score(z[: self.dim_x].astype(self._dtype), rows.matrix())
         return self._vector("score", scores, len(rows))
 
     def project(self, function: str, block: Floats) -> Floats:
         with users_code(self.name(function)):
-            projected = getattr(self.local, function)(block.copy())
-        return self._vector(function, projected, len(block))
+            projected = getattr(self.local, function)(block.astype(self._dtype))
+        return self._vector(function, projected, len(block), self._dtype)
 
     def _batch(self, samples: Integers) -> Any:
         if self.local.draw is None:
@@ -138,7 +161,7 @@ class AgentFunctions:
             return self.local.draw(np.random.default_rng(samples[0]), len(samples))
 
     def _call(self, function: str, z: Floats, *more: Any) -> Any:
-        x, y = z[: self.dim_x].copy(), z[self.dim_x :].copy()
+        x, y = z[: self.dim_x].astype(self._dtype), z[self.dim_x :].astype(self._dtype)
         with users_code(self.name(function)):
             return getattr(self.local, function)(x, y, *more)
 
@@ -147,13 +170,15 @@ class AgentFunctions:
             raise InputError(
                 f"{self.name(function)} must return a pair: (in x, in y).", code="code-invalid"
             )
-        in_x = self._vector(f"{function} in x", pair[0], self.dim_x)
-        in_y = self._vector(f"{function} in y", pair[1], len(self.start) - self.dim_x)
+        in_x = self._vector(f"{function} in x", pair[0], self.dim_x, self._dtype)
+        in_y = self._vector(f"{function} in y", pair[1], len(self.start) - self.dim_x, self._dtype)
         return np.concatenate([in_x, in_y])
 
-    def _vector(self, what: str, value: Any, size: int | None = None) -> Floats:
+    def _vector(
+        self, what: str, value: Any, size: int | None = None, dtype: Precision = FLOAT64
+    ) -> Floats:
         try:
-            vector = np.atleast_1d(np.asarray(value).astype(np.float64, casting="same_kind"))
+            vector = np.atleast_1d(np.asarray(value).astype(dtype, casting="same_kind"))
         except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(
                 f"{self.name(what)} must be real numbers: {error}.", code="code-invalid"

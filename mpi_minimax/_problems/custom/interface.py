@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._core.arrays import Floats
+from ..._core.arrays import Floats, Integers, Precision
 
 T = TypeVar("T", bound=type)
 
@@ -68,9 +68,10 @@ class Agent:
 class LocalProblem:
     """One agent's loss, which x descends and y ascends. A custom problem's factory returns it.
 
-    The functions are passed ``x`` and ``y`` as one-dimensional float64 arrays. A ``batch`` is an
-    array of row numbers below `rows`, or whatever `draw` returns. Each function must give the same
-    answer for the same arguments, or runs will differ between rank counts and after a resume.
+    The functions are passed ``x`` and ``y`` as one-dimensional arrays in the spec's ``precision``.
+    A ``batch`` is an array of row numbers below `rows`, or whatever `draw` returns. Each function
+    must give the same answer for the same arguments, or runs will differ between rank counts and
+    after a resume.
 
     Parameters
     ----------
@@ -141,6 +142,26 @@ class LocalProblem:
     smoothness: float | None = None
     smoothness_y: float | None = None
     concavity: float | None = None
+
+
+class InPlaceGradient:
+    """A `LocalProblem.gradient` that can also work in the engine's own rows, with no copy.
+
+    Its methods take z = (x, y) whole, and must not change it.
+    """
+
+    dtype: Precision  # of its own arithmetic
+
+    def value(self, x: Floats, y: Floats, batch: Integers) -> float:
+        raise NotImplementedError
+
+    def add_to(self, out: Floats, z: Floats, batch: Integers, weight: float) -> None:
+        """out += weight × the batch's mean gradient, for a round."""
+        raise NotImplementedError
+
+    def measure(self, out: Floats, z: Floats, batch: Integers) -> float:
+        """The same with a weight of 1, for a metric or a probe. Returns the mean loss."""
+        raise NotImplementedError
 
 
 class Differentiated(LocalProblem):

@@ -9,16 +9,18 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta, field
 
-from ..._core.arrays import Floats, Integers
+from ..._core.arrays import FLOAT32, FLOAT64, Floats, Integers
 from ..._core.costs import COSTS
 from ..._core.errors import InputError, RunError, option
 from ..._core.keys import Text
-from ..._core.notes import warn
+from ..._core.notes import inform, warn
 from ..._core.plugins import hold, holding, load
 from ..._core.random import Stream
 from ..._data.shards import Shards
 from ..._io.rows import Rows
 from ..._kernels.loss import PythonLoss
+from ..._kernels.sampling import Batch
+from ..._kernels.state import is_within
 from ..base import (
     DESCRIPTIONS,
     PROBLEMS,
@@ -32,12 +34,14 @@ from ..base import (
 )
 from ..curvature import is_bilinear, measure_curvature
 from ..held_out import HeldOut
-from .checks import METRICS, OVER_AGENTS, START, compare_with_differences, traits_of
+from .checks import METRICS, OVER_AGENTS, START, compare_with_differences, require_finite, traits_of
 from .functions import PROJECTIONS, AgentFactory, AgentFunctions
 from .interface import Differentiated
 
 _STREAM_SAMPLE = 4096  # stands in for a stream's expectation
 _STAND_IN_ROWS = 100
+_TRIAL_ROWS = 32  # on which a module is tried before the run
+_LARGE_MODEL = 100_000  # weights
 # A user may supply the metrics that only a formula for the particular problem can give.
 _FREE = {"primal_value", "primal_stationarity", "distance", "duality_gap"}
 _TAKEN = {"round", "consensus_error", *COSTS, *DESCRIPTIONS} - _FREE
@@ -48,6 +52,7 @@ Options = Annotated[dict[str, Any], Meta(description="`key: value` lines")]
 @PROBLEMS.register("custom")
 class CustomSpec(ProblemSpec, frozen=True):
     data_use = "optional"
+    has_float32 = True
 
     factory: Text
     options: Options = field(default_factory=dict)
@@ -70,7 +75,9 @@ class CustomSpec(ProblemSpec, frozen=True):
             text = f"{reference} is not the very code that {solution.source} was trained with."
             warn("code-changed", text)
         name = Path(reference).name
-        made = AgentFactory(function, name, self.options, solution.seed, solution.agents, 0.5)
+        made = AgentFactory(
+            function, name, self.options, solution.seed, solution.agents, 0.5, solution.x.dtype
+        )
         return partial(_score_new_rows, made, solution.x)
 
 
@@ -117,14 +124,20 @@ class Custom(Problem):
             self._agents = self._make_agents(function, setting, spec)
         first = self._agents[0]
         self._offers = offers = first.local
-        loss = PythonLoss(len(self._agents), len(first.start), self._gradient)
+        loss = PythonLoss(len(self._agents), len(first.start), self._add_gradient)
         rows = None if offers.draw else np.array([agent.rows for agent in self._agents])
         projects = bool(offers.project_x), bool(offers.project_y)
         super().__init__(setting, spec, loss, first.start, first.dim_x, rows, projects)
         self._whole = self.batch(_STREAM_SAMPLE if rows is None else None, Stream.PROBE)
         self._whole.draw(0)
         self._samples = np.split(self._whole.samples, self._whole.starts[1:-1])
-        self._own_metrics: dict[str, str] = self._shared_traits()[METRICS]
+        trial = self._whole
+        if first.in_place:  # a module's pass over the data is dear
+            trial = self.batch(_TRIAL_ROWS, Stream.PROBE)
+            trial.draw(0)
+        self._own_metrics: dict[str, str] = self._shared_traits(trial)[METRICS]
+        for agent in self._agents:
+            agent.start = self.start
         with self.gate.together():
             self._require_no_conflict()
         self._own_projections = {
@@ -135,17 +148,22 @@ class Custom(Problem):
         if not (data or offers.draw or offers.rows):
             text = f"{self._name} gives neither rows nor draw, so each agent has one sample."
             warn("rows-unstated", text)
+        if self._is_wider_than_its_module(first):
+            inform(
+                "precision-wide",
+                f"The module's {self.dim:,} weights are float32, but the run keeps and sends them "
+                "as float64. With `precision: float32` it takes half the bytes and converts none.",
+            )
         self.held_out = HeldOut(data, self._scores) if data and offers.score else None
-        self.bilinear = is_bilinear(self, self._whole)
+        self.bilinear = is_bilinear(self, trial)
         self._deferred = self._blame = None  # the run itself need never visit the points probed
 
-    def project(self, z: Floats, step: Floats) -> Floats:
-        projected = super().project(z, step)
+    def project_in_place(self, z: Floats, step: Floats | tuple[float, float]) -> None:
+        super().project_in_place(z, step)
         for function, block in self._own_projections.items():
-            for row in projected[:, block]:
-                if np.abs(row).max() <= self.bound:  # else diverged, which a projection would hide
+            for row in z[:, block]:
+                if is_within(row, self.bound):  # else diverged, which a projection would hide
                     row[:] = self._deferring(partial(self._agents[0].project, function, row), 1)
-        return projected
 
     def curvature(self) -> Curvature:
         curvature = measure_curvature(self, self._whole, [agent.bounds for agent in self._agents])
@@ -154,10 +172,16 @@ class Custom(Problem):
         return curvature
 
     def evaluate(self, points: Floats) -> Evaluation:
-        parts = self._by_agent(AgentFunctions.exact_gradient, points, self.dim)
+        parts = np.zeros((len(points), len(self._agents), self.dim), self.dtype)
+        losses = np.empty((len(points), len(self._agents), 1))
+        for point, local in np.ndindex(parts.shape[:2]):
+            measure = partial(self._measure_agent, local, points[point], parts[point, local])
+            losses[point, local] = self._deferring(measure, 1)
+            if self._deferred:
+                parts[point, local] = np.nan
         gradients, values = self._mean("gradient", parts), None
         if self._offers.value:
-            values = self._mean("loss", self._by_agent(AgentFunctions.value, points, 1))[:, 0]
+            values = self._mean("loss", losses)[:, 0]
         return Evaluation(gradients, values, others=self._users_metrics(points))
 
     def describe(self, metric: str) -> str:
@@ -197,16 +221,22 @@ class Custom(Problem):
     ) -> list[AgentFunctions]:
         data, agents = setting.data, setting.total_agents
         share = float((data.positives / data.rows).mean()) if data and data.classifies else None
-        factory = AgentFactory(function, self._name, spec.options, setting.seed, agents, share)
+        factory = AgentFactory(
+            function, self._name, spec.options, setting.seed, agents, share, setting.dtype
+        )
         return [
             factory.make(index, data.train.of_agent(local) if data else None)
             for local, index in enumerate(setting.agents)
         ]
 
-    def _shared_traits(self) -> dict[str, Any]:
+    def _is_wider_than_its_module(self, agent: AgentFunctions) -> bool:
+        is_single = agent.in_place is not None and agent.in_place.dtype == FLOAT32
+        return is_single and self.dtype == FLOAT64 and self.dim >= _LARGE_MODEL
+
+    def _shared_traits(self, trial: Batch) -> dict[str, Any]:
         """Refuses agents that differ in their start, functions, sets or metrics."""
         with self.gate.together():
-            pairs = zip(self._agents, self._samples, strict=True)
+            pairs = zip(self._agents, np.split(trial.samples, trial.starts[1:-1]), strict=True)
             own = [traits_of(agent, samples, self.setting.seed) for agent, samples in pairs]
         first, *others = self.gate.summaries("traits of the functions", own)
         if isinstance(self._offers, Differentiated):
@@ -253,17 +283,30 @@ class Custom(Problem):
                 self._deferred = error
         return np.full(size, np.nan)
 
-    def _gradient(self, local: int, z: Floats, samples: Integers) -> Floats:
-        agent, size = self._agents[local], np.abs(z).max()
-        if not size <= self.bound:  # already diverged, and not for the user's code to cope with
-            return np.full(self.dim, np.nan)
-        gradient: Floats = self._deferring(lambda: agent.gradient(z, samples), self.dim)
-        if self._blame is None and not np.isfinite(gradient).all():
+    def _add_gradient(
+        self, local: int, z: Floats, samples: Integers, weight: float, out: Floats
+    ) -> None:
+        agent = self._agents[local]
+        if not is_within(
+            z, self.bound
+        ):  # diverged, and not for the user's code to cope with
+            out[:] = np.nan
+            return
+        if self._deferring(partial(agent.add_gradient, z, samples, weight, out), 1) is not None:
+            out[:] = np.nan
+        if self._blame is None and not is_within(out, np.finfo(out.dtype).max):
             self._blame = (
                 f"{agent.name('gradient')} gave NaN or infinity at a point whose largest "
-                f"coordinate is {size:.3g}"
+                f"coordinate is {np.abs(z).max():.3g}"
             )
-        return gradient
+
+    def _measure_agent(self, local: int, z: Floats, out: Floats) -> float:
+        agent = self._agents[local]
+        value = agent.measure(z, self._samples[local], out)
+        is_finite = np.isfinite(value) and is_within(out, np.finfo(out.dtype).max)
+        if not is_finite and np.array_equal(z, self.start):  # in a row that no trial took
+            require_finite(agent, gradient=out, value=value)
+        return value
 
     def _by_agent(
         self, function: Callable[[AgentFunctions, Floats, Integers], Any], points: Floats, size: int

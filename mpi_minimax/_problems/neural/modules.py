@@ -1,6 +1,5 @@
-"""PyTorch modules as a `LocalProblem`. Only `mpi_minimax.torch` imports this, as it is an extra."""
+"""One agent's PyTorch module and its rows, as a `LocalProblem`."""
 
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -10,13 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch.nn.utils import vector_to_parameters
 
-from .._core.arrays import Floats, Integers
-from .._core.errors import InputError
-from .._core.random import Stream
-from .._parallel.launch import user_chose_threads
-from .custom.interface import Agent, Differentiated, LocalProblem
+from ..._core.arrays import Floats, Integers
+from ..._core.errors import InputError
+from ..._core.random import Stream
+from ..custom.interface import Agent, Differentiated, LocalProblem
+from .flat import FlatLoss, one_thread, seeded
 
 Buildable: TypeAlias = Module | Callable[[], Module]
 _DENSE_ENTRIES = 2**26  # larger sparse rows are made dense a batch at a time
@@ -96,24 +94,27 @@ class AgentModule:
         keys: dict[str, Any],
         more_x: Sequence[Tensor] = (),
     ) -> LocalProblem:
-        self._x, flat_y, agent = _FlatVector([*self._weights, *more_x]), _FlatVector(y), self._agent
-        objective = _BatchLoss(
-            self._x,
-            flat_y,
+        agent = self._agent
+        objective = FlatLoss(
+            [*self._weights, *more_x],
+            y,
             lambda batch: loss(self._inputs[batch], self._targets[batch]),
             self._at_once,
+            agent.index,
             int(Stream.AGENT.seeds(agent.seed, agent.index, 0).generate_state(1)[0]),
         )
-        objective.notice_draws(self._rows[:2])
+        x0, y0 = objective.x.values(), objective.y.values()
+        objective.try_out(self._rows[:2])
+        self._x, self._at_once = objective.x, objective.measured_at_once
         if "score" not in keys and not self._has_own_data:
             with _evaluating(self.module):
                 if self.module(self._inputs[self._rows[:1]]).numel() == 1:
                     keys = keys | {"score": self._score}
         return Differentiated(
-            x0=self._x.start,
-            y0=flat_y.start,
+            x0=x0,
+            y0=y0,
             rows=len(self._rows),
-            gradient=objective.gradient,
+            gradient=objective,
             value=objective.value,
             **keys,
         )
@@ -127,19 +128,6 @@ class AgentModule:
 
     def _parts(self, count: int) -> list[Integers]:
         return np.split(np.arange(count), range(self._at_once, count, self._at_once))
-
-
-class _FlatVector:
-    """Makes some tensors views of one vector, so that one copy sets them all."""
-
-    def __init__(self, tensors: Sequence[Tensor]) -> None:
-        self.tensors = list(tensors)
-        self.vector = torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
-        vector_to_parameters(self.vector, self.tensors)
-        self.start = _as_floats(self.vector).copy()
-
-    def set(self, values: Floats) -> None:
-        self.vector.copy_(torch.from_numpy(values))
 
 
 class _TensorRows:
@@ -164,63 +152,10 @@ class _TensorRows:
         return tensor.to(device=self._like.device, dtype=dtype)
 
 
-class _BatchLoss:
-    """A batch's mean loss and its gradient, at flat x and y."""
-
-    def __init__(
-        self,
-        x: _FlatVector,
-        y: _FlatVector,
-        loss: Callable[[Integers], Tensor],
-        rows_at_once: int,
-        seed: int,
-    ) -> None:
-        self._x, self._y, self._loss, self._at_once = x, y, loss, rows_at_once
-        self._seed, self._draws = seed, True
-
-    def notice_draws(self, batch: Integers) -> None:
-        """Seeding is dear, and so is skipped unless the loss draws random numbers."""
-        with torch.no_grad(), _seeded(0):
-            before = torch.get_rng_state()
-            self._loss(batch)
-            on_cpu = self._x.vector.device.type == "cpu"
-            self._draws = not (on_cpu and torch.equal(before, torch.get_rng_state()))
-
-    def value(self, x: Floats, y: Floats, batch: Integers) -> float:
-        with torch.no_grad(), _one_thread():
-            return float(sum(share.item() for share in self._shares(x, y, batch)))
-
-    def gradient(self, x: Floats, y: Floats, batch: Integers) -> tuple[Floats, Floats]:
-        tensors, total = self._x.tensors + self._y.tensors, np.zeros(len(x) + len(y))
-        with torch.enable_grad(), _one_thread():
-            for share in self._shares(x, y, batch):
-                slopes = torch.autograd.grad(share, tensors, materialize_grads=True)
-                total += _as_floats(torch.cat([slope.reshape(-1) for slope in slopes]))
-        return total[: len(x)], total[len(x) :]
-
-    def _shares(self, x: Floats, y: Floats, batch: Integers) -> Iterator[Tensor]:
-        self._x.set(x)
-        self._y.set(y)
-        for first in range(0, len(batch), self._at_once):
-            part = batch[first : first + self._at_once]
-            if self._draws:  # the same batch must meet the same dropout at a second point
-                with _seeded(zlib.crc32(part.tobytes(), self._seed)):
-                    loss = self._loss(part)
-            else:
-                loss = self._loss(part)
-            if not isinstance(loss, Tensor) or loss.numel() != 1:
-                found = f"shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else repr(loss)
-                raise InputError(
-                    f"the loss must return a tensor of one number, the batch's mean, not {found}.",
-                    code="code-invalid",
-                )
-            yield loss if len(part) == len(batch) else loss * (len(part) / len(batch))
-
-
 def built(module: Buildable, seed: int, role: str) -> Module:
     """A function is called with PyTorch's generators seeded, so that all agents get one start."""
     if not isinstance(module, Module) and callable(module):
-        with _seeded(int(Stream.PROBLEM.seeds(seed, *role.encode()).generate_state(1)[0])):
+        with seeded(int(Stream.PROBLEM.seeds(seed, *role.encode()).generate_state(1)[0])):
             module = module()
     if not isinstance(module, Module):
         raise InputError(
@@ -260,32 +195,11 @@ def trainable(module: Module, role: str) -> list[Tensor]:
 
 
 @contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    with torch.random.fork_rng(range(torch.cuda.device_count())):
-        torch.manual_seed(seed)
-        yield
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """A sum's bits depend on the number of threads, and ranks would fight for the cores."""
-    before = torch.get_num_threads()
-    if before == 1 or user_chose_threads():
-        yield
-        return
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
-@contextmanager
 def _evaluating(module: Module) -> Iterator[None]:
     """Without dropout or gradients."""
     modes = [(layer, layer.training) for layer in module.modules()]
     try:
-        with torch.no_grad(), _one_thread():
+        with torch.no_grad(), one_thread():
             module.eval()
             yield
     finally:

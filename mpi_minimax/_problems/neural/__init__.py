@@ -1,0 +1,1 @@
+"""PyTorch modules as problems. Only `mpi_minimax.torch` imports these, as PyTorch is an extra."""

@@ -1,0 +1,213 @@
+"""A module's weights and gradients as views of the engine's flat rows."""
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch.nn.modules.module import register_module_forward_hook
+
+from ..._core.arrays import FLOAT32, FLOAT64, Floats, Integers, is_placed, placed_zeros
+from ..._core.errors import InputError
+from ..._parallel.launch import user_chose_threads
+from ..custom.interface import InPlaceGradient
+
+_MEASURING_BYTES = 2**25  # of the layers' outputs, for the rows that are measured together
+_FEWEST_MEASURED = 32
+
+
+class FlatVector:
+    """Some tensors, of one dtype and on one device, as the pieces of one vector.
+
+    In a float32 run, float32 tensors on the CPU become views of the rows that they are given.
+    Others are views of a vector of their own, which one flat copy fills.
+    """
+
+    def __init__(self, tensors: Sequence[Tensor], offset: int) -> None:
+        """`offset` is where the vector starts, in an array of all agents' z."""
+        self.tensors, self._offset = list(tensors), offset
+        self._sizes = [tensor.numel() for tensor in tensors]
+        self.size, first = sum(self._sizes), self.tensors[0]
+        self.dtype, self.device = first.dtype, first.device
+        self._vector = torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
+        self._is_own = False
+        self._point_at(self._vector)
+
+    def values(self) -> Floats:
+        """A copy, in the tensors' precision."""
+        return np.array(self._vector.cpu().numpy())
+
+    def set(self, values: Floats) -> None:
+        """The tensors may be views of the values from now on."""
+        can_view, given = self._can_view(values), _as_tensor(values)
+        if can_view and is_placed(given.numpy(), self._offset):
+            if given.data_ptr() != self._vector.data_ptr():
+                self._point_at(given)
+            self._is_own = False
+            return
+        if not self._is_own:
+            if can_view:
+                own = torch.from_numpy(placed_zeros(values.shape, FLOAT32, self._offset))
+            else:
+                own = torch.empty(self.size, dtype=self.dtype, device=self.device)
+            self._point_at(own)
+            self._is_own = True
+        self._vector.copy_(given)
+
+    @contextmanager
+    def adding_to(self, out: Floats) -> Iterator[list[Tensor]]:
+        """A gradient for each tensor. What the block adds to them is added to `out`."""
+        if self._can_view(out):
+            yield self._pieces(torch.from_numpy(out))
+            return
+        own = torch.zeros(self.size, dtype=self.dtype, device=self.device)
+        yield self._pieces(own)
+        out += own.cpu().numpy()
+
+    def _can_view(self, values: Floats) -> bool:
+        is_plain = self.dtype == torch.float32 and self.device.type == "cpu"
+        return is_plain and values.dtype == FLOAT32
+
+    def _point_at(self, vector: Tensor) -> None:
+        self._vector = vector
+        for tensor, piece in zip(self.tensors, self._pieces(vector), strict=True):
+            tensor.data = piece
+
+    def _pieces(self, vector: Tensor) -> list[Tensor]:
+        pieces = vector.split_with_sizes(self._sizes)
+        return [piece.view_as(tensor) for piece, tensor in zip(pieces, self.tensors, strict=True)]
+
+
+class FlatLoss(InPlaceGradient):
+    """One agent's mean loss on a batch and its gradient, at flat x and y."""
+
+    def __init__(
+        self,
+        x: Sequence[Tensor],
+        y: Sequence[Tensor],
+        loss: Callable[[Integers], Tensor],
+        rows_at_once: int,
+        agent: int,
+        seed: int,
+    ) -> None:
+        offset = agent * sum(tensor.numel() for tensor in (*x, *y))
+        self.x = FlatVector(x, offset)
+        self.y = FlatVector(y, offset + self.x.size)
+        self.dtype = FLOAT32 if self.x.dtype == torch.float32 else FLOAT64
+        self._tensors = self.x.tensors + self.y.tensors
+        self._loss, self._seed, self._draws = loss, seed, True
+        self._at_once = self.measured_at_once = rows_at_once
+
+    def try_out(self, batch: Integers) -> None:
+        """Learns from a few rows whether the loss draws random numbers, and its size in memory."""
+        outputs: list[int] = []
+
+        def count(layer: Module, inputs: object, output: object) -> None:
+            first = output[0] if isinstance(output, tuple) and output else output
+            if isinstance(first, Tensor) and next(layer.children(), None) is None:
+                outputs.append(first.numel() * first.element_size())
+
+        with torch.enable_grad(), seeded(0), register_module_forward_hook(count):
+            before = torch.get_rng_state()
+            self._loss(batch)
+            on_cpu = self.x.device.type == "cpu"
+            # Seeding is dear, and so is skipped unless it is needed.
+            self._draws = not (on_cpu and torch.equal(before, torch.get_rng_state()))
+        affordable = _MEASURING_BYTES * len(batch) // max(1, sum(outputs))
+        self.measured_at_once = min(self._at_once, max(_FEWEST_MEASURED, affordable))
+
+    def __call__(self, x: Floats, y: Floats, batch: Integers) -> tuple[Floats, Floats]:
+        z = np.concatenate([x, y])
+        self.add_to(total := np.zeros_like(z), z, batch, 1.0)
+        return total[: len(x)], total[len(x) :]
+
+    def value(self, x: Floats, y: Floats, batch: Integers) -> float:
+        with torch.no_grad(), one_thread():
+            shares = self._shares(x, y, batch, self.measured_at_once)
+            return float(sum(share.item() for share in shares))
+
+    def add_to(self, out: Floats, z: Floats, batch: Integers, weight: float) -> None:
+        self._add(out, z, batch, weight, self._at_once)
+
+    def measure(self, out: Floats, z: Floats, batch: Integers) -> float:
+        return self._add(out, z, batch, 1.0, self.measured_at_once)
+
+    def _add(self, out: Floats, z: Floats, batch: Integers, weight: float, at_once: int) -> float:
+        with torch.enable_grad(), one_thread():
+            shares = self._shares(z[: self.x.size], z[self.x.size :], batch, at_once)
+            if out.dtype == FLOAT32:
+                return self._backward(out, shares, weight)
+            # In a float64 run, the parts are added up and weighted as doubles.
+            total = np.zeros_like(out)
+            value = sum(self._backward(total, [share], 1.0) for share in shares)
+            total *= weight
+            out += total
+            return value
+
+    def _backward(self, out: Floats, shares: Iterable[Tensor], weight: float) -> float:
+        """Adds weight × the shares' gradients to `out`, and returns their sum."""
+        value, tensors, dim_x = 0.0, self._tensors, self.x.size
+        with self.x.adding_to(out[:dim_x]) as in_x, self.y.adding_to(out[dim_x:]) as in_y:
+            for share in shares:
+                # Only for this step, since a loss may call backward or zero_grad itself.
+                for tensor, gradient in zip(tensors, in_x + in_y, strict=True):
+                    tensor.grad = gradient
+                try:
+                    share.backward(torch.full_like(share, weight), inputs=tensors)
+                finally:
+                    for tensor in tensors:
+                        tensor.grad = None
+                value += share.item()
+        return value
+
+    def _shares(self, x: Floats, y: Floats, batch: Integers, at_once: int) -> Iterator[Tensor]:
+        """The losses of the batch's parts, which add up to its mean."""
+        self.x.set(x)
+        self.y.set(y)
+        for first in range(0, len(batch), at_once):
+            part = batch[first : first + at_once]
+            if self._draws:  # the same batch must meet the same dropout at a second point
+                with seeded(zlib.crc32(part.tobytes(), self._seed)):
+                    loss = self._loss(part)
+            else:
+                loss = self._loss(part)
+            if not isinstance(loss, Tensor) or loss.numel() != 1:
+                found = f"shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else repr(loss)
+                raise InputError(
+                    f"the loss must return a tensor of one number, the batch's mean, not {found}.",
+                    code="code-invalid",
+                )
+            yield loss if len(part) == len(batch) else loss * (len(part) / len(batch))
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    with torch.random.fork_rng(range(torch.cuda.device_count())):
+        torch.manual_seed(seed)
+        yield
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """A sum's bits depend on the number of threads, and ranks would fight for the cores."""
+    before = torch.get_num_threads()
+    if before == 1 or user_chose_threads():
+        yield
+        return
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _as_tensor(values: Floats) -> Tensor:
+    """PyTorch takes no read-only array, and the point that an estimator is handed is one."""
+    if not values.flags.writeable:
+        values = values.view()
+        with suppress(ValueError):
+            values.flags.writeable = True
+    return torch.from_numpy(values if values.flags.carray else values.copy())
