@@ -17,6 +17,7 @@ from .answer import answer
 from .common import NO_RECORDING, a9a_spec, best_seconds, launch, show, torus_spec, write_sparse
 from .comparing import comparing
 from .links import links
+from .neural import neural
 from .reading import compare
 from .release import release
 from .whole import default_run
@@ -104,7 +105,7 @@ def megabytes(size: float) -> str:
     return f"{size / 1e6:.0f} MB"
 
 
-ROUNDS = rounds, release, dro, links, watch
+ROUNDS = rounds, release, dro, links, watch, neural
 RUNS = whole, answer, comparing, reading
 SCALE = crowded, agents, wide, growth
 BENCHMARKS = {job.__name__: job for job in (*ROUNDS, *RUNS, *SCALE)}

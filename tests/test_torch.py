@@ -140,7 +140,7 @@ def test_a_module_can_be_the_adversary(spec, rows):
         (lambda agent: adapter.dro(agent, linear, data=([[0.0] * 6], [2])), "target 2"),
         (
             lambda agent: adapter.problem(agent, linear, lambda m, y, a, b: m(a), torch.ones(1)),
-            "(80, 1)",
+            "(32, 1)",
         ),
     ],
 )

@@ -43,7 +43,7 @@ class Compressor:
         if isinstance(scheme, TopK):
             kind = Sampled if isinstance(scheme, RandK) else Largest
             return kind(width, itemsize, max(1, round(scheme.share * width)))
-        return _users_codec(self._own, self._spec.kind, width, self._dtype)
+        return _users_codec(self._own, self._spec.kind, width, itemsize)
 
     def error(self, width: int) -> float:
         """‖v − C(v)‖ / ‖v‖, measured on Gaussian rows."""
@@ -56,7 +56,8 @@ class Compressor:
         return float(np.linalg.norm(values - decoded) / np.linalg.norm(values))
 
 
-def _users_codec(own: Any, name: str, width: int, dtype: Precision) -> Codec:
+def _users_codec(own: Any, name: str, width: int, itemsize: int) -> Codec:
+    """It is handed doubles in either precision, as it alone decides what its bytes hold."""
     bits = np.random.Philox(0)
     random, start = np.random.Generator(bits), bits.state
 
@@ -67,7 +68,7 @@ def _users_codec(own: Any, name: str, width: int, dtype: Precision) -> Codec:
 
     def encoded(row: Floats, key: int) -> bytes:
         with users_code(f"{name}.encode"):
-            data = own.encode(row, drawing(key))
+            data = own.encode(np.asarray(row, np.float64), drawing(key))
         if not isinstance(data, bytes | bytearray | np.ndarray):
             fact = f"{name}.encode must return bytes, not {type(data).__name__}."
             raise InputError(fact, code="code-invalid")
@@ -91,7 +92,7 @@ def _users_codec(own: Any, name: str, width: int, dtype: Precision) -> Codec:
             raise InputError(fact, code="code-invalid")
         return row
 
-    size = len(encoded(np.cos(np.arange(width, dtype=dtype)), 0))
+    size = len(encoded(np.cos(np.arange(width)), 0))
     if not size:
         raise InputError(f"{name}.encode returned no bytes.", code="code-invalid")
-    return Called(width, dtype.itemsize, size, to_bytes, to_row)
+    return Called(width, itemsize, size, to_bytes, to_row)

@@ -237,21 +237,22 @@ class Problem:
         """For `check`: tests code that the user supplies, and says how it went."""
         return None
 
-    def _stationarity(self, points: Floats, gradients: Floats, steps: Steps) -> list[Floats]:
-        """‖(P(z + μ∇J) − z)/μ‖² in x and in y, which is ‖∇J‖² where P does nothing."""
+    def _residuals(self, points: Floats, gradients: Floats, steps: Steps | None) -> list[Floats]:
+        """(P(z + μ∇J) − z)/μ in x and in y, which is ∇J where P does nothing."""
         residuals = [gradients[:, block.columns] for block in self._blocks]
-        if self.constrained:
-            assert steps is not None
-            # On a bounded set the residual vanishes as the step grows, wherever z is.
-            signed = -min(steps[0], 1.0), min(steps[1], 1.0)
-            moved = np.array(points, order="C")
-            projected = [(at, one.columns) for at, one in enumerate(self._blocks) if one.projected]
-            for at, columns in projected:
-                moved[:, columns] += signed[at] * gradients[:, columns]
-            self.project_in_place(moved, signed)
-            for at, columns in projected:
-                residuals[at] = (moved[:, columns] - points[:, columns]) / signed[at]
-        return [squared_norms(residual) for residual in residuals]
+        if not self.constrained:
+            return residuals
+        assert steps is not None
+        # On a bounded set the residual vanishes as the step grows, wherever z is.
+        signed = -min(steps[0], 1.0), min(steps[1], 1.0)
+        projected = {at: block.columns for at, block in enumerate(self._blocks) if block.projected}
+        moved = np.array(points, order="C")
+        for at, columns in projected.items():
+            moved[:, columns] += signed[at] * gradients[:, columns]
+        self.project_in_place(moved, signed)
+        for at, columns in projected.items():
+            residuals[at] = (moved[:, columns] - points[:, columns]) / signed[at]
+        return residuals
 
     def _mean(self, what: str, parts: Floats) -> Floats:
         """(points, this rank's agents, n) to (points, n), with the same bits on any layout."""

@@ -92,7 +92,9 @@ class QuadraticSaddle(Problem):
 
     def _solve(self) -> Floats | None:
         """The saddle point under the constraints, by extragradient. None if that is too slow."""
-        step = np.where(np.arange(self.dim) < self.dim_x, -0.7, 0.7) / np.linalg.norm(self.hessian, 2)
+        step = np.where(np.arange(self.dim) < self.dim_x, -0.7, 0.7) / np.linalg.norm(
+            self.hessian, 2
+        )
         z = free = self.saddle[None]
         for _ in range(_EXTRAGRADIENT_STEPS):
             ahead = self.project(z + step * ((z - free) @ self.hessian), step)

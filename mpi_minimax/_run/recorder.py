@@ -85,6 +85,7 @@ class Recorder:
         size = BLOCK_BYTES * spread // (self._agents * solver.z[0].nbytes)
         self._count, self._capacity = 0, min(max(1, size), MAX_CAPTURES)
         self.latest: dict[str, float] = {}
+        self._measured: tuple[Snapshots, dict[str, Array]] | None = None
         self.by_agent: list[str] = []  # the metrics that are kept for each agent
         self.last = self._now(
             np.empty_like(solver.z[None])
@@ -170,6 +171,8 @@ class Recorder:
         self._sink.append(columns, rounds.nbytes * numbers)
 
     def _measure(self, snapshots: Snapshots) -> dict[str, Array]:
+        if self._measured and self._measured[0] is snapshots:  # as the first round is, twice
+            return self._measured[1]
         centroids = self._mean(snapshots.z)
         spreads = squared_norms(snapshots.z, centroids[:, None])
         metrics: dict[str, Array] = {
@@ -181,6 +184,7 @@ class Recorder:
             metrics[name] = spent / self._agents if COSTS[name].per_agent else spent
         self.by_agent = [name for name, values in metrics.items() if values.ndim == 2]
         self.latest = {name: v[-1].item() for name, v in metrics.items() if v.ndim == 1}
+        self._measured = snapshots, metrics
         return metrics
 
     def _mean(self, parts: Floats) -> Floats:

@@ -287,9 +287,7 @@ class Custom(Problem):
         self, local: int, z: Floats, samples: Integers, weight: float, out: Floats
     ) -> None:
         agent = self._agents[local]
-        if not is_within(
-            z, self.bound
-        ):  # diverged, and not for the user's code to cope with
+        if not is_within(z, self.bound):  # diverged, and not for the user's code to cope with
             out[:] = np.nan
             return
         if self._deferring(partial(agent.add_gradient, z, samples, weight, out), 1) is not None:
