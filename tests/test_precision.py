@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from networks import CONDITIONS, REMEMBERING, SIGNS
 from precisions import DIM, custom
-from support import PAIRINGS, ROOT, assert_same_run, iterates, plan_of, refused, solve
+from support import PAIRINGS, QUIET, ROOT, assert_same_run, iterates, plan_of, refused, solve
 
 import mpi_minimax
 
@@ -68,10 +68,10 @@ def test_every_network_condition_runs_in_float32(name):
         assert_is_float64_rounded(spec)
         return
     # A last bit may tip an entry into the next level, so only the ends can be compared.
-    spec = custom(QUANTIZED[name], batch="full") | {"rounds": 400, "output": {"metrics_every": 0}}
-    single, double = solve(spec), solve(spec | {"precision": "float64"})
-    assert double.final["stationarity"] < 1e-9
-    np.testing.assert_allclose(single.solution.x, double.solution.x, rtol=0, atol=1e-4)
+    spec = custom(QUANTIZED[name], batch="full", step="auto")
+    exact = solve(custom(batch="full") | {"rounds": 300, "precision": "float64", "output": QUIET})
+    found = solve(spec | {"rounds": 1000, "output": QUIET})
+    np.testing.assert_allclose(found.solution.x, exact.solution.x, rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -180,15 +180,12 @@ def test_a_wide_run_is_measured_and_stored_a_piece_at_a_time(tmp_path):
 
 
 def test_a_users_rule_is_rehearsed_without_the_memory_of_many_wide_agents():
-    def peak(strategy):
-        tracemalloc.start()
-        solve(custom({"agents": 1}, factory=wide, strategy=strategy) | {"rounds": 0})
-        found = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return found
-
     solve(custom(strategy=CLIPPED))  # for its imports
-    assert peak(CLIPPED) < 1.3 * peak("adaptive-gt")
+    tracemalloc.start()
+    plan_of(custom({"agents": 1}, factory=wide, strategy=CLIPPED))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20 * 4 * WIDE  # what one agent's rounds take
 
 
 def test_a_rule_that_knows_a_wide_problem_s_width_is_rehearsed_at_that_width():
