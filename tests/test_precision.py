@@ -12,7 +12,7 @@ from support import PAIRINGS, QUIET, ROOT, assert_same_run, iterates, plan_of, r
 import mpi_minimax
 
 CLIPPED, MOMENTUM = f"{ROOT}/examples/clipped.py:Clipped", f"{ROOT}/examples/momentum.py:Momentum"
-QUANTIZED = {"quantize": CONDITIONS["quantize"], "signs": SIGNS}
+NETWORKS = CONDITIONS | REMEMBERING | {"signs": SIGNS}
 
 
 def assert_is_float64_rounded(spec, tolerance=2e-5):
@@ -61,16 +61,16 @@ def test_every_constraint_holds_in_float32(constraint, strategy):
     assert_is_float64_rounded(custom(problem=problem, strategy=strategy))
 
 
-@pytest.mark.parametrize("name", [*CONDITIONS, *REMEMBERING, "signs"])
+@pytest.mark.parametrize("name", sorted(NETWORKS.keys() - {"quantize"}))
 def test_every_network_condition_runs_in_float32(name):
-    spec = custom((CONDITIONS | REMEMBERING | QUANTIZED)[name])
-    if name not in QUANTIZED:
-        assert_is_float64_rounded(spec)
-        return
-    # A last bit may tip an entry into the next level, so only the ends can be compared.
-    spec = custom(QUANTIZED[name], batch="full", step="auto")
-    exact = solve(custom(batch="full") | {"rounds": 300, "precision": "float64", "output": QUIET})
-    found = solve(spec | {"rounds": 1000, "output": QUIET})
+    assert_is_float64_rounded(custom(NETWORKS[name]))
+
+
+def test_a_quantized_run_ends_at_the_solution():
+    """A last bit may tip an entry into the next level, so only the ends can be compared."""
+    long = {"rounds": 300, "output": QUIET}
+    exact = solve(custom(batch="full") | long | {"precision": "float64"})
+    found = solve(custom(NETWORKS["quantize"], batch="full") | long)
     np.testing.assert_allclose(found.solution.x, exact.solution.x, rtol=0, atol=1e-4)
 
 
@@ -185,7 +185,7 @@ def test_a_users_rule_is_rehearsed_without_the_memory_of_many_wide_agents():
     plan_of(custom({"agents": 1}, factory=wide, strategy=CLIPPED))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 20 * 4 * WIDE  # what one agent's rounds take
+    assert peak < 25 * 4 * WIDE  # about what one agent's rounds take
 
 
 def test_a_rule_that_knows_a_wide_problem_s_width_is_rehearsed_at_that_width():

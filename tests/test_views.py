@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from precisions import custom, two_networks
-from support import Notes, assert_same_run, iterates, refused, solve
+from support import Notes, assert_same_run, iterates, plan_of, refused, solve
 
 if not os.environ.get("CI"):
     pytest.importorskip("torch", reason="PyTorch is an extra")
@@ -133,6 +133,19 @@ def test_set_up_takes_a_few_minibatches_and_a_metric_takes_one_pass_in_small_par
     solve(spec)
     assert 1000 < sum(sizes) < 1000 + 200
     assert 300 < max(sizes) < 2**25 / 80_000
+
+
+def test_the_curvature_of_a_large_module_takes_a_few_minibatches():
+    sizes = []
+
+    def loss(module, shift, inputs, targets):
+        sizes.append(len(inputs))
+        return 5 * (module.weight**2).sum() + module.weight[0, 0] * inputs.mean() - shift @ shift
+
+    make = regression(loss, lambda: nn.Linear(5, 4000, bias=False), rows=1000)
+    resolved = plan_of(on_two(make, step="auto") | {"network": {"agents": 1}})
+    assert resolved.problem.curvature().smoothness == pytest.approx(10, rel=0.02)
+    assert max(sizes) <= 32
 
 
 def test_a_bad_row_that_set_up_did_not_meet_is_refused_before_the_first_round():

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core.arrays import COLUMNS_AT_ONCE, Floats, placed_zeros, squared_norms
+from .._core.arrays import Floats, squared_norms
 from .._core.random import Stream
 from .._kernels.loss import Loss
 from .._kernels.sampling import Batch
 from .base import Curvature, Problem, ScaleOfY
 
 _ITERATIONS = 30
+_ROUGH_ITERATIONS = 4
 _PROBED_SAMPLES = 8
 _RESOLVED = 1e-3  # of the largest curvature: power iteration finds nothing finer
 
@@ -22,16 +23,25 @@ class Hessians:
 
     def __init__(self, problem: Problem, batch: Batch, loss: Loss | None = None) -> None:
         self._problem, self._batch, self._loss = problem, batch, loss or problem.loss
-        self._start = np.tile(problem.start.astype(np.float64), (self._loss.agents, 1))
-        self._nudge = _nudge(problem.start)
-        self.gradients = np.zeros_like(self._start)
-        self._loss.add_gradient(self.gradients, self._start, batch)
+        self._shape = self._loss.agents, problem.dim
+        # Large enough for gradients computed in single precision.
+        self._nudge = 1e-3 * max(1.0, float(np.abs(problem.start).max()))
+        self.gradients = np.zeros(self._shape, problem.dtype)
+        self._loss.add_gradient(self.gradients, np.tile(problem.start, (self._shape[0], 1)), batch)
 
     def times(self, directions: Floats) -> Floats:
         """For directions of unit length."""
+        points = np.multiply(self._nudge, directions, out=np.empty_like(self.gradients))
+        points += self._problem.start
         change = -self.gradients
-        self._loss.add_gradient(change, self._start + self._nudge * directions, self._batch)
-        return change / self._nudge
+        self._loss.add_gradient(change, points, self._batch)
+        change /= self._nudge
+        return change
+
+    def random_vectors(self) -> Floats:
+        """The same for every agent."""
+        vector = Stream.PROBE.generator(self._problem.setting.seed).standard_normal(self._shape[1])
+        return np.full(self._shape, vector, self._problem.dtype)
 
     def norms(
         self, block: slice = slice(None), shift: float = 0, iterations: int = _ITERATIONS
@@ -44,16 +54,21 @@ class Hessians:
         return self._power([x, y], 0, _ITERATIONS)
 
     def _power(self, blocks: list[slice], shift: float, iterations: int) -> Floats:
-        random = Stream.PROBE.generator(self._problem.setting.seed)
-        images = np.tile(random.standard_normal(self._problem.dim), (len(self._start), 1))
-        for iteration in range(iterations + 1):
-            block = blocks[iteration % len(blocks)]
-            lengths = np.sqrt(squared_norms(images[:, block]))
-            if iteration < iterations:
-                directions = np.zeros_like(images)
-                directions[:, block] = images[:, block] / np.maximum(lengths, 1e-300)[:, None]
-                images = self.times(directions) + shift * directions
-        return lengths
+        images = self.random_vectors()
+        for iteration in range(iterations):
+            directions = _as_directions(images, blocks[iteration % len(blocks)])
+            images = self.times(directions)
+            directions *= shift
+            images += directions
+        return np.sqrt(squared_norms(images[:, blocks[iterations % len(blocks)]]))
+
+
+def _as_directions(vectors: Floats, block: slice) -> Floats:
+    """Zero outside the block, and of unit length. In place, as a large model's are dear to copy."""
+    first, last, _ = block.indices(vectors.shape[1])
+    vectors[:, :first] = vectors[:, last:] = 0
+    vectors[:, block] /= np.maximum(np.sqrt(squared_norms(vectors[:, block])), 1e-300)[:, None]
+    return vectors
 
 
 class DeclaredBounds(NamedTuple):
@@ -65,9 +80,12 @@ class DeclaredBounds(NamedTuple):
 
 
 def measure_curvature(
-    problem: Problem, whole: Batch, declared: Sequence[DeclaredBounds]
+    problem: Problem, batch: Batch, declared: Sequence[DeclaredBounds], roughly: bool = False
 ) -> Curvature:
-    """For a problem with no formula. All ranks call this together."""
+    """For a problem with no formula. All ranks call this together.
+
+    `roughly` takes five gradients in place of some hundreds, and finds only the smoothness.
+    """
 
     def largest(values: Floats | list[float]) -> float:
         return float(problem.gate.max("curvature", [np.nan_to_num(values, nan=np.inf).max()])[0])
@@ -78,9 +96,13 @@ def measure_curvature(
     x, y = slice(problem.dim_x), slice(problem.dim_x, None)
     own_smoothness_y = largest([bounds.smoothness_y or 0 for bounds in declared])
     scope = x if own_smoothness_y else slice(None)
-    hessians = Hessians(problem, whole)
-    measured = largest(hessians.norms(scope))
+    hessians = Hessians(problem, batch)
+    measured = largest(hessians.norms(scope, 0, _ROUGH_ITERATIONS if roughly else _ITERATIONS))
     smoothness = largest([bounds.smoothness or measured for bounds in declared])
+    if roughly:
+        own_y = ScaleOfY(own_smoothness_y) if own_smoothness_y else None
+        return Curvature(smoothness, smoothness, least_concavity(otherwise=0) or None, own_y=own_y)
+
     # Shifted by L, the far end of a block's spectrum becomes its largest eigenvalue.
     nonconvexity = max(0, largest(hessians.norms(x, -measured)) - measured)
     if nonconvexity < _RESOLVED * measured:
@@ -102,31 +124,15 @@ def measure_curvature(
 
 def is_bilinear(problem: Problem, batch: Batch) -> bool:
     """Whether a random move of x changes only the gradient in y, and the other way round."""
-    agents, start, dtype = problem.setting.agents, problem.start, problem.dtype
+    hessians, sizes = Hessians(problem, batch), np.zeros(2)
     x, y = slice(problem.dim_x), slice(problem.dim_x, None)
-    points = placed_zeros((len(agents), problem.dim), dtype, agents.start * problem.dim)
-    points[:] = start
-    at_start = np.zeros_like(points)
-    problem.loss.add_gradient(at_start, points, batch)
-    random = Stream.PROBE.generator(problem.setting.seed)
-    sizes = np.zeros(2)
     for moved, other in ((x, y), (y, x)):
-        size = len(start[moved])
-        move = random.standard_normal(min(size, COLUMNS_AT_ONCE)) * (_nudge(start) / size**0.5)
-        points[:] = start
-        points[:, moved] += np.resize(move.astype(dtype), size)
-        change = np.zeros_like(points)
-        problem.loss.add_gradient(change, points, batch)
-        change -= at_start
+        change = hessians.times(_as_directions(hessians.random_vectors(), moved))
         np.abs(change, out=change)
-        sizes += change[:, moved].max(), change[:, other].max()
+        sizes += change[:, moved].max(initial=0), change[:, other].max(initial=0)
+        del change
     own, crossed = problem.gate.max("curvature", np.nan_to_num(sizes, nan=np.inf))
     return bool(own < 1e-6 * crossed)
-
-
-def _nudge(start: Floats) -> float:
-    """The length of a move that is large enough for gradients computed in single precision."""
-    return 1e-3 * max(1.0, float(np.abs(start).max()))
 
 
 def _row_smoothness(problem: Problem, scope: slice) -> Floats:

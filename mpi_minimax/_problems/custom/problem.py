@@ -41,6 +41,7 @@ from .interface import Differentiated
 _STREAM_SAMPLE = 4096  # stands in for a stream's expectation
 _STAND_IN_ROWS = 100
 _TRIAL_ROWS = 32  # on which a module is tried before the run
+_CHEAP_PASS = 2**24  # weights × rows, up to which a module's curvature is measured on all rows
 _LARGE_MODEL = 100_000  # weights
 # A user may supply the metrics that only a formula for the particular problem can give.
 _FREE = {"primal_value", "primal_stationarity", "distance", "duality_gap"}
@@ -131,11 +132,11 @@ class Custom(Problem):
         self._whole = self.batch(_STREAM_SAMPLE if rows is None else None, Stream.PROBE)
         self._whole.draw(0)
         self._samples = np.split(self._whole.samples, self._whole.starts[1:-1])
-        trial = self._whole
+        self._trial = self._whole
         if first.in_place:  # a module's pass over the data is dear
-            trial = self.batch(_TRIAL_ROWS, Stream.PROBE)
-            trial.draw(0)
-        self._own_metrics: dict[str, str] = self._shared_traits(trial)[METRICS]
+            self._trial = self.batch(_TRIAL_ROWS, Stream.PROBE)
+            self._trial.draw(0)
+        self._own_metrics: dict[str, str] = self._shared_traits(self._trial)[METRICS]
         for agent in self._agents:
             agent.start = self.start
         with self.gate.together():
@@ -155,7 +156,7 @@ class Custom(Problem):
                 "as float64. With `precision: float32` it takes half the bytes and converts none.",
             )
         self.held_out = HeldOut(data, self._scores) if data and offers.score else None
-        self.bilinear = is_bilinear(self, trial)
+        self.bilinear = is_bilinear(self, self._trial)
         self._deferred = self._blame = None  # the run itself need never visit the points probed
 
     def project_in_place(self, z: Floats, step: Floats | tuple[float, float]) -> None:
@@ -166,7 +167,15 @@ class Custom(Problem):
                     row[:] = self._deferring(partial(self._agents[0].project, function, row), 1)
 
     def curvature(self) -> Curvature:
-        curvature = measure_curvature(self, self._whole, [agent.bounds for agent in self._agents])
+        is_dear = False
+        if self._trial is not self._whole:
+            rows = self.gate.max("most rows", [max(map(len, self._samples))])[0]
+            is_dear = self.dim * rows > _CHEAP_PASS
+        batch, bounds = (
+            self._trial if is_dear else self._whole,
+            [one.bounds for one in self._agents],
+        )
+        curvature = measure_curvature(self, batch, bounds, roughly=is_dear)
         with self.gate.together():
             self.raise_deferred()
         return curvature
