@@ -156,7 +156,7 @@ class FlatLoss(InPlaceGradient):
                 for tensor, gradient in zip(tensors, in_x + in_y, strict=True):
                     tensor.grad = gradient
                 try:
-                    share.backward(torch.full_like(share, weight), inputs=tensors)
+                    (weight * share).backward(inputs=tensors)
                 finally:
                     for tensor in tensors:
                         tensor.grad = None
