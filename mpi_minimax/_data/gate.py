@@ -11,7 +11,9 @@ from typing import Literal, TypeVar
 import numpy as np
 
 from .._core.arrays import Array, Floats
+from .._core.errors import InputError
 from .._parallel.world import World, by_point, tree_mean
+from .privacy import Privacy
 
 T = TypeVar("T")
 Disclosure = Literal["sum", "site", "row", "error"]
@@ -22,12 +24,17 @@ class Gate:
 
     Attributes
     ----------
+    promise : Privacy or None
+        What the spec promises the sites. With one, no entry for each row passes.
+    min_rows : int
+        The fewest rows of a site that a statistic may rest on: 0 with no promise.
     sent : dict
         The kind of each message that has passed, by its name.
     """
 
-    def __init__(self, world: World) -> None:
-        self._world = world
+    def __init__(self, world: World, promise: Privacy | None = None) -> None:
+        self._world, self.promise = world, promise
+        self.min_rows = (promise and promise.min_rows) or 0
         self.is_root, self.ranks = world.is_root, world.size
         self.ranks_on_node = world.ranks_on_node
         self.sent: dict[str, Disclosure] = {}
@@ -38,6 +45,12 @@ class Gate:
 
     def _admit(self, name: str, kind: Disclosure) -> World:
         """Every message passes here before it leaves."""
+        if self.promise and kind == "row":
+            raise InputError(
+                f"this run would send {name}, with an entry for each row, which privacy: "
+                f"{self.promise.kind} forbids.",
+                code="privacy-refused",
+            )
         self.sent[name] = kind
         return self._world
 
@@ -96,7 +109,7 @@ class Gate:
 
     def deal(self, name: str, parts: Callable[[], Iterable[T]]) -> T:
         """Rank 0 makes each rank's rows of a source that the agents share, one rank at a time."""
-        return self._admit(name, "row").scatter(parts)
+        return self._admit(name, "site").scatter(parts)
 
     def merge(self, name: str, values: Floats, kind: Literal["site", "row"]) -> Floats:
         """Of arrays with an entry for each site or row, which is zero on all ranks but its own."""

@@ -20,6 +20,7 @@ from .._parallel.world import World
 from .checks import check_columns, check_duplicates
 from .fields import COLUMN_ADVICE
 from .gate import Gate
+from .privacy import Privacy
 from .recipe import Preparation, Recipe, describe_preparation
 from .schema import Outline, Schema, agree_on_schema
 from .shards import Data, Shards
@@ -46,10 +47,14 @@ class OpenedData:
 
 
 def open_data(
-    spec: DataSpec, agents: int | None, world: World, reading: int = READING
+    spec: DataSpec,
+    agents: int | None,
+    world: World,
+    reading: int = READING,
+    promise: Privacy | None = None,
 ) -> OpenedData:
     """All ranks call this together. A resumed run gives the `reading` that it began with."""
-    gate, shared = Gate(world), list[SiteRows]()
+    gate, shared = Gate(world, promise), list[SiteRows]()
     files = site_files(spec, gate)
 
     def read() -> tuple[str, ...] | None:
@@ -268,7 +273,8 @@ def _as_data(
         record["positives"] = positives
     for name, shards in sets.items():
         _require_usable(name, shards, spec, classifies, gate)
-        record[f"{name}_rows"] = gate.rows_to_root("row numbers", shards.origins)
+        if not gate.promise:
+            record[f"{name}_rows"] = gate.rows_to_root("row numbers", shards.origins)
     if gate.is_root and recipe:
         record |= recipe.record()
     if opened.sites:
