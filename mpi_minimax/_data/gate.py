@@ -4,13 +4,14 @@ Each message has a short name that says what it is, and the method that sends it
 All ranks call each method together. Only the method's own messages, along the network, go apart.
 """
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Literal, TypeVar
 
 import numpy as np
 
-from .._core.arrays import Array, Floats
+from .._core.arrays import Array, Floats, Integers
 from .._core.errors import InputError
 from .._parallel.world import World, by_point, tree_mean
 from .privacy import Privacy
@@ -66,6 +67,22 @@ class Gate:
     def running_sum(self, name: str, start: Floats, add: Callable[[Floats], object]) -> Floats:
         """Each rank in turn adds to the total in place, so that any layout gets the same bits."""
         return self._admit(name, "sum").relay(start, add)
+
+    def masked_sum(self, name: str, own: Integers) -> Integers:
+        """The total on rank 0, and zeros elsewhere. No rank sees a part of it.
+
+        The running total starts from random numbers that only rank 0 knows.
+        """
+        world = self._admit(name, "sum")
+        if world.size == 1:
+            return own
+        words, after = own.astype(np.uint64), (world.rank + 1) % world.size
+        if not world.is_root:
+            world.send(world.receive(world.rank - 1) + words, after)
+            return np.zeros_like(own)
+        mask = np.frombuffer(os.urandom(words.nbytes), np.uint64).reshape(own.shape)
+        world.send(mask + words, after)
+        return np.asarray(world.receive(world.size - 1) - mask).astype(own.dtype)
 
     def mean(self, name: str, parts: Floats, agents: int) -> Floats:
         """(points, this rank's agents, n) to (points, n), with the same bits on any layout."""

@@ -161,12 +161,28 @@ def _build(
     return replace(recipe, reading=opened.reading), sets, _checksum(sites, opened, gate)
 
 
-def split_sites(spec: DataSpec, seed: int, stored: Record) -> list[SiteRows]:
-    """In one process, each site's rows as the run of that record split them."""
-    opened = open_data(spec, None, World(), Recipe.from_record(stored).reading)
-    sites = opened.shared or read_own_files(opened.files, spec, opened.reading, opened.gate)
-    schema, sites = agree_on_schema(sites, spec, opened.gate, True, stored)
-    return split_rows(sites, schema, spec, seed, len(sites), opened.gate)
+def split_sites(
+    spec: DataSpec,
+    seed: int,
+    stored: Record,
+    world: World | None = None,
+    promise: Privacy | None = None,
+) -> list[SiteRows]:
+    """This rank's sites, as the run of that record split them. All ranks call this together.
+
+    Rank 0 has all those of `data.site`.
+    """
+    world = world or World()
+    opened = open_data(spec, None, world, Recipe.from_record(stored).reading, promise)
+
+    def split(sites: list[SiteRows], gate: Gate) -> list[SiteRows]:
+        schema, sites = agree_on_schema(sites, spec, gate, True, stored)
+        return split_rows(sites, schema, spec, seed, len(opened.sites or ()), gate)
+
+    if opened.files:
+        return split(read_own_files(opened.files, spec, opened.reading, opened.gate), opened.gate)
+    with opened.gate.together():
+        return split(opened.shared, Gate(World(), promise)) if world.is_root else []
 
 
 def training_rows(sites: Sequence[SiteRows]) -> list[SiteRows]:

@@ -33,6 +33,7 @@ def _format_version(resolved: Resolved) -> int:
     """The least that suffices, so that an earlier release refuses only what it would misread."""
     needs_format_2: list[bool] = [
         # One condition a line, each with its row in docs/results.md.
+        resolved.problem.gate.promise is not None,
     ]
     return 2 if any(needs_format_2) else 1
 

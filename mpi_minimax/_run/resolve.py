@@ -14,6 +14,7 @@ from .._core.arrays import Integers
 from .._core.errors import InputError
 from .._core.notes import Note, collecting
 from .._data.load import READING, load_data, open_data
+from .._data.privacy import promise_of
 from .._data.shards import Data
 from .._methods.algorithm import Algorithm
 from .._methods.rehearsal import RoundTraffic, traffic
@@ -98,7 +99,8 @@ def resolve(
         with collecting() as on_opening:
             if spec.data:
                 reading = world.broadcast(stored_data["reading"] if stored_data else READING)
-                opened = open_data(spec.data, spec.network.agents, world, reading)
+                promise = promise_of(spec.privacy)
+                opened = open_data(spec.data, spec.network.agents, world, reading, promise)
                 spec = with_sites(spec, opened.sites)
 
         built = cache(lambda: make_matrix(spec))

@@ -25,6 +25,7 @@ from .._core.keys import AutoSeconds, Number, Part, Seconds, Section, Text, Whol
 from .._core.plugins import hold, is_object
 from .._data.known import is_known
 from .._data.objects import hold_data
+from .._data.privacy import Privacy
 from .._data.spec import DataSpec
 from .._io import format_of
 from .._methods.algorithm import Algorithm
@@ -74,6 +75,7 @@ class Spec(msgspec.Struct, frozen=True):
     stop_at: StopAt | None
     stall_seconds: float | None = None  # None is `auto`
     precision: PrecisionName = "float64"
+    privacy: Privacy | None = None
 
     @classmethod
     def parse(cls, document: dict[str, Any]) -> Self:
@@ -92,6 +94,7 @@ class Spec(msgspec.Struct, frozen=True):
         problem, data, network, algorithm, output, stop_at = map(
             top.section, ("problem", "data", "network", "algorithm", "output", "stop_at")
         )
+        has_privacy, privacy = "privacy" in top, top.section("privacy", shorthand="kind")
         top.take("sweep", Literal[None])  # only so that a misspelt `sweep` is recognised
         top.finish()
         kind = PROBLEMS[problem.choose("kind", PROBLEMS, "auc")]
@@ -120,6 +123,7 @@ class Spec(msgspec.Struct, frozen=True):
             stop_at.only(StopAt) if has_target else None,
             None if stall_seconds == "auto" else stall_seconds,
             precision,
+            privacy=Privacy.parse(privacy, reads_data) if has_privacy else None,
         )
 
     @property
@@ -134,6 +138,7 @@ class Spec(msgspec.Struct, frozen=True):
             "precision": None if self.precision == "float64" else self.precision,
             "problem": {"kind": self.problem.name, **self.problem.settings()},
             "data": self.data and self.data.settings(),
+            "privacy": self.privacy and self.privacy.settings(),
             "network": self.network.settings(),
             "algorithm": self.algorithm.settings(),
             "output": self.output.settings(),
