@@ -10,11 +10,10 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from types import FrameType
 from typing import TYPE_CHECKING
 
 from .._core.errors import InputError
-from .signals import STOP_SIGNALS, stop_requested
+from .signals import stop_requested, terminated
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -50,6 +49,8 @@ import psutil, sys
 for launcher in psutil.wait_procs([psutil.Process(int(sys.argv[1]))], timeout=8)[1]:
     launcher.kill()
 """
+_POLL_SECONDS = 0.02
+_START_SECONDS = 5.0  # after which ranks that are not on this machine must be on others
 NO_MPI = "Load your cluster's MPI module, or install this package with its [mpich] extra."
 
 
@@ -83,6 +84,11 @@ def in_interactive_step() -> bool:
 
 def _is_terminal(process: int | str, descriptor: int) -> bool:
     return os.path.realpath(f"/proc/{process}/fd/{descriptor}").startswith("/dev/pts/")
+
+
+def failure_ends_other_tasks() -> bool:
+    """Whether the launcher may kill all tasks when one exits with an error. MPICH's waits."""
+    return "MPI_LOCALNRANKS" not in os.environ
 
 
 def user_chose_threads() -> bool:
@@ -225,8 +231,7 @@ def run_on_ranks(ranks: int) -> int:
     # If this process is killed, the pipe closes and the launcher follows.
     ending = ["sh", "-c", f"read line || kill -KILL {launcher.pid}"]
     with subprocess.Popen(ending, stdin=subprocess.PIPE, start_new_session=True) as guard:
-        _pass_signals_on(launcher, command)
-        code = launcher.wait()
+        code = _wait_passing_signals_on(launcher, command, ranks)
         guard.communicate(b"\n")
     return 128 - code if code < 0 else code
 
@@ -240,28 +245,46 @@ def _environment() -> dict[str, str]:
     return own | {"SLURM_OVERLAP": "1"}  # mpiexec may call srun, and the shell holds the cores
 
 
-def _pass_signals_on(launcher: subprocess.Popen[bytes], command: list[str]) -> None:
-    def pass_on(number: int, frame: FrameType | None) -> None:
-        if number == signal.SIGINT:  # a second Ctrl-C does not wait
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-        if number != signal.SIGTERM or not _terminate_ranks(launcher.pid, command):
-            launcher.send_signal(signal.SIGUSR1)  # which every launcher forwards
+def _wait_passing_signals_on(
+    launcher: subprocess.Popen[bytes], command: list[str], ranks: int
+) -> int:
+    """The handlers only set flags. A stop is held until a rank can take it, and one is enough."""
+    began = time.monotonic()
+    told: dict[int, set[int]] = {signal.SIGUSR1: set(), signal.SIGTERM: set()}
+    while launcher.poll() is None:
+        time.sleep(_POLL_SECONDS)
+        # Unlike USR1, TERM also ends a run that is hung.
+        number = signal.SIGTERM if terminated.is_set() else signal.SIGUSR1
+        if not stop_requested.is_set() or len(told[number]) == ranks:
+            continue
+        local = _local_ranks(launcher.pid, command)
+        for rank in set(filter(_has_handlers, local)) - told[number]:
+            with suppress(ProcessLookupError):
+                os.kill(rank, number)
+            told[number].add(rank)
+        if not local and not told[number] and time.monotonic() > began + _START_SECONDS:
+            launcher.send_signal(signal.SIGUSR1)  # which every launcher forwards to other hosts
+            told[number].add(launcher.pid)
+    return launcher.returncode
 
-    for number in STOP_SIGNALS:
-        signal.signal(number, pass_on)
-    if stop_requested.is_set():  # before there was anything to save
-        launcher.terminate()
 
-
-def _terminate_ranks(launcher: int, command: list[str]) -> bool:
-    """Those on this machine, if any. Unlike USR1, TERM also ends a run that is hung."""
+def _local_ranks(launcher: int, command: list[str]) -> list[int]:
     import psutil
 
-    found = False
+    found = []
     with suppress(psutil.Error):
         for process in psutil.Process(launcher).children(recursive=True):
             with suppress(psutil.Error):
                 if process.cmdline()[1:] == command[1:]:
-                    process.terminate()
-                    found = True
+                    found.append(process.pid)
     return found
+
+
+def _has_handlers(process: int) -> bool:
+    """Python takes a moment to start, in which a stop signal would kill it. Only Linux tells."""
+    try:
+        status = Path(f"/proc/{process}/status").read_text()
+    except OSError:
+        return True
+    caught = int(status.partition("SigCgt:")[2].split()[0], 16)
+    return all(caught >> (number - 1) & 1 for number in (signal.SIGUSR1, signal.SIGTERM))

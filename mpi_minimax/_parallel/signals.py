@@ -1,14 +1,17 @@
 """Signals that ask a run to save and stop. Imports nothing slow."""
 
 import atexit
+import math
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
 STOP_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM, signal.SIGINT)
+_BURST_SECONDS = 1.0  # GNU timeout sends each signal twice, and launchers pass theirs on
 
 
 class _Flag:
@@ -29,14 +32,20 @@ class _Flag:
 stop_requested = _Flag()
 terminated = _Flag()  # by TERM, which also ends a run that is too stuck to save
 _piping = _Flag()
+_interrupted_at = math.inf
 
 
 def _request_stop(number: int, frame: FrameType | None) -> None:
+    """Another signal may enter this at any line, so it takes no lock and imports nothing."""
+    global _interrupted_at
     stop_requested.set()
     if number == signal.SIGTERM:
         terminated.set()
-    if number == signal.SIGINT:  # a second Ctrl-C does not wait
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if number == signal.SIGINT:
+        before, _interrupted_at = _interrupted_at, time.monotonic()
+        if _interrupted_at > before + _BURST_SECONDS:  # a second Ctrl-C does not wait
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGINT)
 
 
 def catch_stop_signals() -> None:
@@ -50,6 +59,7 @@ def catch_stop_signals() -> None:
 @contextmanager
 def catching_stop_signals() -> Iterator[None]:
     """For a run inside someone else's program, whose handlers come back afterwards."""
+    global _interrupted_at
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -61,6 +71,7 @@ def catching_stop_signals() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
         stop_requested.clear()
         terminated.clear()
+        _interrupted_at = math.inf
 
 
 @contextmanager

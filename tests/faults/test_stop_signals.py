@@ -1,5 +1,9 @@
 import os
+import random
+import shutil
 import signal
+import subprocess
+import sys
 import time
 
 import pytest
@@ -53,12 +57,15 @@ def test_a_signal_to_one_rank_stops_all_and_fewer_resume(game_spec, unbroken_gam
 
 
 @pytest.mark.full
-def test_signals_that_keep_coming_do_not_spoil_the_exit(game_spec, unbroken_game, out, brake):
-    with Job(game_spec, out, ranks=1) as job:
+@pytest.mark.parametrize("ranks", ["-n1", "-n2"])
+def test_signals_that_keep_coming_do_not_spoil_the_exit(
+    ranks, game_spec, unbroken_game, out, brake
+):
+    with Job(game_spec, out, ranks, ranks=1) as job:
         wait_until(lambda: committed(out) > 0)
         while job.launcher.poll() is None:
-            job.launcher.send_signal(signal.SIGUSR1)
-            job.launcher.send_signal(signal.SIGTERM)
+            for number in (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT):
+                job.launcher.send_signal(number)
             time.sleep(0.001)
         assert_stopped(job, out, unbroken_game)
 
@@ -87,3 +94,50 @@ def test_run_n_saves_on_any_mpi(name, game_spec, unbroken_game, out, brake, mpie
         os.killpg(job.launcher.pid, signal.Signals[name])  # as a terminal does
         result = assert_stopped(job, out, unbroken_game)
     assert result.attributes["ranks"] == 2
+
+
+def stop_by_timeout(name, spec, out, wait):
+    """GNU timeout signals its child and then its group. ALRM makes its time run out at once."""
+    prefix = ["timeout", "--preserve-status", f"--signal={name}", "600"]
+    with Job(spec, out, "-n2", "--resume", ranks=1, prefix=prefix) as job:
+        wait(job)
+        job.launcher.send_signal(signal.SIGALRM)
+        assert job.end() == 75, job.said()
+        assert "Traceback" not in job.said()
+
+
+@pytest.mark.skipif(not shutil.which("timeout"), reason="needs GNU timeout")
+@pytest.mark.parametrize("batch", first_only(range(11)))
+def test_stops_by_gnu_timeout_all_save(batch, game_spec, unbroken_game, out, brake):
+    """The quick batch has two stops, and the ten others a hundred, at any moment of a run."""
+    dice = random.Random(batch)
+
+    def anywhere(job):
+        wait_until(job.ranks, every=0)  # the command has its handlers, but the ranks may not yet
+        time.sleep(dice.choice([0, dice.random()]))
+
+    def in_rounds(job):
+        before = max(committed(out), 0)
+        wait_until(lambda: committed(out) > before)
+        time.sleep(dice.random() / 10)
+
+    for stop in range(10 if batch else 2):
+        name = ["TERM", "INT", "TERM", "USR1", "TERM"][stop % 5]
+        stop_by_timeout(name, game_spec, out, anywhere if stop % 4 == 1 else in_rounds)
+        assert assert_start_of(out, unbroken_game).status == "stopped"
+    brake.unlink()
+    assert_resumes(game_spec, out, unbroken_game)
+
+
+def test_only_a_ctrl_c_well_after_the_last_ends_the_process():
+    code = """
+import signal, time
+from mpi_minimax._parallel.signals import catch_stop_signals
+catch_stop_signals()
+for _ in range(50):
+    signal.raise_signal(signal.SIGINT)
+print("alive", flush=True)
+time.sleep(1.1)
+signal.raise_signal(signal.SIGINT)"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.stdout, done.returncode) == ("alive\n", -signal.SIGINT)
