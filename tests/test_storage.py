@@ -11,7 +11,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from support import Notes, assert_same_run, cli, iterates, refused, solve, write_rows
+from support import Notes, assert_same_run, cli, refused, solve, write_rows
 
 import mpi_minimax
 from mpi_minimax._parallel.signals import stop_requested
@@ -50,29 +50,53 @@ def stopped_after(round, path):
             stop_requested.clear()
 
 
-def test_a_large_stop_copies_no_round_and_still_opens_in_h5py(tmp_path, monkeypatch, unbroken):
+def test_a_large_stop_copies_no_round_and_gives_other_readers_no_number(
+    tmp_path, monkeypatch, unbroken
+):
+    import xarray
+
     monkeypatch.setattr(store, "COPIED_AT_A_STOP", 0)
     path = tmp_path / "50% done.h5"
-    first_file = solve(GAME, path, {"rounds": 200}).path.stat()
+    loaded_before = solve(GAME, path, {"rounds": 200})
+    first_file = path.stat()
     for round in (230, 290):
         result = stopped_after(round, path)
         done = result.rounds_done
         assert result.status == "stopped" and round <= done < 400
-        assert path.stat().st_size < iterates(result).nbytes / 4
+        np.testing.assert_array_equal(result.x[:], unbroken.x[: done + 1])
+        assert result.metrics.index.tolist() == [*range(0, done, 7), done]
         assert any(os.path.samestat(first_file, part.stat()) for part in tmp_path.glob("*/*"))
-        with h5py.File(path) as view:
-            assert view.attrs["status"] == "stopped"
-            np.testing.assert_array_equal(view["iterates/x"], unbroken.x[: done + 1])
-            assert view["metrics/round"][()].tolist() == [*range(0, done, 7), done]
+        with h5py.File(path) as signpost:
+            assert signpost.attrs["status"] == "stopped" and list(signpost) == ["README"]
+            assert f"--resume --set rounds={done}" in signpost["README"].asstr()[()]
+    for engine in ("h5netcdf", "netcdf4"):
+        with xarray.open_datatree(path, engine=engine) as tree:
+            assert list(tree) == ["README"]
+    np.testing.assert_array_equal(loaded_before.x[:], unbroken.x[:201])
     assert f"{path.name}.parts" in cli("inspect", path).stdout
-    (tmp_path / "elsewhere").mkdir()
-    alone = Path(shutil.copy(path, tmp_path / "elsewhere"))
-    with refused("result-damaged", alone):
-        mpi_minimax.load(alone).x[0]
-    with refused("result-damaged", alone):
-        solve(GAME, alone, resume=True)
     assert_same_run(solve(GAME, path, resume=True), unbroken)
     assert not tmp_path.joinpath(f"{path.name}.parts").exists()
+
+
+def test_a_renamed_stop_is_never_taken_for_another_run(tmp_path, monkeypatch, unbroken):
+    monkeypatch.setattr(store, "COPIED_AT_A_STOP", 0)
+    old, new = tmp_path / "old.h5", tmp_path / "new.h5"
+    solve(GAME, old, {"rounds": 10})
+    done = stopped_after(30, old).rounds_done
+    old.rename(new)
+    with refused("result-damaged", "new.h5.parts"):
+        mpi_minimax.load(new)
+    with refused("result-damaged", "new.h5.parts"):
+        solve(GAME, new, resume=True)
+    shutil.copy(unbroken.path, old)  # beside parts that are not its own
+    with refused("result-damaged", old, "old.h5.parts"):
+        solve(GAME, old, resume=True)
+    Path(f"{old}.parts").rename(f"{new}.parts")
+    solve(GAME, old, {"seed": 1}, force=True)
+    np.testing.assert_array_equal(mpi_minimax.load(new).x[:], unbroken.x[: done + 1])
+    ended = solve(GAME, new, {"rounds": done}, resume=True)
+    with h5py.File(ended.path) as file:
+        np.testing.assert_array_equal(file["iterates/x"], unbroken.x[: done + 1])
 
 
 def test_a_short_run_is_the_same_file_as_a_merged_one(tmp_path, unbroken):

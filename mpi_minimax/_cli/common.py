@@ -9,13 +9,20 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from .._core.errors import Failure, on_command_line
-from .._core.limits import out_of_memory
-from .._parallel.launch import end_with_parent, join_world, launched_tasks, under_launcher
+from .._core.limits import NO_ROOM, out_of_disk, out_of_memory
+from .._parallel.launch import (
+    end_with_parent,
+    failure_ends_other_tasks,
+    join_world,
+    launched_tasks,
+    under_launcher,
+)
 
 if TYPE_CHECKING:
     from .._parallel.world import World
 
 
+COUNT = click.IntRange(1, 1_000_000)  # of ranks or jobs: there are never more agents or points
 spec_argument = click.argument("spec", type=click.Path(path_type=Path))
 set_option = click.option(
     "--set",
@@ -37,18 +44,37 @@ class Program(click.Group):
                 return super().invoke(ctx)
             except MemoryError as error:
                 self._fail(out_of_memory(error))
+            except OSError as error:
+                if error.errno not in NO_ROOM:
+                    raise
+                try:
+                    self._fail(out_of_disk(error))
+                finally:
+                    _drop_unwritten_output()
             except (Failure, click.ClickException) as error:
                 self._fail(error)
 
     def _fail(self, error: Failure | click.ClickException) -> NoReturn:
         if not (launched_tasks()[1] == 0 if self.speaks is None else self.speaks):
             # A launcher may end the job when a task fails, before the message is out.
-            time.sleep(0.1 if self.speaks is False else 3)
+            if self.speaks is False:
+                time.sleep(0.1)
+            elif failure_ends_other_tasks():  # and the first task may still be starting
+                time.sleep(3)
         elif isinstance(error, click.ClickException):
             error.show()
         else:
             click.echo(f"Error: {error} [{error.code}]", err=True)
         sys.exit(error.exit_code)
+
+
+def _drop_unwritten_output() -> None:
+    """Python would try it again as it exits, and then end with a traceback and the code 120."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def join_ranks() -> "World":

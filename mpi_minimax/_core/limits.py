@@ -1,5 +1,6 @@
 """Quick refusals of jobs that cannot fit."""
 
+import errno
 import os
 import resource
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 from .errors import InputError, RunError
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
@@ -51,6 +53,12 @@ def out_of_memory(error: MemoryError) -> RunError:
         "Ask for more, or use fewer agents or features, or more nodes.",
         code="memory-limit",
     )
+
+
+def out_of_disk(error: OSError) -> RunError:
+    """For a write outside a result, such as to standard output or a new folder."""
+    fact = f"cannot write {error.filename or 'the output'}: {error.strerror}."
+    return RunError(fact, "Make room, or write elsewhere.", code="disk-full")
 
 
 def _tightest(processes: int) -> _Limit:

@@ -18,7 +18,7 @@ from mpi4py.util import pkl5
 
 from .._core.arrays import Array, Floats, Integers
 from .._core.errors import Failure, InputError, RunError
-from .._core.limits import out_of_memory
+from .._core.limits import NO_ROOM, out_of_disk, out_of_memory
 from .world import Channel, Peers, RowCounts, World
 
 T = TypeVar("T")
@@ -269,5 +269,7 @@ def _as_failure(error: BaseException) -> Failure:
         return error
     if isinstance(error, MemoryError):
         return out_of_memory(error)
+    if isinstance(error, OSError) and error.errno in NO_ROOM:
+        return out_of_disk(error)
     report = "".join(traceback.format_exception(error)).rstrip()
     return RunError(f"an unexpected failure:\n{report}", code="internal-error")

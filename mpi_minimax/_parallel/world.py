@@ -5,7 +5,7 @@ import platform
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from operator import add
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -82,8 +82,9 @@ class World:
         """Ends the whole job from this rank alone, and prints the error as the command does."""
         for prepare in self.before_abort:
             prepare(error.exit_code)
-        sys.stderr.write(error_line(error))
-        sys.stderr.flush()
+        with suppress(OSError):  # a log on a full disk must not keep the job alive
+            sys.stderr.write(error_line(error))
+            sys.stderr.flush()
         time.sleep(0.1)  # for a launcher to pass the text on
         self._end_others(error.exit_code)
         os._exit(error.exit_code)

@@ -36,7 +36,8 @@ def reading(path: Path) -> Iterator[h5py.File]:
     try:
         with _opened(path) as file:
             yield file
-    except FileNotFoundError:
+    except FileNotFoundError as error:
+        error.filename = error.filename or str(path)  # h5py has it only in its text
         raise
     except PermissionError:
         raise InputError(
@@ -167,10 +168,10 @@ def description_of(dataset: h5py.Dataset) -> str:
 def create_joined(
     file: h5py.File, name: str, pieces: Sequence[Piece], axis: int, dtype: np.dtype[Any]
 ) -> h5py.Dataset:
-    """A virtual dataset, through which only other programs read.
+    """A virtual dataset, which serves only as a list of pieces.
 
-    HDF5 reads a missing or unreadable piece as a fill value, without a word. So `read_rows` takes
-    it as a list of pieces, and opens each by name.
+    HDF5 reads a missing or unreadable piece as a fill value, without a word. So no result file has
+    one, only its parts, and `read_rows` opens each piece by name.
     """
     shape = list(pieces[0][1])
     shape[axis] = sum(size[axis] for _, size in pieces)
@@ -188,11 +189,23 @@ def create_joined(
     return create(file, name, tuple(shape), dtype, settings)
 
 
-def pieces_of(dataset: h5py.Dataset) -> Iterator[tuple[Path, Sequence[int], Sequence[int]]]:
-    """Each one's file, and its first and last index along every axis."""
-    for piece in dataset.virtual_sources() if dataset.is_virtual else ():
-        path = Path(dataset.file.filename).parent / piece.file_name.replace("%%", "%")
-        yield path, *piece.vspace.get_select_bounds()
+def pieces_of(dataset: h5py.Dataset) -> list[tuple[Path, Sequence[int], Sequence[int]]]:
+    """Each one's file, and its first and last index along every axis. Empty unless it is virtual.
+
+    h5py's `is_virtual` keeps these settings with the dataset. If a traceback keeps that until the
+    process exits, HDF5 crashes on them.
+    """
+    settings = dataset.id.get_create_plist()
+    if settings.get_layout() != h5d.VIRTUAL:
+        return []
+    folder = Path(dataset.file.filename).parent
+    return [
+        (
+            folder / settings.get_virtual_filename(piece).replace("%%", "%"),
+            *settings.get_virtual_vspace(piece).get_select_bounds(),
+        )
+        for piece in range(settings.get_virtual_count())
+    ]
 
 
 def files_behind(datasets: Iterable[h5py.Dataset]) -> set[Path]:
@@ -201,7 +214,8 @@ def files_behind(datasets: Iterable[h5py.Dataset]) -> set[Path]:
 
 def read_rows(dataset: h5py.Dataset, rows: Integers | range, *spans: slice) -> Array:
     """Ascending rows of any dataset, and unbroken spans of its next axes."""
-    if not dataset.is_virtual:
+    pieces = pieces_of(dataset)
+    if not pieces:
         if len(rows) == len(dataset) and not spans:
             return read(dataset)
         return np.asarray(dataset[(_as_slice(rows), *spans)])
@@ -209,7 +223,7 @@ def read_rows(dataset: h5py.Dataset, rows: Integers | range, *spans: slice) -> A
     others = [range(size)[span] for size, span in zip(dataset.shape[1:], spans, strict=True)]
     wanted = [np.asarray(rows), *(np.arange(span.start, span.stop) for span in others)]
     found = np.empty([len(indices) for indices in wanted], dataset.dtype)
-    for path, *corners in pieces_of(dataset):
+    for path, *corners in pieces:
         places, within = [], []
         for indices, first, last in zip(wanted, *corners, strict=True):
             places.append(slice(*np.searchsorted(indices, [first, last + 1])))

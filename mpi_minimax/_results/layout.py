@@ -4,7 +4,7 @@ import errno
 import fcntl
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -14,11 +14,12 @@ import numpy as np
 
 from .._core.errors import InputError, option
 from .._core.notes import warn
-from .hdf5 import datasets_in, files_behind, reading
+from .hdf5 import dataset_at, datasets_in, files_behind, pieces_of, reading
 
 NEWEST_FORMAT = 2
 SERIES = ("iterates", "metrics")
 ROW_GROUPS = (*SERIES, "by_agent")
+SIGNPOST = "README"  # the only dataset of a result whose numbers are all in its parts
 _REQUIRED = (*SERIES, "data", "network", "solution", "state")
 _PATIENCE_SECONDS = 2.0  # a run that was just killed takes a moment to go
 _HELD_OR_GONE = (errno.EWOULDBLOCK, errno.EACCES, errno.ENOENT, errno.ESTALE)
@@ -81,6 +82,8 @@ def require_format(file: h5py.File, path: Path) -> None:
             "Upgrade mpi-minimax.",
             code="result-version",
         )
+    if isinstance(version, np.integer) and SIGNPOST in file:
+        raise _without_parts(Layout(path))
     if not isinstance(version, np.integer) or not all(name in file for name in _REQUIRED):
         raise InputError(
             f"{path} is an HDF5 file, but not a result of mpi-minimax.", code="file-format"
@@ -93,31 +96,70 @@ def segments_of(head: h5py.File) -> list[Segment]:
     return [Segment(0, *(len(head[f"{series}/round"]) for series in SERIES))]
 
 
-def require_whole(
-    layout: Layout, segments: Sequence[Segment], run_id: str, state: Iterable[h5py.Dataset] = ()
-) -> None:
-    lost = [path for path in files_behind(state) if not path.exists()]
-    for segment in segments:
-        lost += _lost_of(layout, segment, run_id)
-    if lost:
+def require_whole(layout: Layout, head: h5py.File) -> None:
+    """Opens each file that the head relies on, which HDF5 refuses if it is cut short."""
+    if "segments" not in head:
+        if pieces_of(head["metrics/round"]):  # a view, as earlier releases left at a stop
+            raise _without_parts(layout)
+        return
+    run_id = head.attrs["run_id"]
+    try:
+        # The state comes first, since a live run's next checkpoint removes it.
+        _open_each(files_behind(datasets_in(head["state"]).values()))
+        for segment in segments_of(head):
+            path = layout.segment(segment.number)
+            with reading(path) as file:
+                if file.attrs.get("run_id") != run_id or not _holds(file, segment):
+                    raise _lost(layout, path)
+                _open_each(files_behind([dataset_at(file, "iterates/x")]))
+    except FileNotFoundError as error:
+        raise _lost(layout, Path(error.filename)) from None
+    if _run_in(layout.path) not in (None, run_id):
         raise InputError(
-            f"{lost[0]} held rounds of the run in {layout.parts}, and was removed or replaced.",
-            f"Restore it, or start afresh with {option('--force')}.",
+            f"{layout.path} and {layout.parts} hold different runs.",
+            "Rename or remove one of them.",
             code="result-damaged",
         )
 
 
-def _lost_of(layout: Layout, segment: Segment, run_id: str) -> list[Path]:
-    path = layout.segment(segment.number)
-    if not path.exists():
-        return [path]
-    with reading(path) as file:
-        short = any(len(file[f"{series}/round"]) < getattr(segment, series) for series in SERIES)
-        if short or file.attrs.get("run_id") != run_id:
-            return [path]
-        if file["metrics/round"].is_virtual:  # a view, which is nothing without its checkpoint
-            return [layout.checkpoint]
-        return [share for share in files_behind([file["iterates/x"]]) if not share.exists()]
+def _open_each(paths: Iterable[Path]) -> None:
+    for path in sorted(paths):
+        with reading(path):
+            pass
+
+
+def _holds(file: h5py.File, segment: Segment) -> bool:
+    if SIGNPOST in file:
+        return False
+    rounds = {series: dataset_at(file, f"{series}/round") for series in SERIES}
+    return all(
+        not pieces_of(column) and len(column) >= getattr(segment, series)
+        for series, column in rounds.items()
+    )
+
+
+def _run_in(path: Path) -> str | None:
+    with suppress(FileNotFoundError, InputError), reading(path) as file:
+        return str(file.attrs["run_id"])
+    return None
+
+
+def _lost(layout: Layout, path: Path) -> InputError:
+    return InputError(
+        f"{path} held part of the run in {layout.parts}, and was removed or replaced.",
+        f"Restore it, or start afresh with {option('--force')}.",
+        code="result-damaged",
+    )
+
+
+def _without_parts(layout: Layout) -> InputError:
+    return InputError(
+        f"{layout.path} is a stopped run whose numbers are in its parts, and there is no "
+        f"{layout.checkpoint}.",
+        f"Put its folder of parts beside it as {layout.parts.name}, or start afresh with "
+        f"{option('--force')}.",
+        code="result-damaged",
+    )
 
 
 def is_held(layout: Layout) -> bool:

@@ -1,7 +1,9 @@
 """Where a result is read from, a file or memory, and the one place that upgrades old records."""
 
+import errno
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
@@ -26,6 +28,7 @@ from .hdf5 import (
 )
 from .layout import (
     SERIES,
+    SIGNPOST,
     Layout,
     Segment,
     columns_of,
@@ -123,7 +126,7 @@ class FileSource(RecordSource):
     _segments: list[Segment]
     _run_id: str
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], check_parts: bool = True) -> None:
         self.path, self._layout = Path(path), Layout.of(path)
         if self._layout.path.is_dir():
             raise InputError(
@@ -131,11 +134,15 @@ class FileSource(RecordSource):
                 "Name one of the result files in it.",
                 code="file-unreadable",
             )
-        for _ in range(3):  # a run that ends replaces its checkpoint with the one file
+        while head := self._head():
             try:
-                return self._read_header()
-            except FileNotFoundError:
-                continue
+                return self._read_header(head[0], check_parts)
+            except FileNotFoundError:  # a run that ends replaces its checkpoint with the one file
+                if self._head() == head:
+                    break
+            except InputError:
+                if self._head() == head:  # or else a live run has moved on, and lost nothing
+                    raise
         early = ": its run has not yet committed a round" if self._layout.parts.exists() else ""
         raise InputError(f"{self.path} does not exist{early}.", code="file-missing")
 
@@ -151,10 +158,9 @@ class FileSource(RecordSource):
             return self.read(names, rows, within)
 
     def state_shapes(self) -> dict[str, tuple[int, ...]]:
-        """Of the state's arrays, once it is sure that no part of the run is lost."""
+        """Of the state's arrays."""
         with reading(self._layout.head() or self._layout.path) as head:
             found = datasets_in(head["state"])
-            require_whole(self._layout, self._segments, self._run_id, found.values())
             return {name: dataset.shape for name, dataset in found.items() if dataset.shape}
 
     def state_rows(self, name: str, ends: Integers) -> Iterator[Floats]:
@@ -163,10 +169,19 @@ class FileSource(RecordSource):
             for first, last in pairwise(ends):
                 yield read_rows(head[f"state/{name}"], range(first, last))
 
-    def _read_header(self) -> None:
-        path = self._layout.head() or self._layout.path
+    def _head(self) -> tuple[Path, int, int] | None:
+        """The file that describes the run, and what tells it from the next of its name."""
+        for path in (self._layout.checkpoint, self._layout.path):
+            with suppress(FileNotFoundError, NotADirectoryError):
+                facts = path.stat()
+                return path, facts.st_ino, facts.st_mtime_ns
+        return None
+
+    def _read_header(self, path: Path, check_parts: bool) -> None:
         with reading(path) as head:
             require_format(head, path)
+            if check_parts:
+                require_whole(self._layout, head)
             attributes = {key: np.asarray(head.attrs[key]).tolist() for key in head.attrs}
             groups = {name: read_group(head[name]) for name in _GROUPS if name in head}
             state = datasets_in(head["state"]).items()
@@ -200,6 +215,8 @@ class FileSource(RecordSource):
         rounds_done = self.header.groups["state"]["round"]
         if file.attrs["run_id"] != self._run_id:
             change = "was overwritten by another run"
+        elif SIGNPOST in file:  # a later stop has moved these rows into the parts
+            raise FileNotFoundError(errno.ENOENT, "No rows in", file.filename)
         # Resuming drops a last row that was recorded only because the run ended there.
         elif read_rows(file[f"{series}/round"], np.array([row]))[0] > rounds_done:
             change = "has been continued since it was loaded"

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._core.arrays import Array, Floats, Precision
 from .._core.errors import InputError, option
+from .._core.limits import NO_ROOM, out_of_disk
 from .hdf5 import (
     Piece,
     create,
@@ -23,7 +24,7 @@ from .hdf5 import (
     write_group,
     write_rows,
 )
-from .layout import SERIES, Layout, Lock, Segment, require_whole, segments_of, series_of
+from .layout import SERIES, Layout, Lock, Segment, segments_of, series_of
 from .sources import Header
 from .writing import (
     COPY_BYTES,
@@ -32,7 +33,7 @@ from .writing import (
     new_file,
     remove_unfinished,
     write_merged,
-    write_view,
+    write_signpost,
     writing,
 )
 
@@ -60,6 +61,8 @@ class Store:
             self._lock = Lock(self.layout)
             remove_unfinished(self.layout.parts)
         except OSError as error:
+            if error.errno in NO_ROOM:
+                raise out_of_disk(error) from None
             raise InputError(
                 f"cannot write {path}: {error.strerror}.",
                 f"Choose another output with {option('-o')}.",
@@ -82,7 +85,6 @@ class Store:
         with reading(self.layout.head() or self.layout.path) as head:
             self._segments, self._last_number = segments_of(head), int(head["state/segments"][()])
             self._state_files = files_behind(datasets_in(head["state"]).values())
-        require_whole(self.layout, self._segments, header.attributes["run_id"])
         with writing(self.layout.path):  # a killed run's uncommitted rounds may fill the disk
             self._remove_unlisted()
         for series in closing_rows:
@@ -156,7 +158,7 @@ class Store:
     def merge(self, status: str) -> None:
         """Makes the one file. Until it is whole, the checkpoint and segments stay as they are."""
         if self._stays_in_parts(status) and self._segments[0].number:
-            write_view(self.layout)
+            write_signpost(self.layout)
             return
         if self.layout.checkpoint.exists():
             write_merged(self.layout)

@@ -15,9 +15,9 @@ import h5py
 import numpy as np
 
 from .._core.errors import RunError, option
+from .._core.limits import NO_ROOM
 from .hdf5 import (
     create,
-    create_joined,
     dataset_at,
     datasets_in,
     describe,
@@ -30,10 +30,18 @@ from .hdf5 import (
     write_group,
     write_rows,
 )
-from .layout import ROW_GROUPS, Layout, Segment, columns_of, require_whole, segments_of, series_of
+from .layout import (
+    ROW_GROUPS,
+    SIGNPOST,
+    Layout,
+    Segment,
+    columns_of,
+    require_whole,
+    segments_of,
+    series_of,
+)
 
 COPY_BYTES = 4 * 2**20
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _AXES = {
     "iterates/x": ("round", "agent", "x_coordinate"),
     "iterates/y": ("round", "agent", "y_coordinate"),
@@ -118,7 +126,7 @@ def writing(result: Path) -> Iterator[None]:
     except OSError as error:
         fact = f"cannot write {result}: {error.strerror or error}. Every committed round is kept."
         then = f"and continue with {option('--resume')}."
-        if error.errno in _NO_ROOM:
+        if error.errno in NO_ROOM:
             raise RunError(fact, f"Make room, {then}", code="disk-full") from None
         raise RunError(fact, f"Put that right, {then}", code="output-unwritable") from None
 
@@ -143,18 +151,24 @@ def _sync_folder(folder: Path) -> None:
 
 def write_merged(layout: Layout) -> None:
     with reading(layout.checkpoint) as head:
-        segments, state = segments_of(head), datasets_in(head["state"])
-        require_whole(layout, segments, head.attrs["run_id"], state.values())
-        with _result_from(head, layout) as file:
-            for name, array in state.items():
+        require_whole(layout, head)
+        with writing(layout.path), new_file(layout.path, layout.parts) as file:
+            file.attrs.update(head.attrs)
+            for name in head.keys() - {*ROW_GROUPS, "segments", "state"}:
+                head.copy(name, file)
+            for name, array in datasets_in(head["state"]).items():
                 if array.shape:
                     copy = create(file, f"state/{name}", array.shape, array.dtype)
                     _copy_rows(array, len(array), copy, 0)
-            targets = {}
+                else:
+                    write(file, f"state/{name}", read(array))
+            segments, targets = segments_of(head), {}
             for name, column in columns_of(head).items():
                 shape = (sum(_rows(segment, name) for segment in segments), *column.shape[1:])
                 targets[name] = create(file, name, shape, column.dtype)
+                describe(targets[name], description_of(column))
             copy_segments(layout, segments, targets)
+            name_axes(file)
 
 
 def copy_segments(
@@ -169,34 +183,19 @@ def copy_segments(
                     done[name] += count
 
 
-def write_view(layout: Layout) -> None:
-    """For programs that open the result with HDF5 alone. The state stays in the checkpoint."""
-    with reading(layout.checkpoint) as head, _result_from(head, layout) as file:
-        segments = segments_of(head)
-        names = [f"{layout.parts.name}/{layout.segment(one.number).name}" for one in segments]
-        for name, column in columns_of(head).items():
-            shapes = [(_rows(segment, name), *column.shape[1:]) for segment in segments]
-            pieces = [piece for piece in zip(names, shapes, strict=True) if piece[1][0]]
-            if pieces:
-                create_joined(file, name, pieces, 0, column.dtype)
-            else:
-                create(file, name, column.shape, column.dtype)
-
-
-@contextmanager
-def _result_from(head: h5py.File, layout: Layout) -> Iterator[h5py.File]:
-    """With all but the rows and the state's arrays, which the caller adds."""
+def write_signpost(layout: Layout) -> None:
+    """Stands for a result that stays in its parts. With no numbers, it can mislead no reader."""
+    with reading(layout.checkpoint) as head:
+        attributes, rounds = dict(head.attrs), int(head["state/round"][()])
+    text = (
+        f"This run was stopped at round {rounds}. Its numbers are not in this file, but in the "
+        "folder that has this file's name plus .parts: move and rename the two together. "
+        "mpi_minimax.load reads them. To get one file that any HDF5 program reads, let the run "
+        f"finish with --resume, or end it here with --resume --set rounds={rounds}."
+    )
     with writing(layout.path), new_file(layout.path, layout.parts) as file:
-        file.attrs.update(head.attrs)
-        for name in head.keys() - {*ROW_GROUPS, "segments", "state"}:
-            head.copy(name, file)
-        for name, counter in datasets_in(head["state"]).items():
-            if not counter.shape:
-                write(file, f"state/{name}", read(counter))
-        yield file
-        for name, column in columns_of(head).items():
-            describe(dataset_at(file, name), description_of(column))
-        name_axes(file)
+        file.attrs.update(attributes)
+        write(file, SIGNPOST, text)
 
 
 def _rows(segment: Segment, column: str) -> int:

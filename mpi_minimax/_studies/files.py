@@ -1,6 +1,5 @@
 """Finding the results to read, and writing an output that harms none of the inputs."""
 
-import errno
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from .._core.documents import CODE_KEYS, Document, paths_in
 from .._core.errors import InputError, RunError
+from .._core.limits import NO_ROOM
 from .._core.notes import warn
 from .._results.layout import Layout
 from .._results.reader import Result, load
@@ -61,7 +61,7 @@ def write_whole(path: Path, content: bytes | Iterable[str], inputs: Iterable[Pat
             error, PermissionError | IsADirectoryError | NotADirectoryError | FileExistsError
         ):
             raise InputError(fact, "Choose another -o.", code="output-unwritable") from None
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno in NO_ROOM:
             raise RunError(fact, code="disk-full") from None
         raise RunError(fact, code="output-unwritable") from None
     finally:

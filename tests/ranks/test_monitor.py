@@ -107,7 +107,7 @@ def test_inspect_names_the_rank_that_the_others_wait_for(comm, shared, monkeypat
     assert re.search(r"slowest +rank 2 on \S+ \(agents 3 to 4\), .* 4 times", summary_text(result))
 
 
-def test_a_stop_leaves_a_view_of_the_shares_that_one_process_resumes(comm, shared, monkeypatch):
+def test_a_stop_leaves_shares_that_one_process_resumes(comm, shared, monkeypatch):
     world, advance = join_world(comm), Solver.advance
     expected = world.on_root(lambda: solve(GAME))
     with monkeypatch.context() as patch:
@@ -116,9 +116,8 @@ def test_a_stop_leaves_a_view_of_the_shares_that_one_process_resumes(comm, share
         patch.setattr(Solver, "advance", lambda *given: stop_requested.set() or advance(*given))
         assert mpi_minimax.run(GAME, shared / "run.h5").status == "stopped"
     stop_requested.clear()
-    with h5py.File(shared / "run.h5", locking=False) as view:
-        assert view["iterates/x"].is_virtual
-        np.testing.assert_array_equal(view["iterates/x"], expected.x[:2])
+    assert list(shared.glob("run.h5.parts/segment-*.*.h5"))
+    np.testing.assert_array_equal(mpi_minimax.load(shared / "run.h5").x[:], expected.x[:2])
     comm.Barrier()
     assert_same_run(world.on_root(lambda: solve(GAME, shared / "run.h5", resume=True)), expected)
 
