@@ -1,6 +1,7 @@
 """The commands about one run."""
 
 import gc
+import os
 import re
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import click
 
 from .._core.errors import InputError, counted
 from .._core.notes import Note, emit, inform
-from .common import join_ranks, set_option, spec_argument
+from .common import COUNT, join_ranks, set_option, spec_argument
 
 if TYPE_CHECKING:
     from .._core.arrays import Array
@@ -29,9 +30,7 @@ _COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
     help="The result file.  [default: the spec's stem plus .h5]",
 )
 @set_option
-@click.option(
-    "-n", "--ranks", type=click.IntRange(min=1), help="Start this many ranks with mpiexec."
-)
+@click.option("-n", "--ranks", type=COUNT, help="Start this many ranks with mpiexec.")
 @click.option("--resume", is_flag=True, help="Continue the result, or start it if there is none.")
 @click.option("--force", is_flag=True, help="Replace an existing result.")
 @click.option(
@@ -56,6 +55,8 @@ def run(
     if ranks and ranks > 1:
         from .._parallel.launch import run_on_ranks
 
+        if ranks > (os.cpu_count() or 1):
+            _require_agents_for(ranks, spec, assignments)
         sys.exit(run_on_ranks(ranks))
     world = join_ranks()
     with world.ending_all_on_crash():
@@ -72,11 +73,26 @@ def run(
     sys.exit(EXIT_CODES[outcome.status])
 
 
+def _require_agents_for(ranks: int, spec: Path, assignments: tuple[str, ...]) -> None:
+    """The ranks would refuse this too, but a slip could first bury the machine under them."""
+    from .._run.spec import Spec, parse_assignments, read_document
+
+    agents = Spec.parse(read_document(spec, parse_assignments(assignments))).network.agents
+    if agents and ranks > agents:
+        raise InputError(
+            f"{ranks} ranks were asked for {agents} agents.",
+            "Start at most one rank for each agent.",
+            code="ranks-too-many",
+        )
+
+
 def _conclude(path: Path, ending: Note | None) -> None:
-    from .._results.reader import load
+    from .._results.reader import Result
+    from .._results.sources import FileSource
     from .._results.summary import summary_text
 
-    click.echo(summary_text(load(path), with_details=False))
+    result = Result(FileSource(path, check_parts=False))  # a stop has only seconds
+    click.echo(summary_text(result, with_details=False))
     if ending:
         emit(ending)
 

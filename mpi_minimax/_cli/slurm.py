@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from .common import set_option, spec_argument
+from .common import COUNT, set_option, spec_argument
 
 
 @click.command()
@@ -19,12 +19,10 @@ from .common import set_option, spec_argument
 @click.option(
     "-n",
     "--ranks",
-    type=click.IntRange(min=1),
+    type=COUNT,
     help="Ranks for each run.  [default: one an agent, or 1 in a sweep]",
 )
-@click.option(
-    "--jobs", type=click.IntRange(min=1), help="A sweep's points to run at once.  [default: 16]"
-)
+@click.option("--jobs", type=COUNT, help="A sweep's points to run at once.  [default: 16]")
 def slurm(
     spec: Path,
     output: Path | None,

@@ -9,7 +9,7 @@ import click
 
 from .._core.errors import InputError
 from .._parallel.launch import launched_tasks, under_launcher
-from .common import join_ranks, set_option, spec_argument
+from .common import COUNT, join_ranks, set_option, spec_argument
 
 if TYPE_CHECKING:
     from .._parallel.world import World
@@ -26,9 +26,7 @@ def _folder_option(contents: str) -> Callable[[Callable[..., Any]], Callable[...
 @spec_argument
 @_folder_option("the results, one file a point")
 @set_option
-@click.option(
-    "--jobs", type=click.IntRange(min=1), help="Points to run at once.  [default: one a core]"
-)
+@click.option("--jobs", type=COUNT, help="Points to run at once.  [default: one a core]")
 @click.option("--index", type=click.IntRange(min=0), help="Run only this point, counting from 0.")
 @click.option("--force", is_flag=True, help="Replace the points' existing results.")
 def sweep(folder: Path, jobs: int | None, **options: Any) -> None:
@@ -82,7 +80,7 @@ def sweep(folder: Path, jobs: int | None, **options: Any) -> None:
     "the validation rows or one of the training rows]",
 )
 @set_option
-@click.option("--jobs", type=click.IntRange(min=1), help="Runs at once.  [default: one a core]")
+@click.option("--jobs", type=COUNT, help="Runs at once.  [default: one a core]")
 @click.option("--force", is_flag=True, help="Replace these methods' existing runs.")
 @click.option("--slurm", is_flag=True, help="Print a batch script for it, on --jobs cores (8).")
 def compare(

@@ -7,7 +7,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from .._core.errors import InputError
-from .._core.keys import Auto, AutoCount, AutoPositive, Flag, Registry, Section
+from .._core.keys import Auto, AutoPositive, Flag, Registry, Section
 from .._core.plugins import users_code
 from ..strategies import (
     AdaptiveGossip,
@@ -31,6 +31,10 @@ from .strategy import Strategy, has_auto_step, local_form
 Tuning = Literal["auto", "theory"]
 Mixing = Literal["chebyshev", "fastmix", "plain"]
 LocalSteps = Annotated[int, Meta(ge=1, le=1000, description="a whole number from 1 to 1,000")]
+Mixes = Annotated[
+    Annotated[int, Meta(ge=1, le=10**6)] | Auto,
+    Meta(description="a whole number from 1 to 1e6, or auto"),
+]
 Label = Annotated[str, Meta(min_length=1, description="text, in quotes if it looks like a number")]
 
 STRATEGIES = Registry[Strategy]()
@@ -104,7 +108,7 @@ class Algorithm(msgspec.Struct, frozen=True):
             cap_batches=section.take("cap_batches", Flag, False),
             optimistic=section.take("optimistic", Flag, False),
             local_steps=section.take("local_steps", LocalSteps, 1),
-            mixes=section.take("mixes", AutoCount, recipe.mixes),
+            mixes=section.take("mixes", Mixes, recipe.mixes),
             mixing=section.take("mixing", Mixing, recipe.mixing),
             schedule=_schedule(section),
             label=section.take("label", Label),

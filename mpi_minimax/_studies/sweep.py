@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import logging
 import math
+import os
 import re
 import reprlib
 from collections import Counter, defaultdict
@@ -158,6 +159,9 @@ def grid_in(block: Document) -> list[Document]:
 def point_at(grid: Sequence[Task], index: int) -> Task:
     if index >= len(grid):
         fact = f"--index is {index}, but the sweep's points are 0 to {len(grid) - 1}."
+        if os.environ.get("SLURM_ARRAY_TASK_ID") == str(index):  # the batch script gave it
+            fact = f"array task {index} has no point: the sweep's are 0 to {len(grid) - 1}."
+            raise InputError(fact, f"Submit --array=0-{len(grid) - 1}.", code="option-value")
         raise InputError(fact, code="option-value")
     return grid[index]
 
