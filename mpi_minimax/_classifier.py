@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
@@ -19,7 +20,13 @@ from ._core.arrays import Array, Floats
 from ._core.errors import InputError
 from ._core.notes import Note, collecting
 from ._core.plugins import hold, holding
+from ._data.gate import Gate
+from ._data.new_rows import encode_new_rows
+from ._data.recipe import Recipe
 from ._data.sites import naturally
+from ._data.statistics import ColumnMoments
+from ._io.rows import Rows
+from ._parallel.world import World
 from ._results.model import Model
 from ._run.resolve import resolve
 from ._run.session import run_in_memory
@@ -62,6 +69,10 @@ class AUCClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         Each term's weight in the log odds, by name and in the columns' own units.
     coef_ : numpy.ndarray of shape (1, terms)
         The same weights, as scikit-learn has them.
+    feature_importances_ : numpy.ndarray of shape (n_features_in_,)
+        The standard deviation, over the training rows, of each column's part in the log odds. A
+        column may have several terms, so give `RFE` and `SelectFromModel`
+        ``importance_getter="feature_importances_"``.
     intercept_ : numpy.ndarray of shape (1,)
         The constant in the log odds.
     n_features_in_ : int
@@ -110,7 +121,7 @@ class AUCClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
         Parameters
         ----------
-        X : array, sparse matrix or pandas.DataFrame
+        X : array, sparse matrix, or DataFrame of pandas or Polars
             The rows, which may be raw: with text, dates and gaps.
         y : array_like
             Each row's class, of two.
@@ -136,10 +147,12 @@ class AUCClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 raise ValueError(f"The fit diverged after round {result.rounds_done}. Lower step.")
             self._model = Model(result)
             weights, intercept = self._model.coefficients()
+            spreads = _spreads(X, Recipe.from_record(result.data), weights.to_numpy())
         _reissue(result.notes)
         slope, offset = self._calibration = result.model["calibration"]
         self.coefficients_ = slope * weights
         self.coef_ = self.coefficients_.to_numpy(copy=True)[None]
+        self.feature_importances_ = abs(slope) * spreads
         self.intercept_ = np.array([slope * intercept + offset])
         return self
 
@@ -193,6 +206,8 @@ class AUCClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.asarray(self.classes_[positive.astype(int)])
 
     def _checked(self, X: Any, reset: bool) -> Any:
+        if hasattr(X, "columns") and hasattr(X, "to_pandas"):  # Polars and Arrow
+            X = X.to_pandas()
         if isinstance(X, pd.DataFrame):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         options = {"accept_sparse": "csr", "dtype": None, "ensure_all_finite": "allow-nan"}
@@ -243,6 +258,21 @@ def _by_site(X: Any, y: Array, sites: Any) -> dict[str, str]:
     names, take = sites.astype(str), X.iloc if isinstance(X, pd.DataFrame) else X
     rows = {name: np.flatnonzero(names == name) for name in naturally(set(names.tolist()))}
     return {name: hold(f"X.{name}", (take[own], y[own])) for name, own in rows.items()}
+
+
+def _spreads(X: Any, recipe: Recipe, weights: Floats) -> Floats:
+    """The standard deviation of each column's part in the scores, from the terms' weights."""
+    assert recipe.preparation
+    source, encoded = encode_new_rows(X, recipe, {})
+    schema, terms = recipe.schema, recipe.preparation.terms
+    owners = np.arange(encoded.width)
+    if schema.fields:
+        places = [column.position - 1 for column in schema.used_columns(source)]
+        owners = np.repeat(places, [len(field.outputs) for field in schema.used])
+    owners = np.concatenate([owners, owners[terms.marked], owners[terms.bent]])
+    by_column = csr_array((weights, (np.arange(len(owners)), owners)), (len(owners), X.shape[1]))
+    parts = Rows.from_matrix(recipe.terms(encoded).matrix() @ by_column)
+    return ColumnMoments([parts], Gate(World())).deviations
 
 
 def _reissue(notes: Iterable[Note]) -> None:

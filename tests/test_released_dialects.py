@@ -23,6 +23,8 @@ NAMES = ("feature_names", "label_name", "id_name", "positive_label", "negative_l
 RECIPE = ("columns", "kinds", "levels", "day_first", "marked")
 # Whitening hides a column's origin and unit, so these are pinned beside the prepared rows.
 STATISTICS = ("fills", "centres", "factors")
+# These hold a misreading, which only stored results keep. test_declared.py has the right values.
+MISREAD = ("data/typed.parquet",)
 
 X = np.array([[0.1, 0, -2.5], [0, 1e-3, 7], [1234.5, 0.3, 0], [-4, 0, 0.7]])
 Y = np.array([0.5, -1, 2, 3.25])
@@ -124,7 +126,9 @@ def rows_of(agents):
 
 
 @pytest.mark.parametrize("name", PINS)
-def test_read_as_released(name, tmp_path):
+def test_read_as_released(name, tmp_path, monkeypatch):
+    if name in MISREAD:
+        monkeypatch.setattr("mpi_minimax._run.resolve.READING", 2)
     pin = PINS[name]
     pinned = dict(pin["read"])
     found = read(pin["given"], tmp_path / "run.h5", rows_only=pin.get("rows_only", False))

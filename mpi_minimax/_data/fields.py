@@ -11,7 +11,7 @@ import numpy as np
 from .._core.arrays import Floats, Integers
 from .._core.errors import InputError
 from .._io import Column
-from .._io.cells import is_numeral, orders_shown, value_of
+from .._io.cells import is_missing, is_numeral, orders_shown, value_of
 from .._io.rows import Rows
 from .._io.source import quoted
 from .gate import Gate
@@ -42,7 +42,11 @@ _FLAGS = {"no": 0.0, "n": 0.0, "false": 0.0, "0": 0.0, "yes": 1.0, "y": 1.0, "tr
 _WORDS = {"number": "numbers", "date": "dates", "category": "text"}
 _ID_NAME = re.compile(
     r"(?i:(?:.*[\W_])?(?:id|uuid|mrn)|id[\W_].*|index|row[\W_]?(?:names?|number|no))|.*[a-z]I[Dd]"
+    r"|(?i:.*(?:patient|subj(?:ect)?|participant|respondent|person|customer|client|user|member"
+    r"|student|employee|record|sample|case|visit|encounter|account|order|transaction|row)id)"
 )
+# Other names that end in id may be words, so they mark an identifier only if no value repeats.
+_MAYBE_ID_NAME = re.compile(r"(?i).*id(?<!paid|acid|quid|luid|ipid|olid)(?<!bid|oid)")
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,11 @@ class Field:
         known = {_spelling(level, self.cased): place for place, level in enumerate(self.levels)}
         levels, codes = column.categories()
         places = [known.get(_spelling(level, self.cased), -1) for level in (*levels, GAP)]
-        return np.array(places)[codes]
+        found = np.array(places)[codes]
+        for place, level in enumerate(self.levels):
+            if level != GAP and is_missing(level):  # which the training file declared a value
+                found[column.text() == level] = place
+        return found
 
 
 class _Survey(NamedTuple):
@@ -129,7 +137,7 @@ def is_serial(name: str, values: Floats, rows: int) -> bool:
     named = _is_named_like_id(name)
     if len(values) < (3 if named else _MANY) or (values[:100] % 1).any():
         return False
-    if not named and not len(values) - 1 <= np.ptp(values) <= 2 * rows:
+    if not (named or _MAYBE_ID_NAME.fullmatch(name) or np.ptp(values) <= 2 * rows):
         return False
     distinct = len(np.unique(values))
     many = named and distinct >= max(_MANY, 0.1 * len(values))

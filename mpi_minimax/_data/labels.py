@@ -59,8 +59,10 @@ class LabelRule:
         )
         if sites := _by_site(seen):
             fact += f": {sites}"
-            recode = "Recode the labels so that all sites have the same two."
-            remedy = recode if _are_other_pairs(seen) else f"{recode} Or else: {remedy}"
+            if _are_other_pairs(seen):
+                remedy = "Recode the labels so that all sites have the same two."
+            else:
+                remedy += " If the sites code their labels differently, recode them first."
         raise InputError(f"{fact}.", remedy, code="label-classes")
 
     @property

@@ -38,7 +38,7 @@ def encode_new_rows(
     """
     schema = recipe.schema
     if isinstance(rows, str | os.PathLike):
-        name, raw = str(rows), _read_file(str(rows), schema, spec, label)
+        name, raw = str(rows), _read_file(str(rows), recipe, spec, label)
     else:
         name, raw = "rows", read_object(rows, "rows")[0]
     if isinstance(raw, Table):
@@ -59,7 +59,7 @@ def encode_new_rows(
 
 
 def _read_file(
-    name: str, schema: Schema, spec: Mapping[str, Any], label: Key | None
+    name: str, recipe: Recipe, spec: Mapping[str, Any], label: Key | None
 ) -> Table | Dataset:
     path, known = Path(name), is_known(name.lower())
     format = format_of(path)
@@ -73,11 +73,11 @@ def _read_file(
         )
     if known:
         return read_known(name.lower())
+    keys = {"format": format, "sheet": spec.get("sheet"), "reading": recipe.reading, "gaps": True}
     if label is None:
-        wanted = spec.get("label")
-        return read_raw(path, format=format, label=wanted, features=schema.width, gaps=True)
+        return read_raw(path, label=spec.get("label"), features=recipe.schema.width, **keys)
     with advising({"column-missing": f"Name the labels with {option('--label')}."}):
-        return read_raw(path, format=format, label=label, gaps=True)
+        return read_raw(path, label=label, **keys)
 
 
 def _with_model_columns(

@@ -1,7 +1,6 @@
 """Reading one file or object, and settling which columns are features, label, id and site."""
 
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -15,21 +14,21 @@ import numpy as np
 from .._core.arrays import Array, Floats, Integers
 from .._core.errors import InputError, nearest
 from .._core.plugins import held, is_object
+from .._io import READING as READING
 from .._io import Column, Dataset, Table, read_raw
-from .._io.cells import is_numeral
+from .._io.cells import is_numeral, loosely
 from .._io.rows import Rows
 from .._io.source import checksum
 from .known import KNOWN, is_known, known_checksum, read_known
 from .objects import object_checksum, read_object
 from .spec import DataSpec, title_of
 
-# How tables are read. At 1, `rownames` is a feature and a commented header is a comment.
-FIRST_READING, READING = 1, 2
 LABEL_NAMES = ("label", "labels", "class", "target")
 
 _LABEL_ADVICE = "Name the labels in data.label."
 _READING_ADVICE = {
     "file-format": "data.format names the format.",
+    "sheet-missing": "data.sheet names the sheet.",
     "column-missing": _LABEL_ADVICE,
     "column-ambiguous": _LABEL_ADVICE,
 }
@@ -124,7 +123,7 @@ class Source:
 def read_source(reference: str, spec: DataSpec, reading: int, held_out: bool = False) -> Source:
     """Of a path, a known name or an object. Held-out rows need no id and no site."""
     name = title_of(reference)
-    raw, labels = _read(reference, spec)
+    raw, labels = _read(reference, spec, reading)
     if isinstance(raw, Table):
         source = _with_roles(as_read(raw, reading), spec, labels, held_out)
     else:
@@ -144,7 +143,7 @@ def read_source(reference: str, spec: DataSpec, reading: int, held_out: bool = F
 
 
 def as_read(table: Table, reading: int) -> Table:
-    return table.as_released() if reading == FIRST_READING else table
+    return table.as_released() if reading == 1 else table
 
 
 @contextmanager
@@ -165,7 +164,7 @@ def header_of(table: Table) -> list[str]:
 def find_column(source: str, columns: Sequence[Column], name: str) -> Column | None:
     """By its exact name, or else without regard to case, spaces and underscores."""
     found = [column for column in columns if column.name == name]
-    found = found or [column for column in columns if _loosely(column.name) == _loosely(name)]
+    found = found or [column for column in columns if loosely(column.name) == loosely(name)]
     if len(found) > 1:
         raise InputError(
             f"{source}: {name!r} names several columns.", "Rename them.", code="column-ambiguous"
@@ -190,7 +189,7 @@ def named_column(table: Table, key: str | int, option: str, with_index: bool = F
     raise InputError(fact, remedy, code="column-missing")
 
 
-def _read(reference: str, spec: DataSpec) -> tuple[Table | Dataset, Column | None]:
+def _read(reference: str, spec: DataSpec, reading: int) -> tuple[Table | Dataset, Column | None]:
     """The rows and, if a table's labels were given apart from it, their column."""
     if is_object(reference):
         if held(reference) is None:
@@ -216,8 +215,8 @@ def _read(reference: str, spec: DataSpec) -> tuple[Table | Dataset, Column | Non
             code="file-missing",
         )
     with advising(_READING_ADVICE):
-        gaps = spec.prepare is not False
-        return read_raw(path, format=spec.format, label=spec.label, gaps=gaps), None
+        keys = {"format": spec.format, "label": spec.label, "sheet": spec.sheet}
+        return read_raw(path, reading=reading, gaps=spec.prepare is not False, **keys), None
 
 
 def _checksum(reference: str, raw: Table | Dataset, labels: Column | None) -> Callable[[], str]:
@@ -296,15 +295,13 @@ def _column(table: Table, key: str | int, with_index: bool) -> Column | None:
     return next((column for column in columns if column.position == position), None)
 
 
-def _loosely(name: str) -> str:
-    return re.sub(r"[\s_']", "", name.casefold())
-
-
 def _labels_in(column: Column) -> Array:
     # Among several numbers a stray word is a fault; '0' against 'fraud' is just two classes.
     if column.values is not None or sum(map(is_numeral, column.categories()[0])) > 1:
         return column.numbers()
     levels, codes = column.categories()
+    if levels == ["+"]:  # Beside it, a dash is the other class and no gap.
+        levels, codes = ["+", "-"], np.where(column.text() == "-", 1, codes)
     return np.array([*levels, ""])[codes]
 
 

@@ -24,7 +24,11 @@ Train = Annotated[
     | Annotated[dict[_Path, _Path], Meta(min_length=1)],
     Meta(description="a name or a path, a list of paths, or `site: path` lines"),
 ]
-Format = Literal["libsvm", "csv", "tsv", "npz", "hdf5", "parquet", "excel", "arff", "mat"]
+Format = Literal[
+    "libsvm", "csv", "tsv", "npz", "hdf5", "parquet", "feather", "excel", "arff", "mat",
+    "stata", "sas", "spss",
+]  # fmt: skip
+SheetKey = Annotated[int | str, Meta(description="a sheet's name or number")]
 ColumnKey = Annotated[int | str, Meta(description="a column's name or number")]
 ColumnKeys = Annotated[
     int | str | list[int | str], Meta(description="a list of columns' names or numbers")
@@ -46,6 +50,7 @@ class DataSpec(Part, frozen=True):
     concentration: Positive | None = None
     scale: Scale = "none"
     format: Format | None = None
+    sheet: SheetKey | None = None
     label: ColumnKey | None = None
     positive: Labels | None = None
     site: ColumnKey | None = None

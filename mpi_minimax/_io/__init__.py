@@ -18,6 +18,7 @@ from .source import BLOCK_SIZE, extension, first_lines
 from .table import Column, Table
 
 __all__ = [
+    "READING",
     "Column",
     "Dataset",
     "Table",
@@ -28,6 +29,10 @@ __all__ = [
     "read_raw",
 ]
 
+# A stored result goes on reading files as it did. At 1, `rownames` is a feature and a commented
+# header is a comment. Up to 2, the readers ignore what `declared` asks them to heed.
+READING = 3
+
 _EXTENSIONS = {
     "libsvm": (),
     "csv": (".csv",),
@@ -35,19 +40,27 @@ _EXTENSIONS = {
     "npz": (".npz",),
     "hdf5": (".h5", ".hdf5"),
     "parquet": (".parquet", ".pq"),
+    "feather": (".feather", ".arrow"),
     "excel": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
     "arff": (".arff",),
     "mat": (".mat",),
+    "stata": (".dta",),
+    "sas": (".sas7bdat", ".xpt"),
+    "spss": (".sav", ".zsav"),
 }
 _ARFF_START = re.compile(r"(?:\s*%.*\n)*+\s*@relation", re.IGNORECASE)
+_LIBSVM_PAIR = re.compile(r"^[^\s,;]*[ \t]+(?:qid|\d+):\S", re.MULTILINE)
+_SEVERAL_CELLS = re.compile(r"^ *[^\s#]+(?:[,;|]|[ \t]+[^\s#])", re.MULTILINE)
 
 
 def format_of(path: Path) -> str:
     suffix = extension(path)
-    if suffix == ".dat":  # KEEL shares it with LIBSVM
+    if suffix in (".dat", ".data", ".test"):  # KEEL and UCI share these with LIBSVM
         with suppress(InputError):
-            if _ARFF_START.match(first_lines(path)):
+            if _ARFF_START.match(start := first_lines(path)):
                 return "arff"
+            if _SEVERAL_CELLS.search(start) and not _LIBSVM_PAIR.search(start):
+                return "csv"
     return next((name for name, usual in _EXTENSIONS.items() if suffix in usual), "libsvm")
 
 
@@ -65,6 +78,8 @@ def read_chunks(
     label: str | int | None = None,
     features: int | None = None,
     gaps: bool = False,
+    sheet: str | int | None = None,
+    reading: int = READING,
 ) -> Iterator[Table | Dataset]:
     """The rows in order, as tables or, if the format sets the labels apart, as features and labels.
 
@@ -85,8 +100,12 @@ def read_chunks(
         A trained model's width, which makes the labels optional.
     gaps
         Whether a `Dataset` may hold NaN.
+    sheet
+        A workbook's, by its name or by its number from 1.
+    reading
+        That of the stored result that the rows are for.
     """
-    wanted = Wanted(label, features, gaps)
+    wanted, declared = Wanted(label, features, gaps), reading > 2
     match format := format or format_of(path):
         case "libsvm":
             return libsvm_chunks(path, size, need_labels=features is None)
@@ -97,17 +116,25 @@ def read_chunks(
         case "parquet":
             from .frames import read_parquet
 
-            return read_parquet(path, size)
+            return read_parquet(path, size, declared)
+        case "feather":
+            from .frames import read_feather
+
+            return _cut(read_feather(path), size)
+        case "stata" | "sas" | "spss":
+            from .packages import read_package
+
+            return _cut(read_package(path, format), size)
         case "hdf5":
             return read_hdf5(path, size, wanted)
         case "excel":
-            from .frames import read_excel
+            from .workbooks import read_workbook
 
-            return _cut(read_excel(path, label), size)
+            return _cut(read_workbook(path, wanted, sheet, declared), size)
         case "arff":
-            from .frames import read_arff
+            from .weka import read_arff
 
-            return _cut(read_arff(path, label, gaps), size)
+            return _cut(read_arff(path, label, gaps, declared), size)
         case "npz":
             return _cut(read_npz(path, wanted), size)
         case "mat":

@@ -272,7 +272,8 @@ def _classic(path: Path, file: IO[bytes]) -> Archive:
     for name, shape, kind in whosmat(file):
         if kind == "struct" and shape == (1, 1):
             struct = loadmat(file, variable_names=[name])[name][0, 0]
-            fields |= {f"{name}/{field}": struct[field] for field in struct.dtype.names or ()}
+            if struct is not None:  # as it is with no fields
+                fields |= {f"{name}/{field}": struct[field] for field in struct.dtype.names or ()}
         elif kind not in ("struct", "object", "function", "opaque"):
             sparse = kind in ("sparse", "logical")  # A logical matrix may be either.
             arrays[name] = Declared(shape, _TEXT if kind in ("cell", "char") else _NUMBERS, sparse)

@@ -16,6 +16,7 @@ FLAGS = ("false", "true")
 _NUMERAL = re.compile(r"[-+−]?(?:\d*[.,]\d+|\d+\.?)(?:[eE][-+]?\d+)?", re.ASCII)
 # The mark may group thousands in 1,234, but not in 0,234 or 1,23.
 _GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _LAST_CENTURY = 70  # and later years of two digits
 _DATE = re.compile(
@@ -41,6 +42,11 @@ def is_missing(cell: str) -> bool:
     return cell.lower() in GAPS
 
 
+def loosely(name: str) -> str:
+    """The same for names that differ in case, spaces and underscores."""
+    return re.sub(r"[\s_']", "", name.casefold())
+
+
 def is_decimal(mark: str, numerals: Iterable[str]) -> bool:
     """Whether any of them shows that the mark does not group thousands."""
     return any(mark in numeral and not _GROUPED.fullmatch(numeral) for numeral in numerals)
@@ -49,6 +55,14 @@ def is_decimal(mark: str, numerals: Iterable[str]) -> bool:
 def value_of(numeral: str) -> float:
     """Correctly rounded, with a comma or a point as the decimal mark."""
     return float(numeral.replace(",", ".").replace("−", "-"))
+
+
+def ungrouped(cells: list[str]) -> list[str] | None:
+    """Without commas, if some have them and all those are like 1,234,567.5."""
+    marked = [cell for cell in cells if "," in cell]
+    if marked and all(map(_THOUSANDS.fullmatch, marked)):
+        return [cell.replace(",", "") for cell in cells]
+    return None
 
 
 def is_date(cell: str) -> bool:
@@ -68,9 +82,13 @@ def century_in_doubt(cells: list[str]) -> int | None:
 
     The clock only lifts this doubt as years pass. It has no part in the value of a date.
     """
-    years = (_short_year(_DATE.fullmatch(cell)) for cell in cells)
+    return year_in_doubt(_short_year(_DATE.fullmatch(cell))[1] for cell in cells)
+
+
+def year_in_doubt(years: Iterable[int]) -> int | None:
+    """The place of such a year, among years of two digits."""
     now = time.gmtime().tm_year - 2000
-    return next((n for n, (_, year) in enumerate(years) if now < year < _LAST_CENTURY), None)
+    return next((n for n, year in enumerate(years) if now < year < _LAST_CENTURY), None)
 
 
 def orders_shown(cells: list[str]) -> set[bool]:

@@ -35,16 +35,17 @@ def read_delimited(
     path: Path, size: int | None, label: str | int | None, *, scored: bool
 ) -> Iterator[Table]:
     """`scored` rows are for a trained model."""
-    return read_sheet(open_sheet(path, TABLE_COMMENT, whole=size is None), size, label, scored)
+    sheet = open_sheet(path, TABLE_COMMENT, whole=size is None, label=label)
+    return read_sheet(sheet, size, label, scored)
 
 
 def read_sheet(
-    sheet: Sheet, size: int | None, label: str | int | None, scored: bool, unit: str = "line"
+    sheet: Sheet, size: int | None, label: str | int | None, scored: bool
 ) -> Iterator[Table]:
     """The header is settled once, and then each piece is parsed on its own."""
     sheet = as_data_table(sheet, label)
     for piece in sheet.pieces(size) if size else [sheet]:
-        if len(table := _table(piece, size is None, label, unit)):
+        if len(table := _table(piece, size is None, label)):
             first, indexed = table.index or table.columns[0], table.index is not None
             yield table
     if sheet.skipped:
@@ -62,7 +63,7 @@ def read_sheet(
         warn("row-doubtful", f"{fact} Remove it.")  # Format 1 took such a row for a sample.
 
 
-def _table(sheet: Sheet, whole: bool, label: str | int | None, unit: str) -> Table:
+def _table(sheet: Sheet, whole: bool, label: str | int | None) -> Table:
     """Columns that start with numerals are parsed as numbers, and again if their text is wanted."""
     dialect, source = sheet.dialect, str(sheet.path)
     parts = _parts(sheet, whole, dialect.numeric)
@@ -71,6 +72,7 @@ def _table(sheet: Sheet, whole: bool, label: str | int | None, unit: str) -> Tab
         return pa.chunked_array(parts.get(n) or _parts(sheet, whole, dialect.numeric - {n})[n])
 
     def place(row: int) -> str:
+        unit = "row" if dialect.is_workbook else "line"
         return f"{unit} {next(islice(sheet.rows(), row, None)).line}"
 
     typed = dialect.header.cells if dialect.header else [""] * dialect.width
@@ -80,7 +82,7 @@ def _table(sheet: Sheet, whole: bool, label: str | int | None, unit: str) -> Tab
         column = Column(source, name, dialect.margin + n + 1, partial(cells, n), place)
         find_numbers(column, parts.pop(n) if n in dialect.numeric else parts[n], dialect.decimal)
         columns.append(column)
-    doubt_marks(columns, points=dialect.trusts_points)
+    doubt_marks(columns, points=dialect.trusts_points, typed=dialect.is_workbook)
     named, index = dialect.header is not None, None
     if named and (is_unnamed(names[0]) or names[0] == "rownames" != label):
         index = columns.pop(0)
@@ -94,6 +96,7 @@ def _table(sheet: Sheet, whole: bool, label: str | int | None, unit: str) -> Tab
         index,
         named,
         trusts_points=dialect.trusts_points,
+        typed=dialect.is_workbook,
         released_names=tuple(released),
     )
 

@@ -14,13 +14,16 @@ from .._core.arrays import Integers
 from .._core.errors import InputError
 from .cells import is_missing, is_numeral, value_of
 from .matrices import COMMENT, text_matrix, tidy
-from .sheet import Row, Sheet
-from .sniffing import is_unnamed, open_sheet, sample_of
+from .sheet import Dialect, Row, Sheet, only
+from .sniffing import is_unnamed, laid_out, open_sheet, sample_of, with_delimiter
 from .source import first_lines, quoted, read_text
 
 # networkx ends each line with the edge's attributes, like {'weight': 2}.
 _IGNORED = re.compile(COMMENT.pattern + r'|"?\{.*\}"? *$', re.MULTILINE)
 _WEIGHT = re.compile(r"\{.*'weight'")
+# The nodes of its grids and products are tuples, like (0, 1) or ((0, 1), 2).
+_TUPLE = r"(\((?:[^()\n]|\([^()\n]*\))*\))"
+_TUPLES = re.compile(rf"^{_TUPLE}([ \t,;]+){_TUPLE}", re.MULTILINE)
 _ENDS = (
     re.compile(r"(source|src|from|sender)([ _]?(node|id|site|agent))*|(node|site|agent)[ _]?[1a]"),
     re.compile(r"(target|dst|to|receiver)([ _]?(node|id|site|agent))*|(node|site|agent)[ _]?[2b]"),
@@ -62,7 +65,11 @@ class Listing:
 
 def read_edge_list(path: Path, sites: Sequence[str] | None, *, alone: bool) -> Listing:
     """A graph that is not `alone` is one of a sequence, and need not be connected."""
-    sheet = open_sheet(path, _IGNORED)
+    if _TUPLES.search(first_lines(path)):
+        text = _TUPLES.sub(r'"\1"\2"\3"', read_text(path))
+        sheet = laid_out(with_delimiter(Sheet(path, only(text.encode()), Dialect(_IGNORED))))
+    else:
+        sheet = open_sheet(path, _IGNORED)
     try:
         return _listed(sheet, sites, alone)
     except InputError:

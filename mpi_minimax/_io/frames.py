@@ -1,35 +1,26 @@
-"""Tables that a library reads: DataFrames, Parquet, ARFF and workbooks."""
+"""Tables whose columns have types: DataFrames, Parquet and Feather."""
 
-import csv
-import io
+import base64
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import arff
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._core.errors import InputError, nearest
-from .._core.notes import inform
-from .delimited import find_numbers, read_sheet
-from .rows import Dataset, Rows
-from .sheet import Dialect, Sheet, only
-from .sniffing import laid_out
-from .source import SAMPLE_SIZE, no_rows, opened, read_text, reading, require_room
+from .delimited import find_numbers
+from .source import SAMPLE_SIZE, no_rows, opened, reading, require_room
 from .table import Column, Table, doubt_marks
 
 _INDEX_NAME = re.compile(r"|Unnamed: 0|rownames|__index_level_\d+__")
-_ATTRIBUTE = re.compile(
-    r"""@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(\{.*\}|[a-z]+)""", re.IGNORECASE
-)
+BYTES_PER_CELL = 16
 
 
-def read_parquet(path: Path, size: int | None) -> Iterator[Table]:
+def read_parquet(path: Path, size: int | None, declared: bool) -> Iterator[Table]:
+    """Unless `declared`, categories that are numbers are read as numbers."""
     from pyarrow import parquet
 
     buffer = SAMPLE_SIZE if size else 0  # Without one, Arrow takes in a row group at once.
@@ -43,14 +34,51 @@ def read_parquet(path: Path, size: int | None) -> Iterator[Table]:
             batches = file.iter_batches(max(1, size // (8 * width)), use_threads=False)
             tables: Iterable[Any] = (pa.Table.from_batches([batch]) for batch in batches)
         else:
-            require_room(path, 16 * rows * width)
+            require_room(path, BYTES_PER_CELL * rows * width)
             tables = [file.read(use_threads=False)]
-        names, above = file.schema_arrow.names, 0
-        stored = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-        index = [n for n, name in enumerate(names) if name in stored]
+        categories, above = _categories(file) if declared else set(), 0
         for table in tables:
-            yield _typed_table(str(path), names, table.columns, index, partial(_row, above=above))
+            yield _stored_table(path, table, categories, above, rows)
             above += len(table)
+
+
+def read_feather(path: Path) -> Table:
+    from pyarrow import feather
+
+    with opened(path), reading(path, "a Feather file", pa.ArrowException):
+        table = feather.read_table(str(path), use_threads=False)
+        require_room(path, BYTES_PER_CELL * table.num_rows * table.num_columns)
+        table.validate(full=True)  # Unlike Parquet's, its offsets are used as they are stored.
+        return _stored_table(path, table, set(), 0, len(table))
+
+
+def _categories(file: Any) -> set[str]:
+    """Arrow gives back only categories of text as such. The writer's notes name the others."""
+    described = (file.schema_arrow.pandas_metadata or {}).get("columns", [])
+    names = {x.get("field_name") for x in described if x.get("pandas_type") == "categorical"}
+    if written := (file.metadata.metadata or {}).get(b"ARROW:schema"):
+        schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written)))
+        names |= {field.name for field in schema if pa.types.is_dictionary(field.type)}
+    return names
+
+
+def _stored_table(path: Path, table: Any, categories: set[str], above: int, rows: int) -> Table:
+    """A part of a file of that many `rows`, with the index that pandas saved."""
+    names, arrays = table.column_names, table.columns
+    stored = (table.schema.pandas_metadata or {}).get("index_columns", [])
+    index = [n for n, name in enumerate(names) if name in stored]
+    for kept in stored:  # Of a RangeIndex, it saves only the bounds.
+        if isinstance(kept, dict) and kept["name"] is not None and str(kept["name"]) not in names:
+            numbers = range(kept["start"], kept["stop"], kept["step"])
+            if len(numbers) == rows:  # Otherwise another program has since left rows out.
+                own = numbers[above : above + len(table)]
+                index.append(len(names))
+                names.append(str(kept["name"]))
+                arrays.append(pa.chunked_array([np.arange(own.start, own.stop, own.step)]))
+    for n, name in enumerate(names):
+        if name in categories and not pa.types.is_dictionary(arrays[n].type):
+            arrays[n] = arrays[n].dictionary_encode()
+    return typed_table(str(path), names, arrays, index, partial(_row, above=above))
 
 
 def read_frame(frame: Any, source: str) -> Table:
@@ -61,17 +89,17 @@ def read_frame(frame: Any, source: str) -> Table:
     names = ["" if numbered else str(name) for name in frame.columns]
     arrays = [_arrow(series) for _, series in frame.items()]
     if frame.index.name is None and frame.index.equals(pd.RangeIndex(len(frame))):
-        return _typed_table(source, names, arrays)
+        return typed_table(source, names, arrays)
     names.append(str(frame.index.name or ""))
     arrays.append(_arrow(frame.index.to_flat_index().to_series()))
-    return _typed_table(source, names, arrays, index=[len(names) - 1])
+    return typed_table(source, names, arrays, index=[len(names) - 1])
 
 
 def _row(row: int, above: int = 0) -> str:
     return f"row {above + row + 1}"
 
 
-def _typed_table(
+def typed_table(
     source: str,
     names: Sequence[str],
     arrays: Sequence[Any],
@@ -86,7 +114,7 @@ def _typed_table(
         column = Column(source, name.strip(), n + 1, partial(_strings, array), place)
         _fill(column, array)
         columns.append(column)
-    doubt_marks(columns, points=True)
+    doubt_marks(columns, points=True, typed=True)
     named = any(name for n, name in enumerate(names) if n not in index)
     if not index and named and _INDEX_NAME.fullmatch(names[0]):
         index = [0]
@@ -111,6 +139,8 @@ def _fill(column: Column, array: Any) -> None:
 
 
 def _strings(array: Any) -> Any:
+    if pa.types.is_float16(array.type):  # which Arrow stores, but does not compute with
+        array = array.cast(pa.float32())
     if pa.types.is_floating(array.type):  # Whole numbers are ids that a gap turned into floats.
         whole = pc.and_(pc.equal(pc.floor(array), array), pc.less(pc.abs(array), 2.0**63))
         digits = array.cast(pa.int64(), safe=False).cast(pa.string())
@@ -131,108 +161,3 @@ def _arrow(series: Any) -> Any:
 
 def _as_text(cells: Any) -> Any:
     return pa.chunked_array([[None if cell is None else str(cell) for cell in cells]], pa.string())
-
-
-def read_arff(path: Path, label: str | int | None, gaps: bool) -> Table | Dataset:
-    lines = [line.strip() for line in read_text(path).split("\n")]
-    start = next((n for n, line in enumerate(lines, 1) if line.lower().startswith("@data")), 0)
-    if not start:
-        raise InputError(f"{path} has no @data line, so it is not ARFF.", code="file-format")
-    places = [n for n, line in enumerate(lines[start:], start + 1) if line and line[0] != "%"]
-    sparse = bool(places) and lines[places[0] - 1].startswith("{")
-    header = [_declaration(line, sparse) for line in lines[:start]]
-    try:
-        found = arff.loads(
-            "\n".join(header + lines[start:]), return_type=arff.LOD if sparse else arff.DENSE
-        )
-    except (arff.ArffException, ValueError, IndexError) as error:
-        if isinstance(error, arff.ArffException):  # whose text is a template that data may break
-            error.message = re.sub(r"%(?!d)", "%%", error.message)
-        fact = f"{path} is not valid ARFF: {str(error)[:200]}"
-        raise InputError(fact, code="file-damaged") from None
-    if sparse:
-        return _sparse(path, found, label, places, gaps)
-    names = [name for name, _ in found["attributes"]]
-    cells = zip(*found["data"], strict=True) if places else [()] * len(names)
-    arrays = [pa.chunked_array([column], pa.string()) for column in cells]
-    table = _typed_table(str(path), names, arrays, place=lambda row: f"line {places[row]}")
-    kinds = [match[2].lower() for match in map(_ATTRIBUTE.match, lines[:start]) if match]
-    for column in table.columns:
-        kind = kinds[column.position - 1]
-        if kind not in ("string", "date"):
-            column.declared = "text" if kind.startswith("{") else "number"
-    outputs = re.search(r"^@outputs?\s+([^,\n]+)$", "\n".join(lines[:start]), re.I | re.M)
-    return replace(table, label=outputs[1].strip("'\"") if outputs else None)
-
-
-def _declaration(line: str, sparse: bool) -> str:
-    """A header line without KEEL's ranges and roles. Dense cells are typed as any table's are."""
-    if match := _ATTRIBUTE.match(line):
-        return f"@attribute {match[1]} {match[2] if sparse else 'string'}"
-    if line.lower().startswith("@relation"):
-        return "@relation data"
-    return "" if line.lower().startswith(("@input", "@output")) else line.replace("\t", " ")
-
-
-def _sparse(
-    path: Path, found: Any, label: str | int | None, lines: list[int], gaps: bool
-) -> Dataset:
-    from scipy.sparse import coo_array
-
-    names, kinds = map(list, zip(*found["attributes"], strict=True))
-    numbers = [*range(1, len(names) + 1), *range(-len(names), 0)]
-    if label not in (None, *names, *numbers):
-        fact = f"{path}: the label {label!r} is not a column."
-        raise InputError(fact, nearest(label, names), code="column-missing")
-    target = names.index(label) if isinstance(label, str) else (label or -1) - ((label or 0) > 0)
-    target %= len(names)
-    for column, kind in enumerate(kinds):
-        if column != target and kind not in ("NUMERIC", "REAL", "INTEGER", ["0", "1"]):
-            fact = f"{path}: {names[column]!r} is neither numeric nor {{0,1}}, in a sparse file."
-            raise InputError(fact, "Save the file in dense form.", code="file-layout")
-    # A value that is left out is 0, which for a nominal attribute stands for its first value.
-    nominal = isinstance(kinds[target], list)
-    labels = [row.pop(target, kinds[target][0] if nominal else 0) for row in found["data"]]
-    rows = np.repeat(np.arange(len(labels)), list(map(len, found["data"])))
-    columns = np.array([column for row in found["data"] for column in row], dtype=np.int64)
-    values = np.array([value for row in found["data"] for value in row.values()], dtype=float)
-    faulty = [*rows[np.isinf(values) if gaps else ~np.isfinite(values)][:1]]
-    if faulty := faulty + [n for n, value in enumerate(labels) if value is None]:
-        fact = f"{path}, line {lines[faulty[0]]}: a value is missing or infinite."
-        raise InputError(fact, "Fill it in or remove the row.", code="cell-missing")
-    label_name = names.pop(target)
-    matrix = coo_array((values, (rows, columns - (columns > target))), (len(labels), len(names)))
-    targets = np.array(labels, dtype=str if nominal or kinds[target] == "STRING" else float)
-    return Dataset(Rows.from_matrix(matrix), targets, tuple(names), None, label_name=label_name)
-
-
-def read_excel(path: Path, label: str | int | None) -> Table:
-    """The visible sheet with the most cells, since a cover or a legend often comes first."""
-    try:
-        import python_calamine as calamine
-    except ImportError:
-        remedy = "To read it, run: pip install 'mpi-minimax[excel]'"
-        raise InputError(f"{path} is a workbook.", remedy, code="extra-missing") from None
-
-    with opened(path) as file, reading(path, "a workbook", calamine.CalamineError):
-        book = calamine.CalamineWorkbook.from_filelike(file)
-        shown = calamine.SheetVisibleEnum.Visible
-        names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == shown]
-        sheets = [sheet for sheet in map(book.get_sheet_by_name, names) if sheet.start]
-        sheets.sort(key=lambda sheet: -sheet.height * sheet.width)
-        rows = sheets[0].to_python(skip_empty_area=False) if sheets else []
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_typed, row) for row in rows)
-    for other in sheets[1:]:
-        note = f"the largest sheet, {sheets[0].name!r}, is read, and {other.name!r} is not."
-        inform("sheet-chosen", f"{path}: {note}")
-    sheet = laid_out(Sheet(path, only(text.getvalue().encode()), Dialect(delimiter=",")))
-    (table,) = read_sheet(sheet, None, label, scored=False, unit="row")
-    return replace(table, released_names=None)  # Format 1 read no workbooks.
-
-
-def _typed(cell: object) -> str:
-    """On one line, so that lines count the sheet's rows."""
-    if isinstance(cell, float):
-        return repr(cell).removesuffix(".0")
-    return " ".join(str(cell).splitlines())

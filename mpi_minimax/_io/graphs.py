@@ -12,6 +12,7 @@ import numpy as np
 from .._core.arrays import Integers
 from .._core.errors import InputError, listed, nearest
 from .._core.notes import collecting, inform, warn
+from .cells import loosely
 from .edge_lists import Listing, read_edge_list
 from .matrices import is_matrix_file, matrix_in_file, matrix_in_object
 from .source import extension, read_bytes, read_text, reading
@@ -145,6 +146,12 @@ def _agents(
         fact = f"{source}: the site {next(x for x in sites if x not in nodes)!r} is in no edge."
         raise InputError(fact, "Link it to another site.", code="graph-agents")
     order = sorted(nodes, key=_natural)
+    spellings: dict[str, str] = {}
+    for node in order:
+        if (first := spellings.setdefault(loosely(node), node)) != node:
+            note = f"{first!r} and {node!r} are two agents. If they are one, spell it one way."
+            warn("node-doubtful", f"{source}: {note}")
+            break
     _require_count(source, len(order), f"named {order[0]} to {order[-1]}", agents)
     note = f"{source}: agents are numbered in the order of their names: {listed(order)}."
     inform("agents-ordered", note)

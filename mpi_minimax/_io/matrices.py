@@ -162,7 +162,9 @@ def _matlab_matrix(path: Path) -> Any:
 def _market_matrix(path: Path, pattern: bool) -> Any:
     """SciPy reads as much of a number as it understands, so each line is checked first."""
     banner, _, body = read_text(path).lower().partition("\n")
-    banner = re.sub(r"\b(double|integer)\b", "real", _BANNER.sub("%%MatrixMarket", banner))
+    banner = re.sub(
+        r"\b(double|(unsigned-)?integer)\b", "real", _BANNER.sub("%%MatrixMarket", banner)
+    )
     body = re.sub(r"%.*|(?<![^\s])\+", "", body).replace("d", "e").replace(",", ".")
     content = f"{banner}\n{body.strip()}\n".encode()
     with reading(path, "a Matrix Market file"):

@@ -47,6 +47,7 @@ class Dialect:
     header: Row | None = None
     first_line: int = 1  # of the rows
     header_is_comment: bool = False
+    is_workbook: bool = False
     # The rest only makes parsing a data table fast: a cell that contradicts it is still read right.
     length: int = 0  # the cells of a line, with the empty ones at either side
     numeric: frozenset[int] = frozenset()  # the columns that start with numerals

@@ -6,31 +6,36 @@ Released specs rest on each of these rules, so they may be extended only to file
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice, takewhile
+from itertools import islice, pairwise, takewhile
 from pathlib import Path
 
 from .._core.errors import InputError
 from .._core.notes import inform
-from .cells import is_decimal, is_missing, is_numeral, is_value
+from .cells import is_decimal, is_missing, is_numeral, is_value, loosely
 from .sheet import SPACE, Dialect, Row, Sheet
 from .source import SAMPLE_SIZE, decoded, held, no_rows, quoted, text_blocks
 
-_SAMPLE_ROWS = 100
+SAMPLE_ROWS = 100
 _LIBSVM_LINE = re.compile(r"^[-+\d.]+(?: +\d+:[-+\d.eE]+)+ *$", re.MULTILINE)
 
 
-def open_sheet(path: Path, comment: re.Pattern[str], *, whole: bool = True) -> Sheet:
+def open_sheet(
+    path: Path, comment: re.Pattern[str], *, whole: bool = True, label: str | int | None = None
+) -> Sheet:
     """A file with its delimiter, margins and header found. Read `whole`, it must fit in memory."""
 
     def content(size: int) -> Iterator[bytes]:
         return held(path, text_blocks(path, size)) if whole else text_blocks(path, size)
 
-    sheet = Sheet(path, content, Dialect(comment))
+    return laid_out(with_delimiter(Sheet(path, content, Dialect(comment))), label)
+
+
+def with_delimiter(sheet: Sheet) -> Sheet:
     lines = (x for block in sheet.blocks() for x in decoded(block).split("\n") if x.strip(" \t;,"))
-    return laid_out(sheet.using(delimiter=_delimiter(lines)))
+    return sheet.using(delimiter=_delimiter(lines))
 
 
-def laid_out(sheet: Sheet) -> Sheet:
+def laid_out(sheet: Sheet, label: str | int | None = None) -> Sheet:
     """With the titles and margins set aside, once the delimiter is known."""
     if not (sample := sample_of(sheet.split())):
         raise no_rows(sheet.path)
@@ -40,7 +45,11 @@ def laid_out(sheet: Sheet) -> Sheet:
     above = _preamble(sample, end) if numeric else _text_preamble(sample, end)
     body = sample[len(above) :]
     margin = min(row.cells.index(row.filled()[0]) for row in body)
-    if header := _header(sheet.dialect.delimiter, above, margin, end):
+    header = _header(sheet.dialect.delimiter, above, margin, end)
+    if not (header and names(header, label)) and (named := _row_naming(label, sample, end)):
+        inform("header-inferred", f"{sheet.where(named.line)} names {label!r}: it is the header.")
+        return laid_out(sheet.using(first_line=named.line))
+    if header:
         # A named column belongs to the table even if it is empty.
         margin = min(margin, header.cells.index(header.filled()[0]))
         end = max(end, header.extent())
@@ -71,8 +80,13 @@ def as_data_table(sheet: Sheet, label: str | int | None) -> Sheet:
 
 def sample_of(rows: Iterator[Row]) -> list[Row]:
     """The first ones: ten at least, and more unless they are long."""
-    numbered = enumerate(islice(rows, _SAMPLE_ROWS), -10)
+    numbered = enumerate(islice(rows, SAMPLE_ROWS), -10)
     return [row for _, row in takewhile(lambda n: n[0] * len(n[1].cells) < SAMPLE_SIZE, numbered)]
+
+
+def names(row: Row, label: str | int | None) -> bool:
+    """Whether a cell of the row is the label's name."""
+    return isinstance(label, str) and loosely(label) in map(loosely, row.cells)
 
 
 def counts_up(cells: Sequence[str]) -> bool:
@@ -87,7 +101,7 @@ def is_unnamed(name: str) -> bool:
 
 def _delimiter(text: Iterator[str]) -> str:
     """The first one that splits most lines. Commas come late, as they may be decimal marks."""
-    lines = [re.sub(r'"[^"]*"', "0", line).strip() for line in islice(text, _SAMPLE_ROWS)]
+    lines = [re.sub(r'"[^"]*"', "0", line).strip() for line in islice(text, SAMPLE_ROWS)]
     body = [line for line in lines if any(map(str.isdigit, line))] or lines
     if any(SPACE in row and "\t" not in row and all(map(is_value, row.split())) for row in body):
         return SPACE
@@ -144,6 +158,15 @@ def _header(delimiter: str, preamble: list[Row], margin: int, end: int) -> Row |
     if delimiter == SPACE:  # Any title splits at its spaces.
         misfits = [row for row in wide if row.extent() < end]
     return next((row for row in reversed(misfits) if not row.has_values()), None)
+
+
+def _row_naming(label: str | int | None, sample: list[Row], end: int) -> Row | None:
+    """A header with the label's name, under titles or codes that look like one or like data."""
+    for row, below in pairwise(sample):
+        is_header = not row.has_values() and row.extent() >= end and len(row.filled()) > 1
+        if is_header and below.has_values() and names(row, label):
+            return row
+    return None
 
 
 def _with_header(sheet: Sheet, label: str | int | None) -> Sheet:

@@ -20,6 +20,7 @@ from .cells import (
     is_numeral,
     order_in_doubt,
     parse_dates,
+    ungrouped,
     value_of,
 )
 from .source import quoted
@@ -51,6 +52,9 @@ class Column:
     # The points and commas in its numbers, and whether a cell shows each to be a decimal mark.
     marks: dict[str, bool] = field(default_factory=dict)
     doubt: Callable[[], InputError | None] | None = None  # why the numbers cannot be trusted
+    grouped: bool = False  # whether a comma may group thousands, as the table has decimal points
+    values_like_gaps: frozenset[str] = frozenset()  # such as NA, where the file declares it a value
+    declared_dates: Callable[["Column"], Array] | None = None  # by a format that the file gives
 
     @staticmethod
     def join(parts: Sequence["Column"]) -> "Column":
@@ -109,9 +113,10 @@ class Column:
     def numbers(self) -> Floats:
         """With NaN for a gap. The array is shared: copy it to change it."""
         values = self.values
-        if values is None or values.dtype.kind != "f":
+        plain = ungrouped(self.categories()[0]) if self.grouped else None
+        if plain or values is None or values.dtype.kind != "f":
             levels, codes = self.categories()
-            values = np.array([*map(_number, levels), math.nan])[codes]
+            values = np.array([*map(_number, plain or levels), math.nan])[codes]
         if (faulty := np.isinf(values)).any():
             row = int(faulty.argmax())
             if _is_number(cell := self.text()[row]):
@@ -119,7 +124,7 @@ class Column:
             else:
                 fact, remedy = "is not a number.", _PLAIN
             raise self.error(row, f"{quoted(cell)} {fact}", remedy, code="cell-value")
-        if self.doubt and (error := self.doubt()):
+        if not plain and self.doubt and (error := self.doubt()):
             raise error
         return values
 
@@ -130,6 +135,8 @@ class Column:
         """
         if self.values is not None and self.values.dtype.kind == "M":
             return self.values
+        if self.declared_dates:
+            return self.declared_dates(self)
         levels, codes = self.categories()
         levels = [*levels, like] if like else levels
         for level, doubt in (
@@ -154,7 +161,7 @@ class Column:
     def categories(self) -> tuple[list[str], NDArray[np.int32]]:
         """The distinct cells in order, and each row's place among them, or -1 for a gap."""
         levels, codes = self._levels
-        kept = sorted(level for level in levels if not is_missing(level))
+        kept = sorted(x for x in levels if x in self.values_like_gaps or not is_missing(x))
         places = {level: place for place, level in enumerate(kept)}
         return kept, np.array([places.get(level, -1) for level in levels], np.int32)[codes]
 
@@ -191,6 +198,7 @@ class Table:
     named: bool
     label: str | None = None  # the column that the file itself declares to be the output
     trusts_points: bool = True  # that a point never groups thousands
+    typed: bool = True  # whether numbers are stored as such, so that their text shows no mark
     released_names: tuple[str, ...] | None = None  # see `as_released`
 
     def __len__(self) -> int:
@@ -199,7 +207,7 @@ class Table:
     @staticmethod
     def join(parts: Sequence["Table"]) -> "Table":
         columns = list(map(Column.join, zip(*(part._all() for part in parts), strict=True)))
-        doubt_marks(columns, points=parts[0].trusts_points)
+        doubt_marks(columns, points=parts[0].trusts_points, typed=parts[0].typed)
         return parts[0]._with(columns, sum(map(len, parts)))
 
     def between(self, first: int, stop: int) -> "Table":
@@ -227,7 +235,7 @@ class Table:
         return replace(self, rows=rows, columns=tuple(columns), index=index)
 
 
-def doubt_marks(columns: Sequence[Column], *, points: bool) -> None:
+def doubt_marks(columns: Sequence[Column], *, points: bool, typed: bool) -> None:
     """Flag the columns whose mark may group thousands. With `points`, a point never does.
 
     Parsed as a number, 1e-3 seems to have a mark too, so a doubt is checked against the text.
@@ -236,7 +244,13 @@ def doubt_marks(columns: Sequence[Column], *, points: bool) -> None:
         if "." in column.marks and "," in column.marks:
             column.marks = {x: sure for x, sure in column.marks.items() if _first_with(column, x)}
     users = {mark: [column for column in columns if mark in column.marks] for mark in ".,"}
+    shown = {mark for column in columns for mark, sure in column.marks.items() if sure}
+    grouped = points and not typed and shown == {"."}
+    for column in columns:
+        column.grouped = grouped and (column.values is None or "," in column.marks)
     for mark, other in (".,", ",."):
+        if grouped and mark == ".":
+            continue
         usual = points and mark == "."
         sure = usual or any(column.marks[mark] for column in users[mark])
         for column in users[mark]:

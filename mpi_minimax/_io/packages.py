@@ -1,0 +1,74 @@
+"""The files of Stata, SAS and SPSS, which pandas reads."""
+
+import io
+import struct
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from .._core.errors import InputError
+from .frames import BYTES_PER_CELL, read_frame
+from .source import opened, read_bytes, reading, require_room
+from .table import Table
+
+_XPORT_START = b"HEADER RECORD"
+_XPORT_ZERO = 16.0**-65  # what pandas makes of that format's 0
+
+
+def read_package(path: Path, format: str) -> Table:
+    kind, read = {
+        "stata": ("a Stata file", _stata),
+        "sas": ("a SAS file", _sas),
+        "spss": ("an SPSS file", _spss),
+    }[format]
+    faults = struct.error, AttributeError, AssertionError, ArithmeticError, StopIteration
+    with reading(path, kind, *faults), warnings.catch_warnings(action="ignore"):
+        frame = read(path)
+    return read_frame(frame, str(path))
+
+
+def _stata(path: Path) -> Any:
+    content = read_bytes(path)  # so that no more rows can be asked for than it holds
+    return _labelled(lambda **options: pd.read_stata(io.BytesIO(content), **options))
+
+
+def _sas(path: Path) -> Any:
+    content = read_bytes(path)
+    if content.startswith(_XPORT_START):
+        frame = pd.read_sas(io.BytesIO(content), format="xport", encoding="utf-8")
+        return frame.replace(_XPORT_ZERO, 0.0)
+    options = {"format": "sas7bdat", "encoding": "infer", "iterator": True}
+    with pd.read_sas(io.BytesIO(content), **options) as reader:
+        require_room(path, BYTES_PER_CELL * reader.row_count * reader.column_count)
+        return reader.read()
+
+
+def _spss(path: Path) -> Any:
+    try:
+        import pyreadstat
+    except ImportError:
+        remedy = "To read it, run: pip install 'mpi-minimax[spss]'"
+        raise InputError(f"{path} is an SPSS file.", remedy, code="extra-missing") from None
+
+    faults = pyreadstat.ReadstatError, pyreadstat.PyreadstatError
+    with opened(path), reading(path, "an SPSS file", *faults):
+        _, header = pyreadstat.read_sav(str(path), metadataonly=True)
+        require_room(path, BYTES_PER_CELL * (header.number_rows or 0) * len(header.column_names))
+        return _labelled(partial(pd.read_spss, path))
+
+
+def _labelled(read: Callable[..., Any]) -> Any:
+    """Categories where every value has a label, and numbers where only some do, like 99."""
+    frame = read(convert_categoricals=True)
+    partly = [
+        name
+        for name, column in frame.select_dtypes("category").items()
+        if not all(isinstance(value, str) for value in column.cat.categories)
+    ]
+    if partly:
+        frame[partly] = read(convert_categoricals=False)[partly]
+    return frame
