@@ -199,11 +199,16 @@ def test_a_stored_feature_opens_whole_and_resumes(unpacked, unbroken, monkeypatc
     old = mpi_minimax.load(f"{name}.h5")
     assert_holds(summary(old, case), case["stored"])
     assert set(case["setting"]) <= setting(old).keys()
-    assert_holds(setting(whole), setting(old))
+    as_new = setting(old)
+    if "data/reading" in as_new:  # A new run has today's reading, and a resumed one keeps its own.
+        assert as_new["data/reading"] == 2
+        as_new["data/reading"] = 3
+    assert_holds(setting(whole), as_new)
     kept, metrics = iterates(old), old.metrics.drop(columns="seconds")
     assert list(old.iterate_rounds) == list(metrics.index) == list(range(old.rounds_done + 1))
 
     resumed = mpi_minimax.run(case["spec"], f"{name}.h5", resume=True)
+    assert resumed.data.get("reading") == old.data.get("reading")
     every = iterates(resumed)
     assert_holds(every[: len(kept)], kept, 0)
     assert_holds(resumed.metrics.iloc[: len(metrics)].to_dict("list"), metrics.to_dict("list"), 0)

@@ -1,6 +1,7 @@
 """The files of Stata, SAS and SPSS, which pandas reads."""
 
 import io
+import math
 import struct
 import warnings
 from collections.abc import Callable
@@ -39,12 +40,22 @@ def _stata(path: Path) -> Any:
 def _sas(path: Path) -> Any:
     content = read_bytes(path)
     if content.startswith(_XPORT_START):
-        frame = pd.read_sas(io.BytesIO(content), format="xport", encoding="utf-8")
-        return frame.replace(_XPORT_ZERO, 0.0)
+        return _transport(content)
     options = {"format": "sas7bdat", "encoding": "infer", "iterator": True}
     with pd.read_sas(io.BytesIO(content), **options) as reader:
         require_room(path, BYTES_PER_CELL * reader.row_count * reader.column_count)
         return reader.read()
+
+
+def _transport(content: bytes) -> Any:
+    if len(content) % 80:
+        raise ValueError("it ends inside a record")
+    options = {"format": "xport", "encoding": "utf-8", "iterator": True}
+    with pd.read_sas(io.BytesIO(content), **options) as reader:
+        # Spaces pad the file. pandas also counts those in the last rows' text, and drops the rows.
+        filled = len(content.rstrip(b" ")) - reader.record_start
+        reader.nobs = math.ceil(filled / reader.record_length)
+        return reader.read().replace(_XPORT_ZERO, 0.0)
 
 
 def _spss(path: Path) -> Any:
