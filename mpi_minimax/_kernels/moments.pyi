@@ -1,0 +1,9 @@
+from .._core.arrays import Floats, Integers
+from .._io.rows import Rows
+from .loss import Loss
+
+def upper_products(rows: Rows, groups: Integers, count: int, first: int, stop: int) -> Floats: ...
+
+class QuadraticLoss(Loss):
+    def __init__(self, hessians: Floats, slopes: Floats) -> None: ...
+    def evaluate(self, points: Floats) -> Floats: ...
