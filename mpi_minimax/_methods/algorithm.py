@@ -70,6 +70,7 @@ RECIPES = {
     "d-adast": MethodRecipe("sgd", "adaptive-gossip"),
 }
 PLAIN_RECIPE = "gt-sgda"  # whose `auto` steps are a fair first guess for a rule that has none
+_PRIVATE_RECIPE = MethodRecipe("sgd", "atc-gt")  # keeps nothing of a row, and suits any network
 
 
 class Algorithm(msgspec.Struct, frozen=True):
@@ -89,8 +90,8 @@ class Algorithm(msgspec.Struct, frozen=True):
     overruled: str | None  # a method that was named, but of which no part is left
 
     @classmethod
-    def parse(cls, section: Section) -> Self:
-        method, recipe, overruled = _recipe(section)
+    def parse(cls, section: Section, private: bool = False) -> Self:
+        method, recipe, overruled = _recipe(section, private)
         if "mixing" in section and "mixes" not in section and recipe.mixes == 1:
             raise InputError(
                 "algorithm.mixing combines several exchanges.",
@@ -227,7 +228,7 @@ class Algorithm(msgspec.Struct, frozen=True):
             )
 
 
-def _recipe(section: Section) -> tuple[str | None, MethodRecipe, str | None]:
+def _recipe(section: Section, private: bool) -> tuple[str | None, MethodRecipe, str | None]:
     method = section.choose("method", RECIPES)
     given = {
         role: name
@@ -243,6 +244,8 @@ def _recipe(section: Section) -> tuple[str | None, MethodRecipe, str | None]:
         )
     if method is None and given:
         return None, MethodRecipe(**given), None
+    if method is None and private:
+        return None, _PRIVATE_RECIPE, None
     method = method or "dsgda"
     recipe = RECIPES[method]._replace(**given)
     is_member = recipe.is_family and not any(":" in name for name in given.values())

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from .._core.arrays import FLOAT64, Floats, Integers, Precision, squared_norms
 from .._core.errors import InputError
 from .._core.keys import Part, Registry, Section
+from .._core.notes import warn
 from .._core.random import Stream
 from .._data.gate import Gate
 from .._data.shards import Data
@@ -37,6 +38,8 @@ DESCRIPTIONS = {
     "duality_gap": "max over y of J at the centroid's x, less min over x of J at its y",
     "test_auc": "area under the ROC curve of the centroid on the test rows",
     "validation_auc": "area under the ROC curve of the centroid on the validation rows",
+    "within_site_test_auc": "AUC of the centroid over the pairs of test rows that share a site",
+    "within_site_validation_auc": "the centroid's AUC over pairs of validation rows of one site",
     "test_mse": "mean squared error of the centroid on the test rows",
     "validation_mse": "mean squared error of the centroid on the validation rows",
 }
@@ -133,6 +136,7 @@ class Problem:
     checksum = ""  # of any code that the user supplies
     held_out: HeldOut | None = None  # if it scores rows
     bilinear = False  # known without `curvature`, which a run with given steps never measures
+    sends_only_moments = False  # whether its full gradients follow from each class's moments
 
     def __init__(
         self,
@@ -163,6 +167,12 @@ class Problem:
                 maps.append(constraint.map(key, at.stop - at.start) if constraint else Map())
         self._projection = Projection(maps[0], maps[1], dim_x, self.dim)
         self.constrained = any(block.projected for block in self._blocks)
+        if self.gate.promise and not self.sends_only_moments:
+            warn(
+                "gradients-sent",
+                f"problem {spec.name} sends gradients on all of a site's rows, at many points. "
+                "They say more about the rows than the class moments of linear auc do.",
+            )
 
     def evaluate(self, points: Floats) -> Evaluation:
         """A point's bits must not depend on the other points. All ranks call this together."""
@@ -174,6 +184,8 @@ class Problem:
 
     def batch(self, size: int | None, stream: Stream = Stream.BATCHES) -> Batch:
         """Of that many samples for each agent, or of all."""
+        if self.gate.promise and size is not None:
+            raise minibatch_refusal(f"this run draws a batch of {size}")
         return Batch(stream.key(self.setting.seed), self.setting.agents, self.rows, size)
 
     def completion(self, out: Floats, estimate: Floats, z: Floats) -> Callable[[], object]:
@@ -222,7 +234,7 @@ class Problem:
             terms=", with the l1 terms" if self._penalized else "",
         )
 
-    def judge(self, x: Floats, y: Floats) -> dict[str, Floats]:
+    def judge(self, x: Floats, y: Floats) -> dict[str, Any]:
         """What a result keeps of its last model, beside the point. All ranks call this together."""
         return self.held_out.judge(x, y) if self.held_out else {}
 
@@ -267,6 +279,15 @@ class Problem:
         own = parts.max(axis=1)
         found, undefined = self.gate.max(what, np.stack([np.fmax(own, -np.inf), np.isnan(own)]))
         return np.where(undefined, np.nan, found)
+
+
+def minibatch_refusal(fact: str) -> InputError:
+    return InputError(
+        f"{fact}, but under privacy batches are full: a neighbour could rebuild rows from the "
+        "gradients of minibatches.",
+        "Leave out the sizes of batches, or set them to full.",
+        code="privacy-refused",
+    )
 
 
 class ProblemSpec(Part, frozen=True, kw_only=True):

@@ -107,7 +107,9 @@ def measure_curvature(
     nonconvexity = max(0, largest(hessians.norms(x, -measured)) - measured)
     if nonconvexity < _RESOLVED * measured:
         nonconvexity = 0
-    row_smoothness = max(largest(_row_smoothness(problem, scope)), smoothness)
+    row_smoothness = smoothness
+    if not problem.gate.promise:  # under which no single row is probed, nor is one ever a batch
+        row_smoothness = max(largest(_row_smoothness(problem, scope)), smoothness)
     found = Curvature(smoothness, row_smoothness, None, nonconvexity)
     if own_smoothness_y:
         concavity = least_concavity(otherwise=0)

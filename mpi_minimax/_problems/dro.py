@@ -47,6 +47,12 @@ class DroSpec(LinearSpec, frozen=True, kw_only=True):
                     "even.",
                     code="key-conflict",
                 )
+            if setting.gate.promise and self.groups == "rows":
+                raise InputError(
+                    "problem.groups: rows sends a weight for each row, which privacy forbids.",
+                    "Set problem.groups: agents.",
+                    code="privacy-refused",
+                )
         return Dro(setting, self)
 
     def coefficients(self, solution: StoredSolution) -> tuple[Floats, float]:

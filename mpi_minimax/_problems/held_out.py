@@ -1,14 +1,18 @@
 """Metrics on test and validation rows, and the calibration of scores."""
 
+import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
 from .._core.arrays import Array, Floats, auc_error_by_chance, squared_norms
+from .._core.notes import inform
 from .._data.gate import Gate
 from .._data.shards import Data, Shards
 from .._kernels.scoring import auc_of_nearly_sorted, auc_of_sorted
+from .histograms import Histogram, summed_histogram
 
 _SCORES_AT_ONCE = 2**17
 _MOVES_A_ROW = 2  # beyond which mending a ranking is slower than sorting
@@ -18,61 +22,158 @@ _NEWTON_STEPS = 60
 
 # From this rank's rows of a set and some points, to scores of shape (points, rows).
 Scorer = Callable[[Shards, Floats], Floats]
+# From terms with an entry for each row, to the sum of each over the rows of all sites.
+Sums = Callable[..., Floats]
 
 
 class HeldOut:
-    """Each rank scores its own rows at every point, then judges all rows at some of the points.
-
-    All ranks call its methods together.
-    """
+    """The metrics of each held-out set. All ranks call its methods together."""
 
     def __init__(self, data: Data, scorer: Scorer) -> None:
         self._data, self._gate, self._scorer, self._sets = data, data.gate, scorer, data.held_out
-        self._metric = "auc" if data.classifies else "mse"
-        self._labels: dict[str, Floats] = {}
-        self._judges: dict[str, Callable[[Floats], Floats]] = {}
+        self._meters: dict[str, Callable[[Floats], Floats]] = {}
         for name, shards in self._sets.items():
-            self._labels[name] = labels = self._gate.rows("held-out labels", shards.labels)
-            if data.classifies:
-                self._judges[name] = Ranking(labels)
+            score = partial(scorer, shards)
+            if not self._gate.promise:
+                metric = "auc" if data.classifies else "mse"
+                self._meters[f"{name}_{metric}"] = _OnAllRows(data, shards, score)
+            elif not data.classifies:
+                self._meters[f"{name}_mse"] = partial(_summed_error, data, shards, score)
+            elif (within := _WithinSites(self._gate, shards, score)).pairs:
+                self._meters[f"within_site_{name}_auc"] = within
             else:
-                self._judges[name] = partial(mean_squared_error, labels=labels)
+                inform(
+                    "auc-unmeasured",
+                    f"no site has {name} rows of both classes, so the rounds measure no AUC on "
+                    f"them. {name}_auc comes at the end.",
+                )
 
     def measure(self, points: Floats) -> dict[str, Floats]:
         unit = self._data.target_scale**2  # errors are in the targets' own units
-        return {f"{name}_{self._metric}": unit * self._measure(name, points) for name in self._sets}
+        return {name: unit * meter(points) for name, meter in self._meters.items()}
 
-    def judge(self, x: Floats, y: Floats) -> dict[str, Floats]:
-        """A classifier's calibration, and its test AUC at each site."""
-        data, point = self._data, np.concatenate([x, y])[None]
+    def judge(self, x: Floats, y: Floats) -> dict[str, Any]:
+        """A classifier's calibration, the histogram of its test scores, and each site's AUC."""
+        data, gate, point = self._data, self._gate, np.concatenate([x, y])[None]
         if not data.classifies:
             return {}
-        # Training rows flatter a model, but a few validation rows would say too little.
-        spare = self._labels.get("validation", np.empty(0))
-        enough = min((spare > 0).sum(), (spare < 0).sum()) >= _ENOUGH_TO_CALIBRATE
-        rows = self._sets["validation"] if enough else data.train
-        scores = self._scorer(rows, point)[0]
-        model = {"calibration": calibrate(scores, rows, self._gate, len(data.rows))}
+        sets = {"train": data.train, **self._sets}
+        scores = cache(lambda name: self._scorer(sets[name], point)[0])
+        fitted = self._set_to_calibrate_on()
+        sums = partial(_sums, sets[fitted], gate, len(data.rows))
+        middle, spread = _middle_and_spread(scores(fitted), sums)
+
+        @cache
+        def histogram(name: str) -> Histogram:
+            return summed_histogram(scores(name), sets[name], middle, spread, gate)
+
+        model: dict[str, Any] = {}
+        if gate.promise:
+            model["calibration"] = _calibrate_on_bins(histogram(fitted), spread)
+            for name in self._sets:
+                model[f"{name}_auc"], model[f"{name}_auc_bound"] = histogram(name).auc()
+        else:
+            model["calibration"] = _calibrate(scores(fitted), sets[fitted].labels > 0, sums)
+        if "test" in sets:
+            model["test_histogram"] = histogram("test")._asdict()
+            model["test_auc_bound"] = histogram("test").auc()[1]
         if "test" in data.own_held_out:
-            test = self._sets["test"]
-            scores, sites = (
-                self._scorer(test, point),
-                map(slice, test.first_row, test.first_row[1:]),
-            )
-            own = np.array([_auc_and_error(scores[:, rows], test.labels[rows]) for rows in sites])
-            joined = self._gate.numbers("test AUC of each site", own.ravel())
-            model["site_test_auc"], model["site_test_auc_error"] = joined.reshape(-1, 2).T.copy()
+            model |= _by_site(scores("test"), sets["test"], gate)
         return model
 
-    def _measure(self, name: str, points: Floats) -> Floats:
-        gate, rows = self._gate, len(self._labels[name])
-        at_once = gate.ranks * max(1, _SCORES_AT_ONCE // rows)
-        values = []
-        for first in range(0, len(points), at_once):
-            scores = self._scorer(self._sets[name], points[first : first + at_once])
-            whole = gate.rows_by_point("held-out scores", scores).reshape(-1, rows)
-            values.append(gate.numbers("held-out metric", self._judges[name](whole)))
+    def _set_to_calibrate_on(self) -> str:
+        """Training rows flatter a model, but a few validation rows would say too little."""
+        if "validation" not in self._sets:
+            return "train"
+        labels = self._sets["validation"].labels
+        counts = self._gate.sum("held-out counts", [(labels > 0).sum(), (labels < 0).sum()])
+        return "validation" if counts.min() >= _ENOUGH_TO_CALIBRATE else "train"
+
+
+class _OnAllRows:
+    """Each rank scores its own rows at every point, then judges all rows at some of the points."""
+
+    def __init__(self, data: Data, shards: Shards, score: Callable[[Floats], Floats]) -> None:
+        labels = data.gate.rows("held-out labels", shards.labels)
+        self._gate, self._score, self._rows = data.gate, score, len(labels)
+        self._judge: Callable[[Floats], Floats] = partial(mean_squared_error, labels=labels)
+        if data.classifies:
+            self._judge = Ranking(labels)
+
+    def __call__(self, points: Floats) -> Floats:
+        gate, values = self._gate, []
+        for block in _blocks(points, self._rows, gate.ranks):
+            whole = gate.rows_by_point("held-out scores", self._score(block))
+            judged = self._judge(whole.reshape(-1, self._rows))
+            values.append(gate.numbers("held-out metric", judged))
         return np.concatenate(values)
+
+
+class _WithinSites:
+    """The AUC over the pairs of a positive and a negative row of one site. Sites send counts."""
+
+    def __init__(self, gate: Gate, shards: Shards, score: Callable[[Floats], Floats]) -> None:
+        self._gate, self._score, self._rows = gate, score, len(shards.labels)
+        self._sites = [
+            (rows, pairs, Ranking(shards.labels[rows]))
+            for rows in _site_rows(shards)
+            if (pairs := math.prod(_class_counts(shards.labels[rows])))
+        ]
+        (self.pairs,) = gate.sum("held-out counts", [sum(site[1] for site in self._sites)])
+
+    def __call__(self, points: Floats) -> Floats:
+        halves = []  # whole numbers, so their sum has the same bits in any order
+        for block in _blocks(points, self._rows):
+            scores, own = self._score(block), np.zeros(len(block))
+            for rows, pairs, ranking in self._sites:
+                own += np.rint(2 * pairs * ranking(scores[:, rows]))
+            halves.append(own)
+        return np.asarray(self._gate.sum("ordered pairs", np.concatenate(halves)) / 2 / self.pairs)
+
+
+def _summed_error(
+    data: Data, shards: Shards, score: Callable[[Floats], Floats], points: Floats
+) -> Floats:
+    """The mean squared error, from each site's sum of squares and number of rows."""
+    sums = [
+        np.column_stack([shards.sum_by_agent((scores - shards.labels) ** 2), shards.counts])
+        for block in _blocks(points, len(shards.labels))
+        for scores in score(block)
+    ]
+    squares, rows = data.gate.mean("held-out squared error", np.array(sums), len(data.rows)).T
+    return np.asarray(squares / rows)
+
+
+def _blocks(points: Floats, rows: int, ranks: int = 1) -> list[Floats]:
+    """So few points at a time that their scores stay in the cache."""
+    at_once = ranks * max(1, _SCORES_AT_ONCE // max(rows, 1))
+    return np.split(points, range(at_once, len(points), at_once))
+
+
+def _site_rows(shards: Shards) -> list[slice]:
+    return list(map(slice, shards.first_row, shards.first_row[1:]))
+
+
+def _class_counts(labels: Floats) -> tuple[int, int]:
+    return int((labels > 0).sum()), int((labels < 0).sum())
+
+
+def _by_site(scores: Floats, test: Shards, gate: Gate) -> dict[str, Array]:
+    """The standard error is that of random scores."""
+    own = np.full((len(test.counts), 4), np.nan)
+    for found, rows in zip(own, _site_rows(test), strict=True):
+        labels = test.labels[rows]
+        found[2:] = counts = _class_counts(labels)
+        if pairs := math.prod(counts):
+            found[:2] = auc(scores[None, rows], labels)[0], auc_error_by_chance(len(labels), pairs)
+    joined = gate.numbers("test AUC of each site", own.ravel())
+    areas, errors, positives, negatives = joined.reshape(-1, 4).T.copy()
+    return {
+        "site_test_auc": areas,
+        "site_test_auc_error": errors,
+        "site_test_positives": positives.astype(np.int64),
+        "site_test_negatives": negatives.astype(np.int64),
+    }
 
 
 def auc(scores: Floats, labels: Floats) -> Floats:
@@ -85,13 +186,6 @@ def auc(scores: Floats, labels: Floats) -> Floats:
         negatives.sort()
         areas[point] = auc_of_sorted(positives, negatives)
     return areas
-
-
-def _auc_and_error(scores: Floats, labels: Floats) -> tuple[float, float]:
-    """Of one row of scores. The standard error is that of random scores."""
-    if not (pairs := int((labels > 0).sum()) * int((labels < 0).sum())):
-        return np.nan, np.nan
-    return auc(scores, labels)[0], auc_error_by_chance(len(labels), pairs)
 
 
 def mean_squared_error(scores: Floats, labels: Floats) -> Floats:
@@ -124,17 +218,28 @@ class Ranking:
         return areas
 
 
-def calibrate(scores: Floats, shards: Shards, gate: Gate, agents: int) -> Floats:
-    """Platt's slope and offset, from sums over each agent's rows. All ranks call this together."""
+def _sums(shards: Shards, gate: Gate, agents: int, *terms: Array) -> Floats:
+    own = np.array([shards.sum_by_agent(term) for term in terms])
+    return np.asarray(gate.mean("calibration sums", own.T[None], agents)[0] * agents)
 
-    def sums(*terms: Array) -> Floats:
-        own = np.array([shards.sum_by_agent(term) for term in terms])
-        return np.asarray(gate.mean("calibration sums", own.T[None], agents)[0] * agents)
 
-    positive = shards.labels > 0
-    rows, positives, total = sums(np.ones(len(scores)), positive * 1.0, scores)
-    mean, negatives = total / rows, rows - positives
-    spread = np.sqrt(sums((scores - mean) ** 2)[0] / rows)
+def _middle_and_spread(scores: Floats, sums: Sums) -> tuple[float, float]:
+    rows, total = sums(np.ones(len(scores)), scores)
+    return total / rows, np.sqrt(sums((scores - total / rows) ** 2)[0] / rows)
+
+
+def _calibrate_on_bins(histogram: Histogram, spread: float) -> Floats:
+    """As if each row had the score in the middle of its bin."""
+    scores = np.tile(histogram.centres(spread), 2)
+    counts = np.concatenate([histogram.positives, histogram.negatives])
+    positive = np.repeat([True, False], len(histogram.positives))
+    return _calibrate(scores, positive, lambda *terms: (np.array(terms) * counts).sum(axis=1))
+
+
+def _calibrate(scores: Floats, positive: Array, sums: Sums) -> Floats:
+    """Platt's slope and offset."""
+    positives, negatives = sums(positive * 1.0, ~positive * 1.0)
+    mean, spread = _middle_and_spread(scores, sums)
     line = np.array([0, np.log((positives + 1) / (negatives + 1))])
     if not 0 < spread < np.inf:
         return line

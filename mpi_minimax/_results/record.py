@@ -97,8 +97,15 @@ class Record:
 
     @cached_property
     def final(self) -> dict[str, float]:
-        """The last measured value of each metric, and its ``round``."""
-        return self._measured(self._source.lengths["metrics"] - 1)
+        """The last measured value of each metric, and its ``round``.
+
+        Under ``privacy``, ``test_auc`` is measured only at the end, and has a ``test_auc_bound``.
+        """
+        final = self._measured(self._source.lengths["metrics"] - 1)
+        for name in ("test_auc", "validation_auc"):
+            if name in self.model:
+                final |= {key: self.model[key] for key in (name, f"{name}_bound")}
+        return final
 
     def _measured(self, row: int) -> dict[str, float]:
         names = ["round", *self.descriptions]

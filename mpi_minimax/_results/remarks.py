@@ -90,7 +90,10 @@ def _on_chance(result: Record) -> Iterator[Note]:
     data, area = result.data, result.final.get("test_auc")
     if area is None or "recipe" not in data:
         return
-    rows, share = len(data["test_rows"]), data["positives"].sum() / data["rows"].sum()
+    share, bins = data["positives"].sum() / data["rows"].sum(), result.model.get("test_histogram")
+    rows = (
+        int(bins["positives"].sum() + bins["negatives"].sum()) if bins else len(data["test_rows"])
+    )
     if area < 0.5 + _CLEARLY * auc_error_by_chance(rows, rows**2 * share * (1 - share)):
         yield Note(
             "auc-within-chance",

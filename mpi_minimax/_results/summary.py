@@ -27,7 +27,9 @@ def summary_text(result: Result, with_details: bool = True) -> str:
     if label := label_in_words(result):
         rows["label"] = label
     for name, value in result.final.items():
-        if name != "round" and name not in COSTS:
+        if (bounded := name.removesuffix("_bound")) != name and bounded in result.model:
+            rows[bounded] += f" ± {value:.6g} at most, from a histogram"
+        elif name != "round" and name not in COSTS:
             rows[name] = f"{value:.6g}"
     if with_details:
         rows |= _by_agent(result) | _costs(result) | _times(result)
@@ -147,7 +149,8 @@ def _on_sites(result: Result) -> Iterator[str]:
     if len(sites) > _LISTED_SITES:
         shown = sorted((site for site in sites if sites[site] >= 0), key=sites.__getitem__)
         shown, which = shown[:_LISTED_SITES], f"Lowest test AUCs of the {len(sites):,} sites"
-    values = (f"{x} {sites[x]:.3f}" if sites[x] >= 0 else f"{x} (one class only)" for x in shown)
+    lack = "too few of a class" if "test_auc" in result.model else "one class only"
+    values = (f"{x} {sites[x]:.3f}" if sites[x] >= 0 else f"{x} ({lack})" for x in shown)
     yield f"{which}: {', '.join(values) or 'none has both classes'}."
 
 

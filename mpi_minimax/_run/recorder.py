@@ -165,8 +165,9 @@ class Recorder:
         # Copies, so that a column waiting to be written does not keep a larger array alive.
         columns = {f"metrics/{name}": metrics[name].copy() for name in self.latest}
         for name in self.by_agent:
-            blocks = self._world.gather(metrics[name]) or [metrics[name]]
-            columns |= {"by_agent/round": rounds, f"by_agent/{name}": np.hstack(blocks)}
+            here = list(metrics[name].T)
+            by_agent = self._problem.gate.summaries_to_root("metrics by agent", here) or here
+            columns |= {"by_agent/round": rounds, f"by_agent/{name}": np.column_stack(by_agent)}
         numbers = len(self.latest) + self._agents * len(self.by_agent)
         self._sink.append(columns, rounds.nbytes * numbers)
 

@@ -23,6 +23,7 @@ from .._network.links import Conditions
 from .._network.matrix import MixingMatrix, build_matrix
 from .._parallel.world import World
 from .._problems import Problem, ProblemSetting
+from .._tuning.batches import with_full_batches
 from .._tuning.tune import Tuned, matrix_needs, require_composable, tune
 from .spec import Spec
 
@@ -89,17 +90,18 @@ def resolve(
 
     A resumed run passes what restores its matrix, and on rank 0 its record of the data.
     """
-    world, spec = world or World(), given
+    world, spec, promise = world or World(), given, promise_of(given.privacy)
     with collecting(hold=not world.is_root) as notes, np.errstate(all="ignore"):
         with world.together():
             require_composable(spec)
+            if promise:
+                spec = replace(spec, algorithm=with_full_batches(spec.algorithm))
 
         # Rows and files are counted first, since a large graph's spectrum takes minutes.
         opened = None
         with collecting() as on_opening:
             if spec.data:
                 reading = world.broadcast(stored_data["reading"] if stored_data else READING)
-                promise = promise_of(spec.privacy)
                 opened = open_data(spec.data, spec.network.agents, world, reading, promise)
                 spec = with_sites(spec, opened.sites)
 

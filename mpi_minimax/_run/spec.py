@@ -25,7 +25,7 @@ from .._core.keys import AutoSeconds, Number, Part, Seconds, Section, Text, Whol
 from .._core.plugins import hold, is_object
 from .._data.known import is_known
 from .._data.objects import hold_data
-from .._data.privacy import Privacy
+from .._data.privacy import Privacy, promise_of
 from .._data.spec import DataSpec
 from .._io import format_of
 from .._methods.algorithm import Algorithm
@@ -112,18 +112,19 @@ class Spec(msgspec.Struct, frozen=True):
                 code="pairing-refused",
             )
         reads_data = has_data or kind.data_use == "always"
+        stated = Privacy.parse(privacy, reads_data) if has_privacy else None
         return cls(
             seed,
             rounds,
             kind.parse(problem),
             DataSpec.parse(data) if reads_data else None,
             NetworkSpec.parse(network),
-            Algorithm.parse(algorithm),
+            Algorithm.parse(algorithm, private=promise_of(stated) is not None),
             output.only(Output),
             stop_at.only(StopAt) if has_target else None,
             None if stall_seconds == "auto" else stall_seconds,
             precision,
-            privacy=Privacy.parse(privacy, reads_data) if has_privacy else None,
+            privacy=stated,
         )
 
     @property

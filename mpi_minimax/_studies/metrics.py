@@ -22,8 +22,10 @@ from .._results.remarks import blew_up
 COSTS = ("rounds", *costs.COSTS)
 _HEADLINES = (
     "test_auc",
+    "within_site_test_auc",
     "test_mse",
     "validation_auc",
+    "within_site_validation_auc",
     "validation_mse",
     "duality_gap",
     "stationarity",
@@ -72,6 +74,7 @@ def on_validation(metric: str) -> str:
 
 
 def title(name: str) -> str:
+    name = re.sub("^within_site_", "within-site_", name)
     words = re.sub("^worst_", "worst agent's_", name.rpartition(".")[2]).split("_")
     return _TITLES.get(name) or " ".join(w.upper() if w in ("auc", "mse") else w for w in words)
 

@@ -7,6 +7,7 @@ calls `tune`.
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
+import numpy as np
 from msgspec.structs import replace
 
 from .._core.arrays import Integers
@@ -78,7 +79,9 @@ def matrix_needs(spec: RunSpec) -> tuple[bool, str]:
 def tune(spec: RunSpec, problem: Problem, matrix: "MixingMatrix | None") -> Tuned:
     """All ranks call this together. Rank 0, which alone has the matrix, decides for all."""
     algorithm, world, agents = spec.algorithm, problem.world, problem.setting.total_agents
-    rows = None if problem.rows is None else world.allgatherv(problem.rows)
+    rows = None
+    if problem.rows is not None:
+        rows = np.array(problem.gate.summaries("row counts", problem.rows.tolist()))
     with world.together():
         pairings.require_enough_rows(algorithm, spec.problem.name, rows)
     if algorithm.plugins:
