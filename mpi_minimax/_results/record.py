@@ -138,6 +138,13 @@ def final_by_agent(record: Record) -> dict[str, Array]:
     return {name: rows[0] for name, rows in last.items() if name != "round"}
 
 
+def trend_of(record: Record, metric: str) -> dict[int, float]:
+    """A held-out metric at a few late rounds, in order. Older results have none."""
+    state, prefix = record._source.header.groups["state"], f"trend/{metric}/"
+    rounds = [int(name.removeprefix(prefix)) for name in state if name.startswith(prefix)]
+    return {round: state[f"{prefix}{round}"] for round in sorted(rounds)}
+
+
 def stored_notes(record: Record) -> list[Note]:
     """Those that the run gave, without those that follow from its numbers."""
     group = record._source.header.groups["notes"]

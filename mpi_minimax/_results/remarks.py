@@ -1,7 +1,8 @@
 """What a run's last numbers show, but not at a glance: the notes that follow from them."""
 
+import math
 from collections.abc import Callable, Container, Iterator
-from statistics import NormalDist
+from statistics import NormalDist, correlation
 from typing import Any
 
 from .._core.arrays import auc_error_by_chance
@@ -9,19 +10,22 @@ from .._core.errors import listed, option
 from .._core.notes import Note
 from .._data.labels import LabelRule
 from .layout import Layout, is_held
-from .record import Record
+from .record import Record, trend_of
 
 _RISE, _FALL = 100, 0.5  # of stationarity, from its first value to its last
 _ENOUGH_ROUNDS = 500
 _APART = 0.3  # agents' spread, as a share of their centroid's length
 _AGREED = 1e-3  # its square, as a share of the first stationarity: for a solution near zero
 _CLEARLY = NormalDist().inv_cdf(0.95)  # standard errors
+_HELD_OUT = [f"{x}_{y}" for x in ("test", "validation") for y in ("auc", "accuracy", "mse")]
+_WORTH_DOUBLING = 0.01  # a gain in AUC or accuracy, or as a share of the first squared error
+_LOOKS, _STEADY = 5, 0.9  # jitter seldom has such a correlation with the logarithm of the round
 
 
 def conclusions(result: Record) -> list[Note]:
     """They are not stored, so they hold for old results too, and a resume leaves none stale."""
     if result.status == "finished":
-        return [*_on_progress(result), *_on_chance(result), *_on_sites(result)]
+        return [*_on_progress(result), *_on_trend(result), *_on_chance(result), *_on_sites(result)]
     if result.status == "stopped":
         return list(_on_sites(result))
     if is_abandoned(result):
@@ -83,6 +87,27 @@ def _on_progress(result: Record) -> Iterator[Note]:
             f"The agents do not agree: they lie {spread**0.5:.3g} from their centroid, whose own "
             f"length is {size**0.5:.3g}, and the metrics are the centroid's. A shorter step or a "
             "tracking strategy brings them together, provided that the rule mixes z.",
+        )
+
+
+def _on_trend(result: Record) -> Iterator[Note]:
+    """A held-out metric that improved all through the run's later part, and still does."""
+    done, name = result.rounds_done, next((x for x in _HELD_OUT if x in result.final), "")
+    looks = {at: value for at, value in trend_of(result, name).items() if at < done}
+    if len(looks) < _LOOKS or done < result.spec["rounds"]:  # or `stop_at` was met
+        return
+    round = max(at for at in looks if at < 0.75 * done)
+    before, last = looks[round], result.final[name]
+    unit = -result.initial[name] if name.endswith("mse") else 1
+    if not (unit and (last - before) / unit > _WORTH_DOUBLING * math.log2(done / round)):
+        return
+    values = [value / unit for value in (*looks.values(), last)]
+    if correlation([math.log(at) for at in (*looks, done)], values) > _STEADY:
+        yield Note(
+            "run-improving",
+            f"{name} was still improving when the run ended: from {before:.4g} at round "
+            f"{round:,} to {last:.4g} at {done:,}. Raise rounds, and continue with "
+            f"{option('--resume')}.",
         )
 
 

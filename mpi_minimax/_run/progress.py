@@ -27,13 +27,13 @@ class Progress:
             self._bar = tqdm(total=rounds, initial=done, unit=" rounds", leave=False)
 
     def update(self, done: int, metrics: Mapping[str, float]) -> None:
-        values = ", ".join(f"{name} {metrics[name]:.4g}" for name in _HEADLINES if name in metrics)
+        values = _headlines(metrics, done)
         if self._bar is not None:
             self._bar.set_postfix_str(values, refresh=False)
             self._bar.update(done - self._bar.n)
         elif self._style == "lines" and self._line_is_due(done):
             self._said = done, time.monotonic()
-            self._say(f"round {done} of {self._rounds}: {values}")
+            self._say(f"round {done} of {self._rounds}: {values}".removesuffix(": "))
 
     def end(self) -> None:
         if self._bar is not None:
@@ -46,3 +46,11 @@ class Progress:
 
     def _say(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)
+
+
+def _headlines(metrics: Mapping[str, float], done: int) -> str:
+    """The latest, which may be an earlier round's. Those of the start say nothing of progress."""
+    if not (round := metrics.get("round")):
+        return ""
+    values = ", ".join(f"{name} {metrics[name]:.4g}" for name in _HEADLINES if name in metrics)
+    return values if round == done else f"{values} at round {round}"

@@ -50,8 +50,8 @@ class Earlier:
         self._world.on_root(lambda: self._require_same_data(resolved))
         return dataclasses.replace(resolved, given=self._given)
 
-    def restore(self, solver: Solver) -> None:
-        """Deals the stored state, which is kept by agent, to however many ranks there are now."""
+    def restore(self, solver: Solver) -> dict[str, Any]:
+        """Deals the state, which is kept by agent, to the ranks of today. Returns the counters."""
         world = self._world
         counters, shapes = world.on_root(
             lambda: (self._source.header.groups["state"], self._source.state_shapes())
@@ -68,6 +68,7 @@ class Earlier:
                 if shapes.get(name) != (ends[-1], room.shape[1]):
                     raise self._refusal(f"/state/{name} does not fit this run")
             room[:] = world.scatter(partial(self._state_rows, name, ends))
+        return dict(counters)
 
     def continued(self, header: "Header") -> "Header":
         """On rank 0: a new run's header, with what stays as the stored run had it."""

@@ -14,7 +14,7 @@ from .._core.notes import Note, collecting
 from .._parallel.provenance import require_same_code
 from .._parallel.signals import stop_requested
 from .._parallel.watchdog import Watchdog
-from .._parallel.world import World
+from .._parallel.world import World, tree_mean
 from .._tuning.tune import divergence_remedy
 from .footprint import require_disk_for, require_memory_for, warn_of_slow_recording
 from .output import FileSink, MemorySink, Sink
@@ -24,6 +24,7 @@ from .resolve import Resolved, resolve
 from .resume import Earlier
 from .solver import Solver
 from .spec import Spec
+from .trend import Trend
 
 if TYPE_CHECKING:
     from .._results.reader import Result
@@ -161,8 +162,8 @@ class Session:
         with world.together():
             require_memory_for(resolved, world.size, world.ranks_on_node)
         self._solver = Solver(resolved)
-        if self._earlier:
-            self._earlier.restore(self._solver)
+        counters = self._earlier.restore(self._solver) if self._earlier else {}
+        self._trend = Trend(self._problem, self._spec.rounds, counters)
         require_same_code(world, resolved.given.document())  # with what that code has imported
         self._recorder = Recorder(resolved, self._solver, self._sink)
         self._began = perf_counter()
@@ -196,7 +197,8 @@ class Session:
     def _block(self) -> str:
         solver, recorder, spec = self._solver, self._recorder, self._spec
         first, began = solver.round, perf_counter()
-        last = min(first + self._length, spec.rounds)
+        look_at = self._trend.next_after(first)
+        last = int(min(first + self._length, spec.rounds, look_at))
         if spec.stop_at:
             last = min(last, (first // TARGET_EVERY + 1) * TARGET_EVERY)
         last, wanted = recorder.schedule(last)
@@ -204,6 +206,8 @@ class Session:
         earliest = -self._world.max([-(diverged or math.inf)])[0]
         self._diverged_at = None if earliest == math.inf else int(earliest)
         recorder.record_block(self._diverged_at)
+        if last == look_at and not self._diverged_at:
+            self._trend.look(last, tree_mean(self._world, solver.z[None], self._resolved.agents))
         self._sink.end_block()
         now = perf_counter()
         stop, seconds, unsaved, latency = self._world.max(
@@ -236,6 +240,7 @@ class Session:
 
     def _commit(self, status: str, ending: Note | None = None) -> None:
         groups = self._recorder.standing()
+        groups["state"] |= self._trend.counters
         has_model = status in ("finished", "stopped")
         if has_model and (model := self._problem.judge(**groups["solution"])):
             groups["model"] = model
