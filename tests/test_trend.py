@@ -34,7 +34,7 @@ def improving(result):
 def test_a_run_that_ends_while_its_auc_rises_says_so(rare_words, every):
     result = solve(rare_words | {"rounds": 400, "output": QUIET | {"metrics_every": every}})
     longer = solve(rare_words | {"rounds": 800, "output": QUIET})
-    assert longer.final["test_auc"] > result.final["test_auc"] + 0.02
+    assert longer.final["test_auc"] > result.final["test_auc"] + 0.01
     (text,) = improving(result)
     assert f"{result.final['test_auc']:.4g}" in text
     assert len(result.metrics) == (9 if every else 2)

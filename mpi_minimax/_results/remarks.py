@@ -18,7 +18,7 @@ _APART = 0.3  # agents' spread, as a share of their centroid's length
 _AGREED = 1e-3  # its square, as a share of the first stationarity: for a solution near zero
 _CLEARLY = NormalDist().inv_cdf(0.95)  # standard errors
 _HELD_OUT = [f"{x}_{y}" for x in ("test", "validation") for y in ("auc", "accuracy", "mse")]
-_WORTH_DOUBLING = 0.01  # a gain in AUC or accuracy, or as a share of the first squared error
+_WORTH_DOUBLING = 0.005  # a gain in AUC or accuracy, or as a share of the first squared error
 _LOOKS, _STEADY = 5, 0.9  # jitter seldom has such a correlation with the logarithm of the round
 
 
