@@ -11,7 +11,7 @@ from ._parallel.signals import catch_stop_signals
 def main() -> None:
     # Both must come before the slow imports: USR1 kills a rank that has no handler yet, and BLAS
     # starts its threads as it loads.
-    if sys.argv[1:2] in (["run"], ["sweep"], ["compare"]):
+    if sys.argv[1:2] in (["run"], ["sweep"], ["compare"], ["sites"]):
         catch_stop_signals()
     if not user_chose_threads():
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))

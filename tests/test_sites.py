@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 from support import ROOT, assert_same_run, cli, codes_in, refused, solve
 
 from mpi_minimax import load
-from mpi_minimax._studies.sites import auc_interval, gain_interval
+from mpi_minimax._studies.intervals import auc_interval, gain_interval
 
 TABLES = {"s1": clinic(200, 1), "s2": clinic(120, 2), "s10": clinic(90, 3)}
 

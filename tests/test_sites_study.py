@@ -2,9 +2,12 @@
 
 import numpy as np
 import pandas as pd
+import pytest
+from raw_tables import clinic
 from studies import assert_refused, invoke, labelled_rows, notes, write_spec
+from support import command
 
-from mpi_minimax._studies.sites import gain_interval
+from mpi_minimax._studies.intervals import gain_interval
 
 
 def ordered_pairs(scores, labels):
@@ -34,3 +37,31 @@ def test_a_site_of_one_class_is_noted_and_a_joint_run_that_diverges_is_refused(t
     assert written == ["sites.csv", "sites.pdf", "sites.png", "together.h5"]
     ruinous = "sites", spec, "-o", tmp_path / "ruin", "--set", "algorithm.step=1e6"
     assert_refused(ruinous, "model-missing", "algorithm.step_x")
+
+
+def clinics(folder, sizes=(150, 200, 120), **keys):
+    """A spec for a file at each site."""
+    for at, size in enumerate(sizes):
+        clinic(size, at).to_csv(folder / f"s{at}.csv", index=False)
+    data = {"train": "s*.csv", "label": "ill", "test": 0.4}
+    return write_spec(folder, {"rounds": 100, "data": data} | keys)
+
+
+def table_in(folder):
+    return pd.read_csv(folder / "sites.csv", index_col="site", float_precision="round_trip")
+
+
+@pytest.mark.parametrize("privacy", ["none"])
+def test_ranks_give_the_numbers_of_one_process_but_never_pool(privacy, tmp_path):
+    spec = clinics(tmp_path, privacy=privacy)
+    alone = invoke("sites", spec, "-o", tmp_path / "one")
+    done = command("sites", spec, "-o", tmp_path / "two", "-n", 2)
+    assert done.returncode == 0, done.stderr
+    assert len(notes(done, "pooled-left-out")) == 1
+    assert len(notes(alone, "pooled-left-out")) == (privacy == "sums")
+    one, two = table_in(tmp_path / "one"), table_in(tmp_path / "two")
+    pooled = ["pooled", "pooled_low", "pooled_high"]
+    assert one.drop(columns=pooled).equals(two.drop(columns=pooled))
+    assert two[pooled].isna().all(axis=None) and two.drop(columns=pooled).notna().all(axis=None)
+    assert one.pooled.notna().all() == (privacy == "none")
+    assert done.stdout.count("s2 ") == 1

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 COUNT = click.IntRange(1, 1_000_000)  # of ranks or jobs: there are never more agents or points
 spec_argument = click.argument("spec", type=click.Path(path_type=Path))
+ranks_option = click.option("-n", "--ranks", type=COUNT, help="Start this many ranks with mpiexec.")
 set_option = click.option(
     "--set",
     "assignments",

@@ -11,7 +11,7 @@ import click
 
 from .._core.errors import InputError, counted
 from .._core.notes import Note, emit, inform
-from .common import COUNT, join_ranks, set_option, spec_argument
+from .common import join_ranks, ranks_option, set_option, spec_argument
 
 if TYPE_CHECKING:
     from .._core.arrays import Array
@@ -30,7 +30,7 @@ _COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
     help="The result file.  [default: the spec's stem plus .h5]",
 )
 @set_option
-@click.option("-n", "--ranks", type=COUNT, help="Start this many ranks with mpiexec.")
+@ranks_option
 @click.option("--resume", is_flag=True, help="Continue the result, or start it if there is none.")
 @click.option("--force", is_flag=True, help="Replace an existing result.")
 @click.option(

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from .._core.errors import InputError
-from .._parallel.launch import launched_tasks, under_launcher
-from .common import COUNT, join_ranks, set_option, spec_argument
+from .._parallel.launch import run_on_ranks, under_launcher
+from .common import COUNT, join_ranks, ranks_option, set_option, spec_argument
 
 if TYPE_CHECKING:
     from .._parallel.world import World
@@ -126,20 +125,30 @@ def compare(
 @spec_argument
 @_folder_option("sites.csv, sites.pdf, sites.png and together.h5")
 @set_option
+@ranks_option
 @click.option("--force", is_flag=True, help="Replace a together.h5 that another spec wrote.")
-def sites(spec: Path, folder: Path, assignments: tuple[str, ...], force: bool) -> None:
+def sites(
+    spec: Path, folder: Path, assignments: tuple[str, ...], ranks: int | None, force: bool
+) -> None:
     """Show whether joining paid: each site's test AUC alone, together and pooled.
 
-    Pooling needs every site's rows, so this runs in one process that can read them all.
+    Under mpirun or srun, each site's file need only be on its own host, and no row leaves it for
+    this. Pooled is left out then, and under `privacy`.
     """
-    if launched_tasks()[0] > 1:
-        remedy = "Run it without mpirun or srun."
-        raise InputError("sites pools the rows in one process.", remedy, code="option-conflict")
-    from .._run.spec import Spec, parse_assignments, read_document
-    from .._studies.sites import study_sites
+    if ranks and ranks > 1:
+        sys.exit(run_on_ranks(ranks))
+    world = _launched_ranks()
+    with world.ending_all_on_crash():
+        from .._run.spec import Spec, parse_assignments, read_document
+        from .._studies.sites import study_sites
 
-    parsed = Spec.parse(read_document(spec, parse_assignments(assignments)))
-    click.echo(study_sites(parsed, folder, force))
+        parsed = world.on_root(
+            lambda: Spec.parse(read_document(spec, parse_assignments(assignments)))
+        )
+        text = study_sites(parsed, folder, force, world)
+    if text and world.is_root:
+        click.echo(text)
+    _exit(world, "finished" if text else "stopped")
 
 
 def _launched_ranks() -> "World":

@@ -2,22 +2,27 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from .._core.arrays import Floats, Integers
+from .._core.arrays import Floats
 from .._core.errors import InputError
-from .._core.notes import collecting, warn
+from .._core.notes import collecting, inform, warn
 from .._core.plugins import hold, holding
+from .._data.gate import Gate
 from .._data.load import split_sites, training_rows
+from .._data.privacy import promise_of
+from .._data.recipe import Recipe
 from .._data.sites import SiteRows
+from .._parallel.signals import stop_requested
 from .._parallel.world import World
 from .._results.model import Model
-from .._results.reader import Result, load
+from .._results.reader import load
 from .._run.spec import Spec
-from .executor import Executor, Task
+from .executor import Executor, Task, TaskReport
 from .files import inputs_of, write_whole
+from .intervals import auc_interval, gain_interval
 from .markup import Cell, Interval, Tabular, as_csv, as_text, printable
 
 if TYPE_CHECKING:
@@ -26,11 +31,13 @@ if TYPE_CHECKING:
 _WAYS = ("alone", "together", "pooled")
 _JOINT_RESULT = "together.h5"
 _MOST_DRAWN = 60
-_Z = 1.959964
 
 
 class SiteOutcome(NamedTuple):
-    """All that the table and the figure know of a site. It has no entry for any row."""
+    """All that the table and the figure know of a site. It has no entry for any row.
+
+    Under a promise, the split leaves a site's set with no rows of a class or with enough of them.
+    """
 
     name: str
     estimates: dict[str, Interval]  # the AUC in each way, and the `gain` of together over alone
@@ -50,132 +57,144 @@ class SiteOutcome(NamedTuple):
         return cls(name, estimates, len(site.sets["train"]), len(labels), int((labels > 0).sum()))
 
 
-def study_sites(spec: Spec, folder: Path, force: bool) -> str:
-    """Writes the folder's files, and returns the table and its verdict as text."""
-    from .style import rendered
+class _Joint(NamedTuple):
+    """What each site learns of the joint run."""
 
-    outcomes = _outcomes(spec, _joint_run(spec, folder, force))
-    inputs = list(inputs_of(spec.document()))
-    write_whole(folder / "sites.csv", as_csv(_full_table(outcomes)).encode(), inputs)
-    pdf, png = rendered(lambda: _figure(outcomes), "pdf", "png")
-    write_whole(folder / "sites.pdf", pdf, inputs)
-    write_whole(folder / "sites.png", png, inputs)
-    return as_text(_brief_table(outcomes)) + "\n".join(_verdict(outcomes))
+    model: Model
+    recipe: dict[str, Any]  # as in a result's `/data`
+    sites: list[str]
 
 
-def _joint_run(spec: Spec, folder: Path, force: bool) -> Result:
-    """The spec's own run, which is continued if it is there."""
+def study_sites(spec: Spec, folder: Path, force: bool, world: World) -> str | None:
+    """Writes the folder's files, and returns the table as text, or None after a signal.
+
+    All ranks call this together. A site's rows stay on the rank that reads them, which trains
+    `alone` and scores each model.
+    """
+    gate = Gate(world, promise_of(spec.privacy))
+    with world.together():
+        _require_sites(spec)
+    report = next(Executor(world, 1, folder).run([Task(_JOINT_RESULT, spec)], force=force), None)
+    if not report or report.status == "stopped":
+        return None
+    if report.error:
+        raise report.error
+    joint = gate.from_root("joint model", lambda: _joint(report, folder))
+    assert spec.data
+    with collecting(hold=True):  # the joint run has given the notes on these rows
+        sites = split_sites(spec.data, spec.seed, joint.recipe, world, gate.promise)
+    pools = _may_pool(gate, len(sites), len(joint.sites))
+    with gate.together():
+        own = _outcomes(spec, joint, sites, pools)
+    if world.max([stop_requested.is_set()])[0]:
+        return None
+    outcomes = gate.summaries_to_root("site outcomes", own)
+    ways = _WAYS if pools else _WAYS[:2]
+    return world.on_root(lambda: _present(outcomes, ways, folder, list(inputs_of(spec.document()))))
+
+
+def _require_sites(spec: Spec) -> None:
     if not (spec.data and spec.data.has_sites):
         remedy = "Give data.train a file for each, or set data.site."
         raise InputError("this spec has no sites.", remedy, code="key-missing")
+    if spec.privacy and spec.privacy.kind not in ("none", "sums"):
+        fact = f"sites looks at the rows outside the budget of privacy: {spec.privacy.kind}."
+        raise InputError(fact, "Use privacy: sums.", code="privacy-refused")
     if "test" not in spec.data.fractions():
         remedy = "Set data.test to a fraction."
         raise InputError("each site is judged on its own rows.", remedy, code="key-value")
-    [report] = Executor(World(), 1, folder).run([Task(_JOINT_RESULT, spec)], force=force)
-    if report.error:
-        raise report.error
+
+
+def _joint(report: TaskReport, folder: Path) -> _Joint:
     if report.status != "finished":
         raise InputError(report.advice, code="model-missing")
     result = load(folder / _JOINT_RESULT)
     if "positive_label" not in result.data:
         fact = "sites are compared by their AUC, which needs labels of two classes."
         raise InputError(fact, code="key-conflict")
-    return result
+    return _Joint(Model(result), Recipe.from_record(result.data).record(), result.data["sites"])
 
 
-def _outcomes(spec: Spec, joint: Result) -> list[SiteOutcome]:
-    assert spec.data
-    with collecting(hold=True):  # the joint run has given the notes on these rows
-        sites = split_sites(spec.data, spec.seed, joint.data)
-    of_all = {"together": _scores(spec, joint, sites)}
-    of_all["pooled"] = _train_one_agent(spec, joint, "pooled", sites)
+def _may_pool(gate: Gate, own_sites: int, sites: int) -> bool:
+    """Only if this rank has read every row anyway. Rank 0 says why not."""
+    if gate.promise:
+        reason = f"privacy: {gate.promise.kind} keeps each site's rows apart."
+    elif own_sites < sites:
+        reason = "each rank keeps its own rows. For it, run sites in one process that reads all."
+    else:
+        return True
+    if gate.is_root:
+        inform("pooled-left-out", f"pooled is left out, as {reason}")
+    return False
+
+
+def _outcomes(
+    spec: Spec, joint: _Joint, sites: Sequence[SiteRows], pools: bool
+) -> list[SiteOutcome]:
+    """Of this rank's sites."""
+    of_all = {"together": _scores(spec, joint.model, sites)}
+    if pools:
+        of_all["pooled"] = _train_one_agent(spec, joint, "pooled", sites)
     outcomes = []
-    for at, (name, site) in enumerate(zip(joint.data["sites"], sites, strict=True)):
+    for at, site in enumerate(sites):
+        assert site.agent is not None
         scores = {way: found[at] for way, found in of_all.items() if found}
         if alone := _train_one_agent(spec, joint, f"{site.title} alone", [site]):
             [scores["alone"]] = alone
-        outcomes.append(SiteOutcome.of(name, site, scores))
+        outcomes.append(SiteOutcome.of(joint.sites[site.agent], site, scores))
     return outcomes
 
 
 def _train_one_agent(
-    spec: Spec, joint: Result, title: str, sites: Sequence[SiteRows]
+    spec: Spec, joint: _Joint, title: str, sites: Sequence[SiteRows]
 ) -> list[Floats]:
-    """On these sites' training rows. Returns the scores of each one's test rows, or none."""
+    """On these sites' training rows. Returns the scores of each one's test rows, or none.
+
+    The model stays on this rank, and so do the notes, which may quote a cell.
+    """
     if len({label for site in sites for label in site.labels[site.sets["train"]]}) < 2:
         warn("model-missing", f"{title} has no model: its training rows are of one class.")
         return []
     document = spec.document()
     document["output"] = {"iterates_every": 0, "metrics_every": 0}
-    document |= {"network": {"agents": 1}, "stop_at": None}
+    document |= {"network": {"agents": 1}, "stop_at": None, "privacy": None}
     with holding(), collecting(hold=True):  # its notes would be taken for the joint run's
         document["data"] |= dict.fromkeys(("site", "drop", "positive", "validation")) | {
             "train": hold(title, training_rows(sites)),
             "test": 0,
-            "prepare": "recipe" in joint.data,
-            "index_base": joint.data["index_base"],
+            "prepare": "recipe" in joint.recipe,
+            "index_base": joint.recipe["index_base"],
         }
-        [report] = Executor(World(), 1).run([Task(title, Spec.parse(document))])
+        report = next(Executor(World(), 1).run([Task(title, Spec.parse(document))]), None)
+    if not report or report.status == "stopped":
+        return []
     if report.error and not isinstance(report.error, InputError):
         raise report.error
     if not report.result or report.status != "finished":
         warn("model-missing", f"{title} has no model: {report.error or report.advice}")
         return []
-    return _scores(spec, report.result, sites)
+    return _scores(spec, Model(report.result), sites)
 
 
-def _scores(spec: Spec, result: Result, sites: Sequence[SiteRows]) -> list[Floats]:
+def _scores(spec: Spec, model: Model, sites: Sequence[SiteRows]) -> list[Floats]:
     """Of each site's test rows. A table that sites share is scored once."""
-    model, factory = Model(result), getattr(spec.problem, "factory", None)
+    factory = getattr(spec.problem, "factory", None)
     sources = {id(site.source): site.source for site in sites}
     scores = {key: model.scores(source, factory) for key, source in sources.items()}
     return [scores[id(site.source)][site.sets["test"]] for site in sites]
 
 
-def auc_interval(scores: Floats, labels: Floats) -> Interval:
-    """Newcombe's score interval, which has a width even where a few rows are ranked perfectly."""
-    from scipy.optimize import brentq
+def _present(
+    outcomes: Sequence[SiteOutcome], ways: Sequence[str], folder: Path, inputs: Sequence[Path]
+) -> str:
+    """The CSV file has every column, whichever `ways` were trained."""
+    from .style import rendered
 
-    positives, negatives = _shares(*_placements(scores, labels))
-    area, size = float(positives.mean()), (len(positives) + len(negatives)) / 2
-
-    def excess(true: float) -> float:
-        shape = 1 + (size - 1) * ((1 - true) / (2 - true) + true / (1 + true))
-        variance = true * (1 - true) * shape / (len(positives) * len(negatives))
-        return (area - true) ** 2 - _Z**2 * variance
-
-    inside = min(max(area, 1e-12), 1 - 1e-12)
-    low = brentq(excess, 0, inside) if area > 0 else 0.0
-    return Interval(area, low, brentq(excess, inside, 1) if area < 1 else 1.0)
-
-
-def gain_interval(scores: Floats, before: Floats, labels: Floats) -> Interval:
-    """DeLong's, for the AUC of `scores` less that of `before`."""
-    pairs = zip(_placements(scores, labels), _placements(before, labels), strict=True)
-    positives, negatives = (new - old for new, old in pairs)
-    # From whole numbers, so that equal AUCs give exactly no gain.
-    gain = float(positives.sum() / (2 * len(positives) * len(negatives)))
-    if min(len(positives), len(negatives)) < 2:
-        return Interval(gain)
-    variance = sum(change.var(ddof=1) / len(change) for change in _shares(positives, negatives))
-    error = _Z * float(np.sqrt(variance))
-    return Interval(gain, gain - error, gain + error)
-
-
-def _placements(scores: Floats, labels: Floats) -> tuple[Integers, Integers]:
-    """For each positive and each negative row: 2 for each pair in order, and 1 for each tie."""
-
-    def above(these: Floats, those: Floats) -> Integers:
-        ordered = np.sort(those)
-        return ordered.searchsorted(these, "left") + ordered.searchsorted(these, "right")
-
-    positives, negatives = scores[labels > 0], scores[labels < 0]
-    return above(positives, negatives), above(-negatives, -positives)
-
-
-def _shares(positives: Integers, negatives: Integers) -> tuple[Floats, Floats]:
-    """Placements as shares of the other class."""
-    return positives / (2 * len(negatives)), negatives / (2 * len(positives))
+    write_whole(folder / "sites.csv", as_csv(_full_table(outcomes)).encode(), inputs)
+    pdf, png = rendered(lambda: _figure(outcomes, ways), "pdf", "png")
+    write_whole(folder / "sites.pdf", pdf, inputs)
+    write_whole(folder / "sites.png", png, inputs)
+    return as_text(_brief_table(outcomes, ways)) + "\n".join(_verdict(outcomes, ways))
 
 
 def _full_table(outcomes: Sequence[SiteOutcome]) -> Tabular:
@@ -190,7 +209,7 @@ def _full_table(outcomes: Sequence[SiteOutcome]) -> Tabular:
     return Tabular.of(rows)
 
 
-def _brief_table(outcomes: Sequence[SiteOutcome]) -> Tabular:
+def _brief_table(outcomes: Sequence[SiteOutcome], ways: Sequence[str]) -> Tabular:
     def cell(way: str, estimate: Interval) -> str:
         value, low, high = (format(x, "+.3f" if way == "gain" else ".3f") for x in estimate)
         if np.isnan(estimate.mean):
@@ -198,15 +217,15 @@ def _brief_table(outcomes: Sequence[SiteOutcome]) -> Tabular:
         return value if np.isnan(estimate.low) else f"{value} ({low} to {high})"
 
     columns = {"site": [site.name for site in outcomes]}
-    for way in (*_WAYS, "gain"):
+    for way in (*ways, "gain"):
         columns[way] = [cell(way, site.estimates[way]) for site in outcomes]
     return Tabular(columns)
 
 
-def _verdict(outcomes: Sequence[SiteOutcome]) -> Iterator[str]:
-    values = np.array([_by_site(outcomes, way)[0] for way in _WAYS])
+def _verdict(outcomes: Sequence[SiteOutcome], ways: Sequence[str]) -> Iterator[str]:
+    values = np.array([_by_site(outcomes, way)[0] for way in ways])
     if (whole := np.isfinite(values).all(axis=0)).any():
-        means = zip(_WAYS, values[:, whole].mean(axis=1), strict=True)
+        means = zip(ways, values[:, whole].mean(axis=1), strict=True)
         yield f"Mean of {whole.sum()} sites: " + ", ".join(f"{x} {y:.3f}" for x, y in means)
     gain, low, high = _by_site(outcomes, "gain")
     yield (
@@ -217,7 +236,7 @@ def _verdict(outcomes: Sequence[SiteOutcome]) -> Iterator[str]:
         yield f"An AUC needs test rows of both classes, which these lack: {', '.join(blind)}."
 
 
-def _figure(outcomes: Sequence[SiteOutcome]) -> "Figure":
+def _figure(outcomes: Sequence[SiteOutcome], ways: Sequence[str]) -> "Figure":
     from matplotlib.figure import Figure
 
     from .style import COLOURS, PAGE_INCHES, literal
@@ -225,16 +244,17 @@ def _figure(outcomes: Sequence[SiteOutcome]) -> "Figure":
     drawn = outcomes[:_MOST_DRAWN]
     figure = Figure((0.7 * PAGE_INCHES, 1 + 0.4 * len(drawn)), layout="constrained")
     axes = figure.subplots()
-    for at, (way, marker) in enumerate(zip(_WAYS, "os^", strict=True)):
+    for at, (way, marker) in enumerate(zip(ways, "os^", strict=False)):
         value, low, high = _by_site(drawn, way)
-        places, errors = np.arange(len(drawn)) + 0.22 * (at - 1), [value - low, high - value]
+        places = np.arange(len(drawn)) + 0.22 * (at - (len(ways) - 1) / 2)
+        errors = [value - low, high - value]
         axes.errorbar(value, places, xerr=errors, fmt=marker, c=COLOURS[at], label=way)
     axes.set_yticks(range(len(drawn)), [literal(site.name[:40]) for site in drawn])
     axes.set_ylim(len(drawn) - 0.5, -0.5)
     axes.grid(False, axis="y")
     first = f" (the first {len(drawn)} sites)" if len(drawn) < len(outcomes) else ""
     axes.set_xlabel(f"AUC on the site's own test rows, with a 95% interval{first}")
-    figure.legend(loc="outside upper center", ncols=len(_WAYS))
+    figure.legend(loc="outside upper center", ncols=len(ways))
     return figure
 
 
