@@ -12,6 +12,7 @@ from typing import NamedTuple
 from .errors import InputError, RunError
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+MAX_AGENTS = 1_000_000
 _MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 

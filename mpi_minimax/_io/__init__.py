@@ -27,6 +27,7 @@ __all__ = [
     "read_chunks",
     "read_frame",
     "read_raw",
+    "was_misread",
 ]
 
 # A stored result goes on reading files as it did. At 1, `rownames` is a feature and a commented
@@ -49,7 +50,7 @@ _EXTENSIONS = {
     "spss": (".sav", ".zsav"),
 }
 _ARFF_START = re.compile(r"(?:\s*%.*\n)*+\s*@relation", re.IGNORECASE)
-_LIBSVM_PAIR = re.compile(r"^[^\s,;]*[ \t]+(?:qid|\d+):\S", re.MULTILINE)
+_LIBSVM_PAIR = re.compile(r"^[ \t]*(?:[^\s,;]+[ \t]+)?(?:qid|\+?\d+):\S", re.MULTILINE)
 _SEVERAL_CELLS = re.compile(r"^ *[^\s#]+(?:[,;|]|[ \t]+[^\s#])", re.MULTILINE)
 
 
@@ -62,6 +63,13 @@ def format_of(path: Path) -> str:
             if _SEVERAL_CELLS.search(start) and not _LIBSVM_PAIR.search(start):
                 return "csv"
     return next((name for name, usual in _EXTENSIONS.items() if suffix in usual), "libsvm")
+
+
+def was_misread(path: str, format: str | None) -> bool:
+    """Whether reading 2 may give other values for a file of that name, with no error."""
+    if format:
+        return format in ("arff", "excel")
+    return extension(Path(path)) in _EXTENSIONS["arff"] + _EXTENSIONS["excel"]
 
 
 def read_raw(path: Path, **options: Any) -> Table | Dataset:

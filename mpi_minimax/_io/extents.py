@@ -13,6 +13,7 @@ from .source import BLOCK_SIZE, require_room
 
 _MOST_CELLS, _CELLS_PER_BYTE = 10**7, 10  # A filled cell takes a byte or more, even packed.
 _BYTES_PER_CELL = 64
+_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s[^>]*?\br=["']([A-Z]+)(\d+)[^>]*(?<!/)>(?!</)""")
 
 
@@ -27,14 +28,22 @@ def require_extent(path: Path, sheet: str, rows: int, columns: int) -> None:
     require_room(path, _BYTES_PER_CELL * rows * columns)
 
 
-def require_extents(path: Path, sheets: list[str]) -> None:
-    """Of these sheets. An .xls file is small by its format, and calamine limits an .ods itself."""
+def require_package(path: Path) -> None:
+    """Before it is opened, when calamine reads all of an .ods. An .xls is small by its format."""
     if not zipfile.is_zipfile(path):
         return
     with zipfile.ZipFile(path) as package:
-        for member in package.infolist():
-            if member.filename.startswith("xl/") and "/media/" not in member.filename:
-                require_room(path, member.file_size)
+        require_room(path, sum(member.file_size for member in package.infolist()))
+        if "content.xml" in package.namelist():
+            for extent in _open_document_extents(package.open("content.xml")):
+                require_extent(path, *extent)
+
+
+def require_extents(path: Path, sheets: list[str]) -> None:
+    """Of these sheets of an .xlsx, or of all in an .xlsb."""
+    if not zipfile.is_zipfile(path):
+        return
+    with zipfile.ZipFile(path) as package:
         titles = _titles(package)
         for name in package.namelist():
             title = titles.get(name.rpartition("/")[2])
@@ -42,6 +51,22 @@ def require_extents(path: Path, sheets: list[str]) -> None:
                 require_extent(path, Path(name).stem, *_binary_extent(package.read(name)))
             elif title in sheets and name.startswith("xl/worksheets/"):
                 require_extent(path, title, *_xml_extent(package.open(name)))
+
+
+def _open_document_extents(file: IO[bytes]) -> Iterator[tuple[str, int, int]]:
+    """Each sheet's name, rows and columns. A row or a cell may say that it is repeated."""
+    row = rows = columns = 0
+    for _, element in ElementTree.iterparse(file):
+        if element.tag == f"{_TABLE}table-row":
+            row, column = row + int(element.get(f"{_TABLE}number-rows-repeated", 1)), 0
+            for cell in element:
+                column += int(cell.get(f"{_TABLE}number-columns-repeated", 1))
+                if len(cell) or any(key.endswith("}value-type") for key in cell.attrib):
+                    rows, columns = row, max(columns, column)
+            element.clear()
+        elif element.tag == f"{_TABLE}table":
+            yield element.get(f"{_TABLE}name", ""), rows, columns
+            row = rows = columns = 0
 
 
 def _titles(package: zipfile.ZipFile) -> dict[str, str]:

@@ -15,6 +15,7 @@ from scipy.sparse import csr_array, issparse
 
 from .._core.arrays import Floats
 from .._core.errors import InputError, nearest
+from .._core.limits import MAX_AGENTS
 from .._core.notes import inform, warn
 from .archives import npy_header, require_real, usual, variables
 from .cells import is_missing, is_value, value_of
@@ -129,6 +130,9 @@ def _require_square(source: object, shape: tuple[int, ...]) -> None:
     if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
         fact = f"{source} has shape {shape}, but a network's matrix is square."
         raise InputError(fact, "Give a row and a column for each agent.", code="matrix-shape")
+    if shape[0] > MAX_AGENTS:
+        fact = f"{source} is for {shape[0]:,} agents, and {MAX_AGENTS:,} is the most."
+        raise InputError(fact, "Check the size that it states.", code="limit-exceeded")
 
 
 def _is_text(path: Path) -> bool:
@@ -154,6 +158,7 @@ def _matlab_matrix(path: Path) -> Any:
         if len(found) != 1:
             remedy = "Save one square matrix, or name it W."
             raise InputError(archive.unclear("the network"), remedy, code="column-ambiguous")
+        _require_square(path, shapes[found[0]])
         matrix = archive.load(found[0])
         require_real(path, matrix.dtype.kind in "biuf", matrix.dtype)
         return matrix.astype(np.float64)

@@ -3,6 +3,7 @@
 import csv
 import datetime
 import io
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,17 +15,18 @@ from .._core.notes import collecting, inform
 from .archives import Wanted
 from .cells import loosely
 from .delimited import read_sheet
-from .extents import require_extent, require_extents
+from .extents import require_extent, require_extents, require_package
 from .sheet import Dialect, Row, Sheet, only
 from .sniffing import SAMPLE_ROWS, laid_out, names
 from .source import no_rows, opened, reading
 from .table import Table
 
 Cells = list[list[Any]]
+_ISO_DURATION = re.compile(r"(-?)PT(\d+)H(\d+)M(\d+(?:\.\d+)?)S")  # as in an .ods file
 
 
 def read_workbook(path: Path, wanted: Wanted, key: str | int | None, declared: bool) -> Table:
-    """Unless `declared`, a duration is text and a merged cell fills only its first place."""
+    """Unless `declared`, the largest sheet is read, with durations as text and nothing merged."""
     try:
         import python_calamine as calamine
     except ImportError:
@@ -32,12 +34,14 @@ def read_workbook(path: Path, wanted: Wanted, key: str | int | None, declared: b
         raise InputError(f"{path} is a workbook.", remedy, code="extra-missing") from None
 
     with opened(path) as file, reading(path, "a workbook", calamine.CalamineError):
+        require_package(path)
         book = calamine.CalamineWorkbook.from_filelike(file)
         shown = calamine.SheetVisibleEnum.Visible
         among = [sheet.name for sheet in book.sheets_metadata if sheet.visible == shown]
         among = _asked_for(path, book.sheet_names, key, wanted.features is not None) or among
         require_extents(path, among)
-        sheet = _chosen(path, [book.get_sheet_by_name(name) for name in among], wanted.label)
+        sheets = [book.get_sheet_by_name(name) for name in among]
+        sheet = _chosen(path, sheets, wanted.label if declared else None)
         rows = sheet.to_python(skip_empty_area=False)
     if declared:
         _count_seconds(rows)
@@ -85,9 +89,23 @@ def _has_column(sheet: Any, label: str | int | None) -> bool:
 
 
 def _count_seconds(rows: Cells) -> None:
-    for row in rows:
-        if datetime.timedelta in map(type, row):
-            row[:] = (x.total_seconds() if isinstance(x, datetime.timedelta) else x for x in row)
+    """In a column that has a duration, a time of day is one too: it only shows as under a day."""
+    for n, cells in enumerate(zip(*rows, strict=True)):
+        texts = (cell for cell in set(cells) if isinstance(cell, str))
+        if datetime.timedelta in map(type, cells) or any(map(_ISO_DURATION.fullmatch, texts)):
+            for row in rows:
+                row[n] = _seconds(row[n])
+
+
+def _seconds(cell: object) -> object:
+    if isinstance(cell, datetime.timedelta):
+        return cell.total_seconds()
+    if isinstance(cell, datetime.time):
+        return 3600 * cell.hour + 60 * cell.minute + cell.second + cell.microsecond / 1e6
+    if isinstance(cell, str) and (parts := _ISO_DURATION.fullmatch(cell)):
+        seconds = 3600 * int(parts[2]) + 60 * int(parts[3]) + float(parts[4])
+        return -seconds if parts[1] else seconds
+    return cell
 
 
 def _spread(rows: Cells, merged: Sequence[Any], dialect: Dialect) -> None:

@@ -9,11 +9,12 @@ import numpy as np
 
 from .._core.arrays import Integers
 from .._core.errors import InputError, listed
+from .._core.limits import MAX_AGENTS
 from .._core.notes import collecting, emit
 from .._core.plugins import held, is_object
 from .._core.random import Stream
 from . import weights
-from .spec import MAX_AGENTS, NetworkSpec
+from .spec import NetworkSpec
 from .topologies import Topology, hops
 from .weights import Weights
 

@@ -9,9 +9,9 @@ from msgspec import Meta
 
 from .._core.errors import InputError, nearest, unset
 from .._core.keys import Auto, AutoFraction, Flag, Fraction, Part, Registry, Seconds, Section, Text
+from .._core.limits import MAX_AGENTS
 from .topologies import TOPOLOGIES, Topology
 
-MAX_AGENTS = 1_000_000
 Agents = Annotated[int, Meta(ge=1, le=MAX_AGENTS, description="a whole number from 1 to 1e6")]
 Lazy = Annotated[bool | Auto, Meta(description="true, false or auto")]
 Loss = Annotated[float, Meta(ge=0, le=0.95, description="a probability from 0 to 0.95")]

@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 
 from .. import __version__
+from .._io import was_misread
 from .._results.sources import Header, Recorded
 from .recorder import DESCRIPTIONS
 from .resolve import Resolved
@@ -34,8 +35,22 @@ def _format_version(resolved: Resolved) -> int:
     needs_format_2: list[bool] = [
         # One condition a line, each with its row in docs/results.md.
         resolved.problem.gate.promise is not None,
+        _has_corrected_reading(resolved),
     ]
     return 2 if any(needs_format_2) else 1
+
+
+def _has_corrected_reading(resolved: Resolved) -> bool:
+    """Unprepared, an earlier release refuses the gaps and text that its misreading would give."""
+    data, spec = resolved.data, resolved.spec.data
+    if not (data and spec and data.prepared and data.record["reading"] > 2):
+        return False
+    train = [spec.train] if isinstance(spec.train, str) else spec.train
+    files = [
+        *(train.values() if isinstance(train, dict) else train),
+        *spec.held_out_files().values(),
+    ]
+    return any(was_misread(file, spec.format) for file in files)
 
 
 def make_header(
