@@ -85,6 +85,13 @@ class _GuardedFile(io.FileIO):
             self.error = error
         return size
 
+    def readinto(self, buffer: Any) -> int:
+        """HDF5 may read back what was never written. It refuses zeros, but not any stray bytes."""
+        room = memoryview(buffer).cast("B")
+        count = super().readinto(room) or 0
+        room[count:] = bytes(len(room) - count)
+        return len(room)
+
     def truncate(self, size: int | None = None) -> int:
         try:
             super().truncate(size)

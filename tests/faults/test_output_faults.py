@@ -16,6 +16,7 @@ from faults.fault_jobs import (
     assert_start_of,
     committed,
     wait_until,
+    write_spec,
 )
 
 # Root writes anywhere, unless it gives that up.
@@ -124,3 +125,24 @@ def test_a_live_result_reads_whole_from_first_commit_to_last(
     assert rounds == sorted(rounds)
     # Its segments have gone into the one file since it was loaded.
     assert (early.x[:] == unbroken_quadratic.x[: len(early.x)]).all()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("before", "call", "ranks"),
+    [
+        ("writing.write_share", 1, [2]),
+        ("store.Store.close_segment", 2, [0]),
+        ("store.Store.commit", 2, [0]),
+        ("store.Store.merge", 1, [0]),
+    ],
+)
+def test_a_full_disk_among_shares_on_four_ranks(before, call, ranks, tmp_path, out):
+    problem = {"kind": "quadratic", "dim_x": 100, "dim_y": 100, "samples": 1000}
+    algorithm = {"method": "dsgda", "step": 0.001}
+    large = QUADRATIC | {"problem": problem, "algorithm": algorithm, "output": {}}
+    spec = write_spec(tmp_path / "spec.yaml", large)
+    fault = {"do": "fill", "before": f"_results.{before}", "call": call, "ranks": ranks}
+    with Job(spec, out, ranks=4, fault=fault) as job:
+        assert "Traceback" not in job.error(1, "disk-full")
+    assert_resumes(spec, out, mpi_minimax.run(spec, tmp_path / "unbroken.h5"))
