@@ -256,3 +256,28 @@ def test_stop_at_summaries_and_studies_use_the_auc_within_sites(tmp_path):
     assert "within_site_test_auc" in cli("table", output, "--format", "csv").stdout
     with refused("key-value", "within_site_test_auc"):
         plan_of(document | {"stop_at": target | {"metric": "test_auc"}})
+
+
+def test_a_run_that_ends_while_its_auc_within_sites_rises_says_so(tmp_path):
+    sites = [(rows * [1, 0.2, 0.2, 0.2], labels) for rows, labels in tables((900, 900, 900))]
+    short = {"rounds": 200, "algorithm": {"step": 0.05}, "output": QUIET}
+    notes = solve(spec_for(tmp_path, sites) | short).notes
+    assert ["within_site_test_auc" in x.text for x in notes if x.code == "run-improving"] == [True]
+
+
+def test_a_custom_problem_is_tuned_and_run_on_all_its_rows_only(tmp_path):
+    sizes = set()
+
+    def least_squares(agent):
+        rows = agent.features.toarray()
+
+        def gradient(x, y, samples):
+            sizes.add(len(samples) == len(rows))
+            errors = rows[samples] @ x - agent.labels[samples]
+            return errors @ rows[samples] / len(samples), -y
+
+        return mpi_minimax.LocalProblem(x0=np.zeros(4), y0=np.zeros(1), gradient=gradient)
+
+    problem = {"kind": "custom", "factory": least_squares}
+    result = solve(spec_for(tmp_path, tables()) | {"problem": problem})
+    assert sizes == {True} and result.final["stationarity"] < 1e-3 * result.initial["stationarity"]

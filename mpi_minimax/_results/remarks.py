@@ -17,7 +17,11 @@ _ENOUGH_ROUNDS = 500
 _APART = 0.3  # agents' spread, as a share of their centroid's length
 _AGREED = 1e-3  # its square, as a share of the first stationarity: for a solution near zero
 _CLEARLY = NormalDist().inv_cdf(0.95)  # standard errors
-_HELD_OUT = [f"{x}_{y}" for x in ("test", "validation") for y in ("auc", "accuracy", "mse")]
+_HELD_OUT = [
+    metric.format(rows)
+    for rows in ("test", "validation")
+    for metric in ("{}_auc", "within_site_{}_auc", "{}_accuracy", "{}_mse")
+]
 _WORTH_DOUBLING = 0.005  # a gain in AUC or accuracy, or as a share of the first squared error
 _LOOKS, _STEADY = 5, 0.9  # jitter seldom has such a correlation with the logarithm of the round
 
@@ -92,7 +96,7 @@ def _on_progress(result: Record) -> Iterator[Note]:
 
 def _on_trend(result: Record) -> Iterator[Note]:
     """A held-out metric that improved all through the run's later part, and still does."""
-    done, name = result.rounds_done, next((x for x in _HELD_OUT if x in result.final), "")
+    done, name = result.rounds_done, next((x for x in _HELD_OUT if x in result.initial), "")
     looks = {at: value for at, value in trend_of(result, name).items() if at < done}
     if len(looks) < _LOOKS or done < result.spec["rounds"]:  # or `stop_at` was met
         return

@@ -102,9 +102,11 @@ def warn_of_slow_recording(resolved: Resolved) -> None:
     exchanging = spec.rounds * (exchanges * link.latency + sent / link.bandwidth)
 
     # A row of iterates brings every agent's z to rank 0. A row of metrics takes the centroid
-    # there and back, and an agent's held-out scores.
-    sets = resolved.data.held_out.values() if resolved.data else ()
-    scores = world.sum([sum(len(one.labels) for one in sets)])[0] / agents
+    # there and back, and an agent's held-out scores, unless privacy keeps those at the site.
+    scores = 0.0
+    if (data := resolved.data) and not data.gate.promise:
+        own = sum(len(one.labels) for one in data.held_out.values())
+        scores = data.gate.sum("held-out counts", [own])[0] / agents
     numbers = {"iterates": agents * resolved.dim, "metrics": 2 * resolved.dim + scores}
     a_row = {
         series: spec.dtype.itemsize * count / link.bandwidth for series, count in numbers.items()
