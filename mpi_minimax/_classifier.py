@@ -28,6 +28,7 @@ from ._data.statistics import ColumnMoments
 from ._io.rows import Rows
 from ._parallel.world import World
 from ._results.model import Model
+from ._results.reader import Result
 from ._run.resolve import resolve
 from ._run.session import run_in_memory
 from ._run.spec import Spec, read_document
@@ -140,19 +141,21 @@ class AUCClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """
         X, y = self._checked(X, reset=True), self._classes(y)
         check_consistent_length(X, y)
+        apart = {} if sites is None or isinstance(sites, str) else _by_site(X, y, sites)
         with _as_value_errors(), holding(), collecting(hold=True):
-            spec = Spec.parse(read_document(self._document(X, y, sites), self.overrides))
+            spec = Spec.parse(read_document(self._document(X, y, sites, apart), self.overrides))
             result = run_in_memory(resolve(spec))
             if result.status == "diverged":
                 raise ValueError(f"The fit diverged after round {result.rounds_done}. Lower step.")
             self._model = Model(result)
             weights, intercept = self._model.coefficients()
-            spreads = _spreads(X, Recipe.from_record(result.data), weights.to_numpy())
+            tables = [rows for rows, _ in apart.values()] or [X]
+            parts = [_parts_of_scores(rows, result, weights.to_numpy()) for rows in tables]
         _reissue(result.notes)
         slope, offset = self._calibration = result.model["calibration"]
         self.coefficients_ = slope * weights
         self.coef_ = self.coefficients_.to_numpy(copy=True)[None]
-        self.feature_importances_ = abs(slope) * spreads
+        self.feature_importances_ = abs(slope) * ColumnMoments(parts, Gate(World())).deviations
         self.intercept_ = np.array([slope * intercept + offset])
         return self
 
@@ -226,12 +229,12 @@ class AUCClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError("y has only one class, and an AUC needs two.")
         return np.asarray(codes)
 
-    def _document(self, X: Any, y: Array, sites: Any) -> dict[str, Any]:
+    def _document(self, X: Any, y: Array, sites: Any, apart: dict[str, Any]) -> dict[str, Any]:
         data: dict[str, Any] = {"train": hold("X", (X, y)), "test": 0, "prepare": True}
         if isinstance(sites, str):
             data["site"] = sites
-        elif sites is not None:
-            data["train"] = _by_site(X, y, sites)
+        elif apart:
+            data["train"] = {name: hold(f"X.{name}", rows) for name, rows in apart.items()}
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
@@ -249,30 +252,32 @@ class AUCClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         }
 
 
-def _by_site(X: Any, y: Array, sites: Any) -> dict[str, str]:
-    """What stands for each site's rows in a spec."""
+def _by_site(X: Any, y: Array, sites: Any) -> dict[str, tuple[Any, Array]]:
+    """Each site's rows and labels."""
     check_consistent_length(X, sites)
     sites = column_or_1d(sites)
     if pd.isna(sites).any():
         raise ValueError("sites has a missing value. Give every row a site.")
     names, take = sites.astype(str), X.iloc if isinstance(X, pd.DataFrame) else X
     rows = {name: np.flatnonzero(names == name) for name in naturally(set(names.tolist()))}
-    return {name: hold(f"X.{name}", (take[own], y[own])) for name, own in rows.items()}
+    return {name: (take[own], y[own]) for name, own in rows.items()}
 
 
-def _spreads(X: Any, recipe: Recipe, weights: Floats) -> Floats:
-    """The standard deviation of each column's part in the scores, from the terms' weights."""
-    assert recipe.preparation
-    source, encoded = encode_new_rows(X, recipe, {})
-    schema, terms = recipe.schema, recipe.preparation.terms
-    owners = np.arange(encoded.width)
+def _parts_of_scores(X: Any, result: Result, weights: Floats) -> Rows:
+    """What each column adds to each row's score, from the weights of the terms."""
+    recipe = Recipe.from_record(result.data)
+    source, encoded = encode_new_rows(X, recipe, result.spec["data"])
+    schema, owners = recipe.schema, np.arange(encoded.width)
     if schema.fields:
         places = [column.position - 1 for column in schema.used_columns(source)]
         owners = np.repeat(places, [len(field.outputs) for field in schema.used])
-    owners = np.concatenate([owners, owners[terms.marked], owners[terms.bent]])
+    elif source.columns:
+        owners = np.array([column.position - 1 for column in source.columns])
+    if recipe.preparation:
+        terms = recipe.preparation.terms
+        owners = np.concatenate([owners, owners[terms.marked], owners[terms.bent]])
     by_column = csr_array((weights, (np.arange(len(owners)), owners)), (len(owners), X.shape[1]))
-    parts = Rows.from_matrix(recipe.terms(encoded).matrix() @ by_column)
-    return ColumnMoments([parts], Gate(World())).deviations
+    return Rows.from_matrix(recipe.terms(encoded).matrix() @ by_column)
 
 
 def _reissue(notes: Iterable[Note]) -> None:

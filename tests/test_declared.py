@@ -453,6 +453,18 @@ def test_a_polars_frame_is_read_as_one_of_pandas():
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("keys", [{"data.prepare": False}, {"data.prepare": True}])
+@pytest.mark.parametrize("named", [True, False])
+def test_a_dropped_column_has_no_importance(keys, named):
+    X = pd.DataFrame({"a": PUMPS.load, "b": PUMPS.age, "c": PUMPS.age / 50})
+    X = X if named else X.set_axis(range(3), axis=1)
+    model = AUCClassifier(rounds=20, overrides=keys | {"data.drop": [2]})
+    model.fit(X, PUMPS.fault, sites=np.arange(40) // 20)
+    expected = abs(np.insert(model.coef_[0], 1, 0)) * X.std(ddof=0)
+    assert_allclose(model.feature_importances_, expected)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_columns_importance_is_the_spread_of_its_part_in_the_log_odds():
     X = clinic()
     y, sites = X.pop("ill"), np.resize(["a", "b"], 300)

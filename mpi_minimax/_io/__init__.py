@@ -94,9 +94,9 @@ def read_chunks(
     CSV, LIBSVM, Parquet and HDF5 are streamed, and other formats are cut from the whole. Text is
     cut only at a line feed. Errors name the file's own lines, and some come after the last chunk.
 
-    All chunks have the same columns, and a numeral has the same value in any chunk. But a chunk
-    judges a column's kind, decimal mark and order of day and month by its own cells alone: `join`
-    judges them as reading the whole file does.
+    All chunks have the same columns. But a chunk judges a column's kind, the meaning of a comma
+    as in 1,234, and the order of day and month by its own cells alone: `join` judges them as
+    reading the whole file does.
 
     Parameters
     ----------
