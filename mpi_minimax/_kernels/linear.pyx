@@ -167,43 +167,45 @@ cdef class WeightedSum:
     """Multiplies some vectors of the stack by W, given other ranks' agents in the inbox.
 
     Agent k's neighbours are `slots[starts[k]:starts[k + 1]]`, in agent order. A slot is an agent
-    of this block or, past those, a place in the inbox.
+    of this block or, past those, a place in the inbox. The boxes hold `width` coordinates of each
+    vector, from where `pack` last began.
     """
 
     cdef readonly object outbox, inbox
     cdef object kept
     cdef Block stack, leaving, arrived
-    cdef Py_ssize_t agents
+    cdef Py_ssize_t agents, first
     cdef const int64_t[::1] sources, targets  # their first rows in the stack
     cdef const int64_t[::1] starts, slots, sent
     cdef const double[::1] weights
     cdef size_t[::1] addresses
 
-    def __init__(self, stack, sources, targets, starts, slots, weights, sent, received):
+    def __init__(self, stack, sources, targets, starts, slots, weights, sent, received, width):
         self.kept, self.stack, self.agents = stack, rows_of(stack), stack.shape[1]
         self.sources, self.targets = sources * self.agents, targets * self.agents
         self.starts, self.slots, self.weights, self.sent = starts, slots, weights, sent
         self.addresses = np.empty(np.diff(starts).max(), np.uintp)
-        self.outbox = np.zeros((len(sent), len(sources), stack.shape[2]), stack.dtype)
-        self.inbox = np.zeros((received, len(sources), stack.shape[2]), stack.dtype)
+        self.outbox = np.zeros((len(sent), len(sources), width), stack.dtype)
+        self.inbox = np.zeros((received, len(sources), width), stack.dtype)
         self.leaving, self.arrived = rows_of(self.outbox), rows_of(self.inbox)
 
-    def pack(self):
+    def pack(self, Py_ssize_t first=0):
         cdef Py_ssize_t parcel, i, count = self.sources.shape[0]
+        self.first = first
         for parcel in range(self.sent.shape[0]):
             for i in range(count):
                 memcpy(
                     place(self.leaving, parcel * count + i, 0),
-                    place(self.stack, self.sources[i] + self.sent[parcel], 0),
-                    row_bytes(self.stack),
+                    place(self.stack, self.sources[i] + self.sent[parcel], first),
+                    row_bytes(self.leaving),
                 )
 
-    def add_up(self, Py_ssize_t low, Py_ssize_t high):
-        """Puts those coordinates of the results at the start of the targets."""
+    def add_up(self, Py_ssize_t low, Py_ssize_t high, Py_ssize_t at=0):
+        """Puts those coordinates of the results into the targets, from their place `at` on."""
         cdef Py_ssize_t i, agent
         for i in range(self.sources.shape[0]):
             for agent in range(self.agents):
-                add_vector(self, i, agent, low, high - low)
+                add_vector(self, i, agent, low, high - low, at)
 
 
 # Where one agent's vector is, and those of its neighbours, with their weights.
@@ -215,7 +217,7 @@ cdef struct Mix:
 
 
 cdef wide_void add_vector(
-    WeightedSum self, Py_ssize_t i, Py_ssize_t agent, Py_ssize_t low, Py_ssize_t size
+    WeightedSum self, Py_ssize_t i, Py_ssize_t agent, Py_ssize_t low, Py_ssize_t size, Py_ssize_t at
 ) noexcept:
     cdef Py_ssize_t edge, slot, first = self.starts[agent]
     cdef Mix mix = Mix(
@@ -228,8 +230,8 @@ cdef wide_void add_vector(
             mix.others[edge] = place(self.stack, self.sources[i] + slot, low)
         else:
             slot = (slot - self.agents) * self.sources.shape[0] + i
-            mix.others[edge] = place(self.arrived, slot, low)
-    cdef char* out = place(self.stack, self.targets[i] + agent, 0)
+            mix.others[edge] = place(self.arrived, slot, low - self.first)
+    cdef char* out = place(self.stack, self.targets[i] + agent, at)
     cdef Py_ssize_t lanes = size * self.stack.itemsize // sizeof(Lanes)
     if is_single(self.stack):
         mix_span(mix, 0, lanes, <SingleLanes*>out)

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core.arrays import Floats, offsets, placed_zeros
 from .._kernels.linear import Combination
-from .._network.exchange import Mixer
+from .._network.exchange import Mixer, PiecewiseMixer
 from .._network.links import Links, Message
 from .estimator import Estimate
 from .protocols import EngineProblem
@@ -65,7 +65,8 @@ class Fused:
         self.gradients = estimate(self._vector(self._point), self._vector(self._g))
 
         self._work: list[Callable[[], object]] = []
-        self._last: Mixer | None = None  # the exchange whose results are still to be added up
+        # The exchange whose results are still to be added up.
+        self._last: Mixer | PiecewiseMixer | None = None
         stages = list(trace.stages)
         if links.is_perfect and self._can_overlap(stages):
             self._add_exchange(stages[1], meanwhile=self.gradients.update)

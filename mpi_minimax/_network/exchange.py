@@ -1,7 +1,8 @@
 """Which rows travel between which ranks, and the fused engine's exchange on a plain network."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from time import perf_counter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from .._core.arrays import Array, Floats, Integers, offsets
 from .._kernels.linear import WeightedSum
 from .._parallel.world import RowCounts, World
+
+PIECE_BYTES = 2**19  # of a vector that travels in pieces, so that they stay in the cache
 
 
 class Side(NamedTuple):
@@ -80,6 +83,7 @@ class Halo:
         self.counts: RowCounts = None
         if world.size != around.total_agents:
             self.counts = np.bincount(self._destination_of), np.bincount(self._source_of)
+        self.is_one_host = world.size > 1 and len(set(world.hosts)) == 1  # of several ranks
         self.peers = world.peers(sources, destinations)
 
     def exchange_some(self, outbox: Array, inbox: Array, inward: Array, outward: Array) -> None:
@@ -124,6 +128,7 @@ class Mixer:
             weights,
             halo.sent[:0] if in_place else halo.sent,
             len(halo.agents) - halo.own,
+            stack.shape[2],
         )
         self.add_up, inbox = self._sum.add_up, self._sum.inbox
         if in_place:
@@ -135,3 +140,58 @@ class Mixer:
     def _pack_and_send(self) -> None:
         self._sum.pack()
         self._send()
+
+
+class PiecewiseMixer:
+    """A `Mixer` of wide vectors between ranks of one host, whose `add_up` does the exchange too.
+
+    There an exchange is a copy by the ranks' own cores, and so cannot overlap with a gradient. A
+    piece at a time, it needs no room for neighbours' vectors, and is used before it leaves the
+    cache. Every round's calls must go through all the coordinates in order.
+    """
+
+    def __init__(
+        self,
+        halo: Halo,
+        weights: Floats,
+        stack: Floats,
+        sources: Sequence[int],
+        targets: Sequence[int],
+        spent: Callable[[float], None],
+    ) -> None:
+        """`spent` is told the seconds of each piece's exchange."""
+        self._dim, self._width = stack.shape[2], PIECE_BYTES // stack.itemsize
+        self._spent, self._arrived = spent, 0
+        self._carriers = {}
+        for width in dict.fromkeys([self._width, self._dim % self._width or self._width]):
+            places = np.array(sources), np.array(targets), halo.starts, halo.slots
+            boxes = halo.sent, len(halo.agents) - halo.own, width
+            adder = WeightedSum(stack, *places, weights, *boxes)
+            self._carriers[width] = (
+                adder,
+                halo.peers.channel(adder.outbox, adder.inbox, halo.counts),
+            )
+
+    def start(self) -> None:
+        self._arrived = 0
+
+    def wait(self) -> None:
+        pass
+
+    def add_up(self, low: int, high: int) -> None:
+        done = low
+        while done < high:
+            if done == self._arrived:
+                self._fetch()
+            stop = min(high, self._arrived)
+            self._sum.add_up(done, stop, done - low)
+            done = stop
+
+    def _fetch(self) -> None:
+        began, width = perf_counter(), min(self._width, self._dim - self._arrived)
+        self._sum, (start, wait) = self._carriers[width]
+        self._sum.pack(self._arrived)
+        start()
+        wait()
+        self._arrived += width
+        self._spent(perf_counter() - began)

@@ -14,7 +14,7 @@ from .._kernels.codecs import Copies
 from .._kernels.mixing import Load, Sum, add_growth, key_of, matching, survivors
 from .._parallel.world import World
 from .codecs import Compressor
-from .exchange import Halo, Mixer, Neighbourhood, Side
+from .exchange import PIECE_BYTES, Halo, Mixer, Neighbourhood, PiecewiseMixer, Side
 from .spec import NetworkSpec
 from .spectrum import Polynomial
 
@@ -150,10 +150,15 @@ class Links:
         """Whether a mix is one exchange on a plain network."""
         return self._spec.is_plain and self._conditions.polynomial == _PERFECT.polynomial
 
-    def mixer(self, stack: Floats, sources: Sequence[int], targets: Sequence[int]) -> Mixer:
+    def mixer(
+        self, stack: Floats, sources: Sequence[int], targets: Sequence[int]
+    ) -> Mixer | PiecewiseMixer:
         """An exchange in place, for use once in every round. All ranks call this together."""
         self._mixer_sizes.append(len(sources) * stack[0, 0].nbytes)
-        return Mixer(self._halo, self._sampler.pull, stack, sources, targets)
+        halo, weights = self._halo, self._sampler.pull
+        if halo.is_one_host and stack[0, 0].nbytes > 2 * PIECE_BYTES:
+            return PiecewiseMixer(halo, weights, stack, sources, targets, self._spend)
+        return Mixer(halo, weights, stack, sources, targets)
 
     def costs_after(self, rounds: int) -> dict[str, float]:
         """This rank's. Mixers cost the same in every round, and so spend no time on counting."""
@@ -316,6 +321,9 @@ class Links:
                 costs["link_seconds"] += link_seconds
 
         return table, outbox, send
+
+    def _spend(self, seconds: float) -> None:
+        self.seconds += seconds
 
     def _link_seconds(self, size: int) -> float:
         return self._spec.link.seconds(size) if self._spec.link and not self._alone else 0.0

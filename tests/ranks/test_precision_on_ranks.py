@@ -40,10 +40,16 @@ def wide(agent):
     return mpi_minimax.LocalProblem(x0=start, y0=[1.0], rows=2, gradient=gradient)
 
 
-def test_ranks_write_their_own_shares_in_float32(comm, shared):
-    spec = custom({"agents": 5}, factory=wide) | {"rounds": 2, "output": {}}
+@pytest.mark.parametrize(
+    ("agents", "strategy", "precision"), [(4, "non-atc-gt", "float32"), (5, "atc-gt", "float64")]
+)
+def test_wide_vectors_travel_in_pieces_and_are_written_in_shares(
+    comm, shared, agents, strategy, precision
+):
+    spec = custom({"agents": agents}, factory=wide, strategy=strategy) | {"precision": precision}
+    spec |= {"rounds": 2, "output": {}}
     expected = join_world(comm).on_root(lambda: solve(spec, shared / "alone.h5"))
     mpi_minimax.run(spec, shared / "ranks.h5", overrides={"rounds": 1})
     found = mpi_minimax.run(spec, shared / "ranks.h5", resume=True)
-    assert found.x.dtype == np.float32
+    assert found.x.dtype == precision
     assert_same_run(found, expected)

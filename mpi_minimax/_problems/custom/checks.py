@@ -53,7 +53,7 @@ def require_finite(agent: AgentFunctions, **results: Floats | float) -> None:
 
 
 def _try_gradient(agent: AgentFunctions, samples: Integers) -> None:
-    point = placed_zeros(agent.start.shape, agent.start.dtype, agent.index * len(agent.start))
+    point = placed_zeros(agent.start.shape, agent.start.dtype, 0)
     point[:] = agent.start
     first, again = np.zeros_like(point), np.zeros_like(point)
     value = agent.measure(point, samples, first)

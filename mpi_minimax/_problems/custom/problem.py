@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta, field
 
-from ..._core.arrays import FLOAT32, FLOAT64, Floats, Integers
+from ..._core.arrays import COLUMNS_AT_ONCE, FLOAT32, FLOAT64, Floats, Integers
 from ..._core.costs import COSTS
 from ..._core.errors import InputError, RunError, option
 from ..._core.keys import Text
@@ -188,7 +188,10 @@ class Custom(Problem):
             losses[point, local] = self._deferring(measure, 1)
             if self._deferred:
                 parts[point, local] = np.nan
-        gradients, values = self._mean("gradient", parts), None
+        gradients, values = parts[:, 0], None  # in place, as a large model's are dear to copy
+        for low in range(0, self.dim, COLUMNS_AT_ONCE):
+            columns = slice(low, low + COLUMNS_AT_ONCE)
+            gradients[:, columns] = self._mean("gradient", parts[:, :, columns])
         if self._offers.value:
             values = self._mean("loss", losses)[:, 0]
         return Evaluation(gradients, values, others=self._users_metrics(points))

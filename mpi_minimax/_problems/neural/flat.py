@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +20,13 @@ _MEASURING_BYTES = 2**25  # of the layers' outputs, for the rows that are measur
 _FEWEST_MEASURED = 32
 
 
+class _Way(NamedTuple):
+    """Of taking a loss. Both decide its last bits, and so must not depend on the ranks."""
+
+    rows: int  # that go through the module at once
+    offset: int  # of z, for `is_placed`
+
+
 class FlatVector:
     """Some tensors, of one dtype and on one device, as the pieces of one vector.
 
@@ -26,35 +34,32 @@ class FlatVector:
     Others are views of a vector of their own, which one flat copy fills.
     """
 
-    def __init__(self, tensors: Sequence[Tensor], offset: int) -> None:
-        """`offset` is where the vector starts, in an array of all agents' z."""
-        self.tensors, self._offset = list(tensors), offset
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self.tensors = list(tensors)
         self._sizes = [tensor.numel() for tensor in tensors]
         self.size, first = sum(self._sizes), self.tensors[0]
         self.dtype, self.device = first.dtype, first.device
         self._vector = torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
-        self._is_own = False
+        self._own_offset: int | None = None  # while the vector is its own
         self._point_at(self._vector)
 
     def values(self) -> Floats:
         """A copy, in the tensors' precision."""
         return np.array(self._vector.cpu().numpy())
 
-    def set(self, values: Floats) -> None:
-        """The tensors may be views of the values from now on."""
+    def set(self, values: Floats, offset: int = 0) -> None:
+        """The tensors may be views of the values from now on, if `is_placed` at that offset."""
         can_view, given = self._can_view(values), _as_tensor(values)
-        if can_view and is_placed(given.numpy(), self._offset):
+        if can_view and is_placed(given.numpy(), offset):
             if given.data_ptr() != self._vector.data_ptr():
                 self._point_at(given)
-            self._is_own = False
+            self._own_offset = None
             return
-        if not self._is_own:
-            if can_view:
-                own = torch.from_numpy(placed_zeros(values.shape, FLOAT32, self._offset))
-            else:
-                own = torch.empty(self.size, dtype=self.dtype, device=self.device)
-            self._point_at(own)
-            self._is_own = True
+        if can_view and self._own_offset != offset:
+            self._point_at(torch.from_numpy(placed_zeros(values.shape, FLOAT32, offset)))
+        elif self._own_offset is None:
+            self._point_at(torch.empty(self.size, dtype=self.dtype, device=self.device))
+        self._own_offset = offset
         self._vector.copy_(given)
 
     @contextmanager
@@ -93,13 +98,13 @@ class FlatLoss(InPlaceGradient):
         agent: int,
         seed: int,
     ) -> None:
-        offset = agent * sum(tensor.numel() for tensor in (*x, *y))
-        self.x = FlatVector(x, offset)
-        self.y = FlatVector(y, offset + self.x.size)
+        self.x, self.y = FlatVector(x), FlatVector(y)
+        # A round's point lies at the agent's row. A centroid is one vector for all, and lies at 0.
+        self._in_a_round = _Way(rows_at_once, agent * (self.x.size + self.y.size))
         self.dtype = FLOAT32 if self.x.dtype == torch.float32 else FLOAT64
         self._tensors = self.x.tensors + self.y.tensors
         self._loss, self._seed, self._draws = loss, seed, True
-        self._at_once = self.measured_at_once = rows_at_once
+        self.measured_at_once = rows_at_once
 
     def try_out(self, batch: Integers) -> None:
         """Learns from a few rows whether the loss draws random numbers, and its size in memory."""
@@ -117,7 +122,7 @@ class FlatLoss(InPlaceGradient):
             # Seeding is dear, and so is skipped unless it is needed.
             self._draws = not (on_cpu and torch.equal(before, torch.get_rng_state()))
         affordable = _MEASURING_BYTES * len(batch) // max(1, sum(outputs))
-        self.measured_at_once = min(self._at_once, max(_FEWEST_MEASURED, affordable))
+        self.measured_at_once = min(self._in_a_round.rows, max(_FEWEST_MEASURED, affordable))
 
     def __call__(self, x: Floats, y: Floats, batch: Integers) -> tuple[Floats, Floats]:
         z = np.concatenate([x, y])
@@ -126,18 +131,18 @@ class FlatLoss(InPlaceGradient):
 
     def value(self, x: Floats, y: Floats, batch: Integers) -> float:
         with torch.no_grad(), one_thread():
-            shares = self._shares(x, y, batch, self.measured_at_once)
+            shares = self._shares(x, y, batch, _Way(self.measured_at_once, 0))
             return float(sum(share.item() for share in shares))
 
     def add_to(self, out: Floats, z: Floats, batch: Integers, weight: float) -> None:
-        self._add(out, z, batch, weight, self._at_once)
+        self._add(out, z, batch, weight, self._in_a_round)
 
     def measure(self, out: Floats, z: Floats, batch: Integers) -> float:
-        return self._add(out, z, batch, 1.0, self.measured_at_once)
+        return self._add(out, z, batch, 1.0, _Way(self.measured_at_once, 0))
 
-    def _add(self, out: Floats, z: Floats, batch: Integers, weight: float, at_once: int) -> float:
+    def _add(self, out: Floats, z: Floats, batch: Integers, weight: float, way: _Way) -> float:
         with torch.enable_grad(), one_thread():
-            shares = self._shares(z[: self.x.size], z[self.x.size :], batch, at_once)
+            shares = self._shares(z[: self.x.size], z[self.x.size :], batch, way)
             if out.dtype == FLOAT32:
                 return self._backward(out, shares, weight)
             # In a float64 run, the parts are added up and weighted as doubles.
@@ -163,12 +168,12 @@ class FlatLoss(InPlaceGradient):
                 value += share.item()
         return value
 
-    def _shares(self, x: Floats, y: Floats, batch: Integers, at_once: int) -> Iterator[Tensor]:
+    def _shares(self, x: Floats, y: Floats, batch: Integers, way: _Way) -> Iterator[Tensor]:
         """The losses of the batch's parts, which add up to its mean."""
-        self.x.set(x)
-        self.y.set(y)
-        for first in range(0, len(batch), at_once):
-            part = batch[first : first + at_once]
+        self.x.set(x, way.offset)
+        self.y.set(y, way.offset + len(x))
+        for first in range(0, len(batch), way.rows):
+            part = batch[first : first + way.rows]
             if self._draws:  # the same batch must meet the same dropout at a second point
                 with seeded(zlib.crc32(part.tobytes(), self._seed)):
                     loss = self._loss(part)
