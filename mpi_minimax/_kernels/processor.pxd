@@ -15,13 +15,10 @@ cdef extern from *:
     /* GCC deletes a loop that only prefetches, unless something in it is volatile. */
     #define MINIMAX_PREFETCH(at) do { __builtin_prefetch(at); __asm__ volatile(""); } while (0)
     typedef double minimax_lanes __attribute__((vector_size(64), aligned(8), may_alias));
-    typedef float minimax_single_lanes __attribute__((vector_size(64), aligned(4), may_alias));
     """
     # LANES doubles, on which arithmetic works lane by lane. Cython need only know that it is a
     # floating type other than double.
     ctypedef long double Lanes "minimax_lanes"
-    # Twice as many floats. Cython must take it for yet another type.
-    ctypedef long long SingleLanes "minimax_single_lanes"
 
     # As a return type: compile the function for each vector width, and choose when it is loaded.
     ctypedef void wide_void "MINIMAX_WIDE void"
