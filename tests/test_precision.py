@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from networks import CONDITIONS, REMEMBERING, SIGNS
 from precisions import DIM, custom
-from support import PAIRINGS, QUIET, ROOT, assert_same_run, iterates, plan_of, refused, solve
+from support import PAIRINGS, QUIET, ROOT, Notes, assert_same_run, iterates, plan_of, refused, solve
 
 import mpi_minimax
 
@@ -151,6 +151,21 @@ def test_a_built_in_problem_or_another_precision_is_refused():
         plan_of({"problem": {"kind": "quadratic"}, "precision": "float32"})
     with refused("key-value", "precision", "float32", "float64"):
         plan_of(custom() | {"precision": "float16"})
+
+
+@pytest.mark.parametrize(
+    ("strategy", "rounds", "precision", "noted"),
+    [
+        ("ed", 20_000, "float32", True),
+        ("ed", 2000, "float32", False),
+        ("ed", 20_000, "float64", False),
+        ("atc-gt", 20_000, "float32", False),
+    ],
+)
+def test_a_long_run_that_adds_up_rounding_is_warned_of(strategy, rounds, precision, noted):
+    with Notes() as notes:
+        plan_of(custom(strategy=strategy) | {"rounds": rounds, "precision": precision})
+    assert ("precision-drift" in notes.warnings) == noted
 
 
 def test_a_divergence_is_seen_in_float32():

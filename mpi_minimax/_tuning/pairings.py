@@ -1,6 +1,8 @@
 """Which methods go with which networks and problems: what is refused, and what gets a note."""
 
-from .._core.arrays import Integers
+import numpy as np
+
+from .._core.arrays import FLOAT32, Integers, Precision
 from .._core.errors import InputError
 from .._core.notes import warn
 from .._methods.algorithm import Algorithm
@@ -21,6 +23,7 @@ _DECLARE = (
     "write keeps_sum = () if there are none."
 )
 _MOST_LINK_LOSS = 0.5  # for a rule that needs fixed mixing
+_DRIFT = 1e-3  # of the length of z
 
 
 def need_for_balance(algorithm: Algorithm, problem: ProblemSpec) -> str:
@@ -146,6 +149,18 @@ def _require_fit_for_stream(algorithm: Algorithm, problem: str) -> None:
                 "Give it a number of samples.",
                 code="pairing-refused",
             )
+
+
+def warn_of_drift(algorithm: Algorithm, rounds: int, dtype: Precision) -> None:
+    """A correction adds up each round's rounding, and nothing takes it out again."""
+    drift = rounds * float(np.finfo(dtype).eps)
+    if algorithm.rule.needs_fixed_mixing and dtype == FLOAT32 and drift > _DRIFT:
+        warn(
+            "precision-drift",
+            f"With precision: float32, strategy {algorithm.strategy.name} adds up rounding errors, "
+            f"which over {rounds:,} rounds may move z by {drift:.1g} of its length, or more at "
+            "short steps. A tracking strategy such as atc-gt does not drift.",
+        )
 
 
 def warn_of_doubts(algorithm: Algorithm, rounds: int, spectrum: Spectrum, bilinear: bool) -> None:

@@ -161,6 +161,7 @@ def _decide(
                 algorithm = replace(algorithm, **{key: step})
 
     pairings.warn_of_doubts(algorithm, spec.rounds, mixing.spectrum, problem.bilinear)
+    pairings.warn_of_drift(algorithm, spec.rounds, problem.dtype)
     conditions = _split_for_steps(mixing, algorithm, problem.dim_x)
     return Tuned(algorithm, conditions, mixing.spectrum, rows, size, curvature)
 
