@@ -1,6 +1,7 @@
 """What every problem provides: its keys, each agent's loss, its metrics and its model of rows."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from types import MappingProxyType
@@ -137,6 +138,7 @@ class Problem:
     held_out: HeldOut | None = None  # if it scores rows
     bilinear = False  # known without `curvature`, which a run with given steps never measures
     sends_only_moments = False  # whether its full gradients follow from each class's moments
+    is_uncharted = False  # whether `curvature` knows only the start, and no bound for the way ahead
 
     def __init__(
         self,
@@ -178,6 +180,15 @@ class Problem:
         """A point's bits must not depend on the other points. All ranks call this together."""
         raise NotImplementedError
 
+    def glance(self, points: Floats) -> Evaluation:
+        """`evaluate` for a trial, which needs only gradients and values, and those roughly."""
+        return self.evaluate(points)
+
+    @contextmanager
+    def rehearsing(self) -> Iterator[None]:
+        """Around rounds that are no part of the run. Undoes what they change in the problem."""
+        yield
+
     def curvature(self) -> Curvature:
         """All ranks call this together."""
         raise NotImplementedError
@@ -215,7 +226,7 @@ class Problem:
         """
         metrics = self.held_out.measure(points) if self.held_out else {}
         found, (x, y) = self.evaluate(points), self._blocks
-        in_x, in_y = map(squared_norms, self._residuals(points, found.gradients, steps))
+        in_x, in_y = map(squared_norms, self.residuals(points, found.gradients, steps))
         metrics |= {"stationarity": in_x + in_y, "stationarity_x": in_x, "stationarity_y": in_y}
         if found.values is not None:
             metrics["objective"] = found.values + (x.penalty(points) - y.penalty(points))
@@ -224,7 +235,7 @@ class Problem:
             if (slopes := found.primal_gradients) is not None:
                 if x.projected:
                     padded = np.hstack([slopes, np.zeros_like(points[:, y.columns])])
-                    slopes = self._residuals(points, padded, steps)[0]
+                    slopes = self.residuals(points, padded, steps)[0]
                 metrics["primal_stationarity"] = squared_norms(slopes)
         return {**metrics, **found.others}
 
@@ -249,7 +260,7 @@ class Problem:
         """For `check`: tests code that the user supplies, and says how it went."""
         return None
 
-    def _residuals(self, points: Floats, gradients: Floats, steps: Steps | None) -> list[Floats]:
+    def residuals(self, points: Floats, gradients: Floats, steps: Steps | None) -> list[Floats]:
         """(P(z + μ∇J) − z)/μ in x and in y, which is ∇J where P does nothing."""
         residuals = [gradients[:, block.columns] for block in self._blocks]
         if not self.constrained:

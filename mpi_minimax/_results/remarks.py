@@ -83,6 +83,9 @@ def _on_progress(result: Record) -> Iterator[Note]:
         yield Note("run-unstable", text)
     elif last > _FALL * first > 0 and result.rounds_done >= _ENOUGH_ROUNDS:
         yield Note("run-stalled", f"Stationarity only went {change}.")
+    elif result.rounds_done >= _ENOUGH_ROUNDS and (name := _lagging_error(result)):
+        text = f"{name} went from {result.initial[name]:.3g} to {result.final[name]:.3g}"
+        yield Note("run-stalled", f"Stationarity fell {change}, but {text}.")
     spread, solution = result.final["consensus_error"], result.solution
     size = float(solution.x @ solution.x + solution.y @ solution.y)
     if result.rounds_done >= _ENOUGH_ROUNDS and spread > max(_APART**2 * size, _AGREED * first):
@@ -92,6 +95,15 @@ def _on_progress(result: Record) -> Iterator[Note]:
             f"length is {size**0.5:.3g}, and the metrics are the centroid's. A shorter step or a "
             "tracking strategy brings them together, provided that the rule mixes z.",
         )
+
+
+def _lagging_error(result: Record) -> str | None:
+    """Gradients are small in a flat valley too, and beside the kink of a maximum over y."""
+    first, last = result.initial, result.final
+    most = {name: _FALL * first[name] for name in ("duality_gap", "distance") if first.get(name)}
+    if "primal_value" in first:
+        most["primal_value"] = first["primal_value"] + abs(first["primal_value"]) / 100
+    return next((name for name in most if last[name] > most[name]), None)
 
 
 def _on_trend(result: Record) -> Iterator[Note]:

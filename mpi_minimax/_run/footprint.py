@@ -13,7 +13,7 @@ from .._core.notes import warn
 from .._network.spec import Link
 from .._parallel.world import World
 from .recorder import BLOCK_BYTES, grids_of
-from .resolve import Resolved
+from .resolved import Resolved
 
 _METRICS = 16  # about how many there are
 _WORTH_TELLING_SECONDS = 2.0

@@ -12,7 +12,7 @@ from .. import __version__
 from .._io import was_misread
 from .._results.sources import Header, Recorded
 from .recorder import DESCRIPTIONS
-from .resolve import Resolved
+from .resolved import Resolved
 
 
 def data_record(resolved: Resolved) -> dict[str, Any]:

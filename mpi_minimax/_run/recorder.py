@@ -10,7 +10,7 @@ from .._core.arrays import Array, Floats, Integers, squared_norms
 from .._core.costs import COSTS
 from .._parallel.world import tree_mean
 from .output import Sink
-from .resolve import Resolved
+from .resolved import Resolved
 from .solver import Solver
 
 BLOCK_BYTES = 8 * 2**20  # of all agents' iterates, for every eight ranks; at least one round

@@ -3,75 +3,24 @@
 import dataclasses
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
-from .._core.arrays import Integers
 from .._core.errors import InputError
-from .._core.notes import Note, collecting
+from .._core.notes import collecting
 from .._data.load import READING, load_data, open_data
 from .._data.privacy import promise_of
-from .._data.shards import Data
-from .._methods.algorithm import Algorithm
-from .._methods.rehearsal import RoundTraffic, traffic
-from .._network.exchange import Neighbourhood
-from .._network.links import Conditions
 from .._network.matrix import MixingMatrix, build_matrix
 from .._parallel.world import World
-from .._problems import Problem, ProblemSetting
+from .._problems import ProblemSetting
 from .._tuning.batches import with_full_batches
-from .._tuning.tune import Tuned, matrix_needs, require_composable, tune
+from .._tuning.tune import matrix_needs, require_composable, tune
+from .resolved import Resolved as Resolved
 from .spec import Spec
-
-
-@dataclass(frozen=True)
-class Resolved:
-    """One rank's view of a run that is ready to start. Any number of sessions may run it."""
-
-    given: Spec
-    spec: Spec  # with no `auto` left
-    world: World
-    data: Data | None
-    problem: Problem
-    agents: int
-    directed_edges: int
-    around: Neighbourhood  # of this rank's agents
-    matrix: MixingMatrix | None  # on rank 0 only
-    tuned: Tuned
-    notes: tuple[Note, ...]  # that resolving gave
-    data_warnings: tuple[str, ...]  # the texts of those that doubt the data or the problem
-
-    @property
-    def algorithm(self) -> Algorithm:
-        return self.spec.algorithm
-
-    @property
-    def conditions(self) -> Conditions:
-        return self.tuned.conditions
-
-    @property
-    def rows(self) -> Integers | None:
-        """Of every agent, or None for a stream."""
-        return self.tuned.rows
-
-    @property
-    def dim(self) -> int:
-        return self.problem.dim
-
-    @cached_property
-    def traffic(self) -> RoundTraffic:
-        return traffic(self.algorithm.rule, self.problem)
-
-    def with_steps(self, step_x: float, step_y: float) -> "Resolved":
-        """The same run at other steps, with nothing loaded again. All ranks call it together."""
-        spec = replace(self.spec, algorithm=replace(self.algorithm, step_x=step_x, step_y=step_y))
-        with collecting(hold=True):
-            tuned = tune(spec, self.problem, self.matrix)
-        return dataclasses.replace(self, given=spec, spec=spec, tuned=tuned)
+from .trial import tried
 
 
 def new_matrix(spec: Spec) -> MixingMatrix:
@@ -126,23 +75,23 @@ def resolve(
             problem = spec.problem.build(ProblemSetting(world, agents, spec.seed, data, spec.dtype))
 
         tuned = tune(spec, problem, matrix)
-
-    network = replace(tuned.conditions.spec, agents=agents, lazy=lazy)
-    doubts = [note.text for note in on_opening + on_loading if note.level >= logging.WARNING]
-    return Resolved(
-        given=given,
-        spec=replace(spec, algorithm=tuned.algorithm, network=network),
-        world=world,
-        data=data,
-        problem=problem,
-        agents=agents,
-        directed_edges=edges,
-        around=around,
-        matrix=matrix,
-        tuned=tuned,
-        notes=tuple(notes),
-        data_warnings=tuple(dict.fromkeys(doubts)),
-    )
+        network = replace(tuned.conditions.spec, agents=agents, lazy=lazy)
+        doubts = [note.text for note in on_opening + on_loading if note.level >= logging.WARNING]
+        guess = Resolved(
+            given=given,
+            spec=replace(spec, algorithm=tuned.algorithm, network=network),
+            world=world,
+            data=data,
+            problem=problem,
+            agents=agents,
+            directed_edges=edges,
+            around=around,
+            matrix=matrix,
+            tuned=tuned,
+            notes=(),
+            data_warnings=tuple(dict.fromkeys(doubts)),
+        )
+        return dataclasses.replace(tried(guess), notes=tuple(notes))
 
 
 def with_sites(spec: Spec, sites: tuple[str, ...] | None) -> Spec:

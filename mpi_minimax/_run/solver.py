@@ -10,7 +10,7 @@ from .._methods.engine import build_engine
 from .._methods.fused import Fused
 from .._methods.plugins import users_rule
 from .._network.links import Links
-from .resolve import Resolved
+from .resolved import Resolved
 
 if TYPE_CHECKING:
     from .._parallel.lockstep import Lockstep

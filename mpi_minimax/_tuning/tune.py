@@ -4,8 +4,9 @@ A run calls `require_composable`, builds its matrix as `matrix_needs` says, buil
 calls `tune`.
 """
 
+import dataclasses
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, Self
 
 import numpy as np
 from msgspec.structs import replace
@@ -22,7 +23,7 @@ from .._network.spec import NetworkSpec
 from .._network.spectrum import Spectrum
 from .._problems import Curvature, Problem, ProblemSpec
 from . import pairings, theory
-from .mixing import Mixing, require_stable, settle_mixing
+from .mixing import require_stable, settle_mixing
 from .stability import circles, instability, is_stable
 from .steps import automatic_steps, rounded
 
@@ -57,6 +58,16 @@ class Tuned:
     rows: Integers | None  # of every agent; None for a stream
     data_size: DataSize
     curvature: Curvature | None  # if `auto` had to measure it
+
+    def with_steps(self, step_x: float, step_y: float, dim_x: int) -> Self:
+        """Unlike steps mean unlike scales, and compression would drown the smaller one."""
+        alike = 1 / _UNLIKE_STEPS <= step_x / step_y <= _UNLIKE_STEPS
+        split = 0 if alike or dim_x == self.conditions.dim else dim_x
+        return dataclasses.replace(
+            self,
+            algorithm=replace(self.algorithm, step_x=step_x, step_y=step_y),
+            conditions=self.conditions._replace(split=split),
+        )
 
 
 def require_composable(spec: RunSpec) -> None:
@@ -162,13 +173,5 @@ def _decide(
 
     pairings.warn_of_doubts(algorithm, spec.rounds, mixing.spectrum, problem.bilinear)
     pairings.warn_of_drift(algorithm, spec.rounds, problem.dtype)
-    conditions = _split_for_steps(mixing, algorithm, problem.dim_x)
-    return Tuned(algorithm, conditions, mixing.spectrum, rows, size, curvature)
-
-
-def _split_for_steps(mixing: Mixing, algorithm: Algorithm, dim_x: int) -> Conditions:
-    """Unlike steps mean unlike scales, and compression would drown the smaller one's changes."""
-    conditions, (step_x, step_y) = mixing.conditions, algorithm.steps
-    if 1 / _UNLIKE_STEPS <= step_x / step_y <= _UNLIKE_STEPS or dim_x == conditions.dim:
-        return conditions
-    return conditions._replace(split=dim_x)
+    tuned = Tuned(algorithm, mixing.conditions, mixing.spectrum, rows, size, curvature)
+    return tuned.with_steps(*algorithm.steps, problem.dim_x)

@@ -1,6 +1,7 @@
 """A problem assembled from each agent's user-written functions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -116,6 +117,8 @@ def _score_new_rows(factory: AgentFactory, x: Floats, rows: Rows) -> Floats:
 class Custom(Problem):
     """A failure of the user's code inside a round gives NaN, and is raised when ranks next meet."""
 
+    is_uncharted = True
+
     def __init__(self, setting: ProblemSetting, spec: CustomSpec) -> None:
         self._deferred: InputError | RunError | None = None
         self._blame: str | None = None
@@ -181,11 +184,24 @@ class Custom(Problem):
         return curvature
 
     def evaluate(self, points: Floats) -> Evaluation:
+        return self._on(self._samples, points)._replace(others=self._users_metrics(points))
+
+    def glance(self, points: Floats) -> Evaluation:
+        return self._on(np.split(self._trial.samples, self._trial.starts[1:-1]), points)
+
+    @contextmanager
+    def rehearsing(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self._deferred = self._blame = None
+
+    def _on(self, samples: list[Integers], points: Floats) -> Evaluation:
         parts = np.zeros((len(points), len(self._agents), self.dim), self.dtype)
         losses = np.empty((len(points), len(self._agents), 1))
         for point, local in np.ndindex(parts.shape[:2]):
-            measure = partial(self._measure_agent, local, points[point], parts[point, local])
-            losses[point, local] = self._deferring(measure, 1)
+            arguments = local, points[point], samples[local], parts[point, local]
+            losses[point, local] = self._deferring(partial(self._measure_agent, *arguments), 1)
             if self._deferred:
                 parts[point, local] = np.nan
         gradients, values = parts[:, 0], None  # in place, as a large model's are dear to copy
@@ -194,7 +210,7 @@ class Custom(Problem):
             gradients[:, columns] = self._mean("gradient", parts[:, :, columns])
         if self._offers.value:
             values = self._mean("loss", losses)[:, 0]
-        return Evaluation(gradients, values, others=self._users_metrics(points))
+        return Evaluation(gradients, values)
 
     def describe(self, metric: str) -> str:
         if metric in self._own_metrics:
@@ -310,9 +326,9 @@ class Custom(Problem):
                 f"coordinate is {np.abs(z).max():.3g}"
             )
 
-    def _measure_agent(self, local: int, z: Floats, out: Floats) -> float:
+    def _measure_agent(self, local: int, z: Floats, samples: Integers, out: Floats) -> float:
         agent = self._agents[local]
-        value = agent.measure(z, self._samples[local], out)
+        value = agent.measure(z, samples, out)
         is_finite = np.isfinite(value) and is_within(out, np.finfo(out.dtype).max)
         if not is_finite and np.array_equal(z, self.start):  # in a row that no trial took
             require_finite(agent, gradient=out, value=value)

@@ -1,0 +1,180 @@
+"""`auto`'s trial: on specs that its first guess fails, on those it suits, and on random ones."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+import random_specs
+from support import QUIET, assert_same_run, plan_of, solve
+
+import mpi_minimax
+from mpi_minimax import LocalProblem
+from mpi_minimax._core.plugins import holding
+
+CHANGES = {"steps-shortened", "steps-lengthened", "batch-raised"}
+DOUBTS = {"run-stalled", "run-unstable", "run-improving", "agents-disagree", "method-circles"}
+LINE = {
+    "problem": {"kind": "quadratic"},
+    "network": {"agents": 5, "topology": "line", "weights": "best-constant"},
+    "algorithm": {"method": "gt-sgda", "local_steps": 2},
+    "rounds": 500,
+    "output": QUIET,
+}
+
+
+@pytest.fixture(scope="module")
+def tables(tmp_path_factory):
+    random_specs.write_tables(folder := tmp_path_factory.mktemp("tables"))
+    return folder
+
+
+def changes(result):
+    return CHANGES & {note.code for note in result.notes}
+
+
+def fall(result, metric="stationarity"):
+    return result.final[metric] / result.initial[metric]
+
+
+def first_guess(spec):
+    """A run of no rounds has no trial."""
+    return plan_of(spec | {"rounds": 0}).algorithm.steps
+
+
+def steps(result):
+    return result.spec["algorithm"]["step_x"], result.spec["algorithm"]["step_y"]
+
+
+def given(spec, steps, **keys):
+    keys |= {"step_x": steps[0], "step_y": steps[1]}
+    return spec | {"algorithm": spec.get("algorithm", {}) | keys}
+
+
+@pytest.mark.parametrize("graph", ["line", "bipartite"])
+def test_local_steps_on_a_w_with_a_very_negative_eigenvalue(graph, tables):
+    spec = LINE
+    if graph == "bipartite":
+        pairs = (f"{a} {b}\n" for a in range(8) for b in range(8, 16))
+        (tables / "edges.txt").write_text("".join(pairs))
+        spec = LINE | {"network": {"edges": str(tables / "edges.txt")}}
+        spec |= {"algorithm": {"local_steps": 2}}
+    assert solve(given(spec, first_guess(spec)) | {"rounds": 2000}).status == "diverged"
+    result = solve(spec)
+    assert changes(result) == {"steps-shortened"} and fall(result, "distance") < 0.1
+    assert all(note.level == 20 for note in result.notes)
+
+
+def test_a_step_that_the_spec_gives_stays():
+    step_y = first_guess(LINE)[1] / 8
+    result = solve(LINE, overrides={"algorithm.step_y": step_y, "problem.condition": 2})
+    assert steps(result)[1] == step_y and steps(result)[0] < first_guess(LINE)[0]
+
+
+@pytest.mark.parametrize("method", ["gt-sgda", "dm-hsgd"])
+def test_dro_by_rows_converges_with_an_estimator_whose_noise_lasts(method, tables):
+    spec = {
+        "problem": {"kind": "dro", "groups": "rows", "rho": 0.1},
+        "data": {"train": str(tables / "sparse.npz")},
+        "network": {"agents": 4},
+        "algorithm": {"method": method},
+        "rounds": 1000,
+    }
+    assert fall(solve(given(spec, first_guess(spec)) | {"output": QUIET})) > 10
+    result = solve(spec | {"output": QUIET})
+    assert changes(result) == {"batch-raised"} and result.spec["algorithm"]["batch"] == "full"
+    assert fall(result) < 1e-6 and fall(result, "primal_stationarity") < 1e-6
+
+
+def test_an_explosion_in_the_very_last_rounds_counts(tables):
+    spec = {
+        "seed": 1,
+        "rounds": 500,
+        "problem": {"kind": "robust-regression", "constraint_y": "simplex"},
+        "data": {"train": str(tables / "sparse.npz"), "partition": "sorted"},
+        "network": {"agents": 5, "topology": "exponential", "directed": True},
+        "algorithm": {"optimistic": True, "local_steps": 8},
+        "output": QUIET,
+    }
+    result = solve(spec, overrides={"network.compression": {"kind": "rand-k", "share": 0.5}})
+    assert changes(result) == {"steps-shortened"} and fall(result) < 1
+
+
+def test_copies_that_run_away_at_any_step_get_a_smaller_gamma(tables):
+    spec = random_specs.runaway_copies(tables)
+    assert solve(given(spec, [step / 4 for step in first_guess(spec)])).status == "diverged"
+    result = solve(spec)
+    assert result.spec["network"]["compression"]["gamma"] == 0.5 and fall(result) < 0.5
+
+
+@pytest.mark.parametrize("spec", [LINE, LINE | {"algorithm": {"method": "dsgda"}}])
+def test_a_trial_leaves_no_trace_in_the_run_or_its_costs(spec):
+    spec = spec | {"output": {"iterates_every": 100, "metrics_every": 100}}
+    result = solve(spec)
+    assert_same_run(result, solve(given(spec, steps(result))))
+    assert (steps(result) == first_guess(spec)) == (spec["algorithm"] != LINE["algorithm"])
+
+
+def test_a_result_resumes_with_what_it_chose(tmp_path):
+    first = solve(LINE, tmp_path / "out.h5")
+    longer = solve(LINE | {"rounds": 600}, tmp_path / "out.h5", resume=True)
+    assert steps(longer) == steps(first) and changes(longer) == {"steps-shortened"}
+    direct = solve(given(LINE, steps(first)) | {"rounds": 600})
+    assert longer.solution.x.tobytes() == direct.solution.x.tobytes()
+
+
+def bowl(agent, sharpness=0.0, fails_beyond=np.inf):
+    """½‖x − 5‖² − ½y², and a dent at the start that only the curvature there takes seriously."""
+
+    def value(x, y, batch):
+        return ((x - 5) @ (x - 5) - y @ y) / 2 - sharpness * 1e-4 * np.exp(-(x @ x) / 2e-4)
+
+    def gradient(x, y, batch):
+        if x[0] > fails_beyond:
+            raise ValueError("too far")
+        return x - 5 + sharpness * x * np.exp(-(x @ x) / 2e-4), -y
+
+    return LocalProblem(x0=np.zeros(2), y0=np.zeros(1), rows=1, gradient=gradient, value=value)
+
+
+def bowl_spec(**options):
+    problem = {"kind": "custom", "factory": bowl, "options": options}
+    return {"problem": problem, "network": {"agents": 2}, "rounds": 200, "output": QUIET}
+
+
+def test_a_custom_problem_gets_longer_steps_only_if_it_would_crawl():
+    with holding():
+        plain, dented = bowl_spec(), bowl_spec(sharpness=200)
+        assert steps(solve(plain)) == first_guess(plain)
+        assert np.abs(solve(given(dented, first_guess(dented))).solution.x - 5).min() > 1
+        result = solve(dented)
+    assert changes(result) == {"steps-lengthened"}
+    np.testing.assert_allclose(result.solution.x, 5, atol=0.01)
+
+
+def test_a_failure_of_the_users_code_in_a_trial_is_not_taken_for_divergence():
+    with holding(), pytest.raises((mpi_minimax.InputError, mpi_minimax.RunError), match="too far"):
+        solve(bowl_spec(fails_beyond=4))
+
+
+def pieces(size, count):
+    later = [
+        pytest.param(range(n * size, (n + 1) * size), marks=pytest.mark.full)
+        for n in range(1, count)
+    ]
+    return [range(size), *later]
+
+
+@pytest.mark.parametrize("seeds", pieces(20, 25), ids=lambda seeds: str(seeds.start))
+def test_a_random_spec_is_refused_with_a_remedy_or_converges_or_says_that_it_did_not(seeds, tables):
+    verdicts = Counter()
+    for seed in seeds:
+        spec = random_specs.draw(seed, tables)
+        try:
+            result = solve(spec)
+        except mpi_minimax.InputError as error:
+            assert error.remedy and error.code in ("pairing-refused", "method-unstable"), spec
+            continue
+        verdicts[verdict := random_specs.verdict(spec, result)] += 1
+        assert verdict != "diverged", spec
+        assert verdict == "converged" or DOUBTS & {note.code for note in result.notes}, spec
+    assert verdicts["converged"] > len(seeds) / 2
