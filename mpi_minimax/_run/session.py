@@ -14,7 +14,7 @@ from .._core.notes import Note, collecting
 from .._parallel.provenance import require_same_code
 from .._parallel.signals import stop_requested
 from .._parallel.watchdog import Watchdog
-from .._parallel.world import World, tree_mean
+from .._parallel.world import World
 from .._tuning.tune import divergence_remedy
 from .footprint import require_disk_for, require_memory_for, warn_of_slow_recording
 from .output import FileSink, MemorySink, Sink
@@ -163,11 +163,11 @@ class Session:
             require_memory_for(resolved, world.size, world.ranks_on_node)
         self._solver = Solver(resolved)
         counters = self._earlier.restore(self._solver) if self._earlier else {}
-        self._trend = Trend(self._problem, self._spec.rounds, counters)
         require_same_code(world, resolved.given.document())  # with what that code has imported
         self._recorder = Recorder(resolved, self._solver, self._sink)
         self._began = perf_counter()
         require_known_target(resolved, self._recorder.measure_last())
+        self._trend = Trend(self._recorder, self._spec.rounds, counters)
 
     def _begin(self) -> None:
         resolved, earlier, round = self._resolved, self._earlier, self._solver.round
@@ -207,7 +207,7 @@ class Session:
         self._diverged_at = None if earliest == math.inf else int(earliest)
         recorder.record_block(self._diverged_at)
         if last == look_at and not self._diverged_at:
-            self._trend.look(last, tree_mean(self._world, solver.z[None], self._resolved.agents))
+            self._trend.look()
         self._sink.end_block()
         now = perf_counter()
         stop, seconds, unsaved, latency = self._world.max(

@@ -1,13 +1,14 @@
 """Held-out metrics at a few late rounds, however rare the recorded ones are."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
-from .._core.arrays import Floats
-from .._problems import Problem
+from .recorder import Recorder
 
 _PREFIX = "trend/"
+_HELD_OUT = re.compile(r"(within_site_)?(test|validation)_(auc|accuracy|mse)")
 _FIRST_ROUND = 16
 _SPAN = 6  # the rounds looked at lie in all but the first sixth of a run
 
@@ -15,8 +16,9 @@ _SPAN = 6  # the rounds looked at lie in all but the first sixth of a run
 class Trend:
     """Two looks for each doubling of the rounds. They are checkpointed beside the counters."""
 
-    def __init__(self, problem: Problem, rounds: int, stored: Mapping[str, Any]) -> None:
-        self._held_out = problem.held_out
+    def __init__(self, recorder: Recorder, rounds: int, stored: Mapping[str, Any]) -> None:
+        self._recorder = recorder
+        self._names = [name for name in recorder.latest if _HELD_OUT.fullmatch(name)]
         grid = (round(2 ** (step / 2)) for step in range(2 * rounds.bit_length()))
         self._rounds = [at for at in grid if at >= max(_FIRST_ROUND, rounds / _SPAN)]
         self.counters = {
@@ -26,13 +28,12 @@ class Trend:
         }
 
     def next_after(self, round: int) -> float:
-        if not self._held_out:
+        if not self._names:
             return math.inf
         return min((at for at in self._rounds if at > round), default=math.inf)
 
-    def look(self, round: int, centroid: Floats) -> None:
-        """All ranks call this together."""
-        assert self._held_out
-        for name, values in self._held_out.measure(centroid).items():
-            if values.ndim == 1:
-                self.counters[f"{_PREFIX}{name}/{round}"] = values.item()
+    def look(self) -> None:
+        """At the last round. All ranks call this together."""
+        metrics = self._recorder.measure_last()
+        for name in self._names:
+            self.counters[f"{_PREFIX}{name}/{metrics['round']}"] = metrics[name]
