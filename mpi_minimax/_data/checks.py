@@ -18,6 +18,7 @@ from .._io.rows import Rows
 from .._parallel.world import World
 from .fields import GAP, RARE, Field, is_serial
 from .gate import Gate
+from .labels import LabelRule
 from .recipe import Preparation, Recipe, shown
 from .schema import Schema
 from .sites import SiteRows, each_source
@@ -89,13 +90,13 @@ def check_columns(
     if not schema.is_table and not (schema.prepared and schema.width <= _WIDEST_MATRIX):
         return
     fields = schema.used or [Field(name, "number") for name in schema.encoded_names]
-    if not schema.labels.classifies:  # real targets are one more column
+    if schema.labels.is_real:  # real targets are one more column
         fields.append(Field(schema.label_name or "target", "number"))
     with gate.together():
         as_written = not schema.prepared and not spec.features
         serials = each_source(sites, lambda source: _serials(source) if as_written else [])
         by_site = zip(sites, encoded, row_weights(sites, agents), serials, strict=True)
-        own = [_summarize(*site, fields, schema.labels.classifies) for site in by_site]
+        own = [_summarize(*site, fields, schema.labels) for site in by_site]
     told = gate.summaries_to_root("column summaries", own)
     if not gate.is_root:
         return
@@ -134,17 +135,17 @@ def _summarize(
     weights: Floats,
     serials: list[str],
     fields: Sequence[Field],
-    classifies: bool,
+    rule: LabelRule,
 ) -> _SiteSummary:
     train, most = np.sort(site.sets["train"]), _sample_size(len(fields))
     categorical = np.array([field.kind == "category" for field in fields])
     chosen = _evenly(train, most)
     cells, contests = _cells(encoded.take(chosen), fields), None
-    if classifies:
+    if rule.classifies:
         classes = (train[site.labels[train] == sign] for sign in (-1, 1))
         rows = np.concatenate([_evenly(x, min(most // 2, _MOST_OF_A_CLASS)) for x in classes])
         contests = _contests(_cells(encoded.take(rows), fields), site.labels[rows] > 0, categorical)
-    else:
+    elif rule.is_real:
         cells[:, -1] = site.labels[chosen]
 
     steps = np.nan_to_num(np.diff(np.sort(cells, axis=0), axis=0))

@@ -1,9 +1,10 @@
-"""From the labels in files to ±1, or to real targets."""
+"""From the labels in files to ±1, to the numbers of classes, or to real targets."""
 
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -16,16 +17,30 @@ Label = float | str
 Seen = Mapping[str, Sequence[Label]]  # the smallest labels of each source, by its title
 
 _MANY = 12  # distinct labels that a source tells of
+MOST_CLASSES = 30_000
 _ANSWERS = {"yes": 1.0, "y": 1.0, "no": 0.0, "n": 0.0}
 
 
 @dataclass(frozen=True)
 class LabelRule:
-    """With no `positive`, labels are real targets. With no `negative`, all others are negative."""
+    """With no `positive`, labels are `classes` or else real targets.
+
+    With no `negative`, all labels that are not positive are negative.
+    """
 
     positive: tuple[Label, ...]
     negative: Label | None
     lenient: bool = False  # whether Yes, yes and 1 are one label
+    classes: tuple[Label, ...] = ()  # in the order of their numbers
+
+    @classmethod
+    def of_classes(cls, title: str, seen: Seen) -> Self:
+        values = _sorted([label for labels in seen.values() for label in labels])
+        if not 1 < len(values) <= MOST_CLASSES:
+            count = "one class only" if len(values) == 1 else f"over {MOST_CLASSES:,} classes"
+            fact = f"{title} has {count} ({_shown(values)})."
+            raise InputError(fact, "Check data.label.", code="label-classes")
+        return cls((), None, classes=tuple(values))
 
     @classmethod
     def settle(
@@ -55,7 +70,8 @@ class LabelRule:
         fact = f"{title} has more than two classes ({_shown(values)})"
         remedy = (
             "Name the positive ones in data.positive, or the label column in data.label. For real "
-            "targets, use problem.kind: robust-regression."
+            "targets, use problem.kind: robust-regression. A custom or PyTorch problem takes many "
+            "classes with data.target: classes."
         )
         if sites := _by_site(seen):
             fact += f": {sites}"
@@ -67,7 +83,12 @@ class LabelRule:
 
     @property
     def classifies(self) -> bool:
+        """Into two classes, as ±1."""
         return bool(self.positive)
+
+    @property
+    def is_real(self) -> bool:
+        return not (self.positive or self.classes)
 
     def in_words(self) -> str:
         """Which class is positive."""
@@ -78,6 +99,14 @@ class LabelRule:
 
     def check(self, seen: Seen) -> None:
         """Where all other labels count as negative, a slip in spelling would go unnoticed."""
+        spellings: dict[Label, list[Label]] = {}
+        for label in self.classes:
+            spellings.setdefault(_folded(label), []).append(label)
+        if alike := next((labels for labels in spellings.values() if len(labels) > 1), None):
+            text = (
+                f"{_shown(alike)} are taken as different classes. If they are one, spell it alike."
+            )
+            warn("label-doubtful", text)
         if self.negative is not None and _normal(self.negative) == _normal(self.positive[0]):
             warn(
                 "label-doubtful",
@@ -103,7 +132,7 @@ class LabelRule:
     def encode(self, source: str, labels: Array | None) -> Floats:
         """NaN for a row that has no label."""
         assert labels is not None
-        if not self.classifies:
+        if self.is_real:
             if labels.dtype.kind != "f":
                 raise InputError(
                     f"{source} has text labels, but the training data has numbers.",
@@ -111,9 +140,20 @@ class LabelRule:
                 )
             return labels
         values, which = np.unique(labels, return_inverse=True)
-        return np.array([self._sign(source, value) for value in values.tolist()])[which]
+        code = self._number if self.classes else self._sign
+        return np.array([code(source, value) for value in values.tolist()])[which]
+
+    def class_labels(self) -> Array:
+        """Whole numbers, other numbers, or text."""
+        if any(isinstance(label, str) for label in self.classes):
+            return np.array([x if isinstance(x, str) else f"{x:.15g}" for x in self.classes])
+        numbers = np.array(self.classes, np.float64)
+        is_whole = (numbers == np.round(numbers)).all() and (np.abs(numbers) < 2**53).all()
+        return numbers.astype(np.int64) if is_whole else numbers
 
     def record(self) -> dict[str, Any]:
+        if self.classes:
+            return {"classes": self.class_labels()}
         several = [f"{label!r}" if isinstance(label, float) else label for label in self.positive]
         positive = self.positive[0] if len(several) == 1 else several or None
         return {"positive_label": positive, "negative_label": self.negative}
@@ -122,7 +162,23 @@ class LabelRule:
     def from_record(cls, record: Mapping[str, Any], prepared: bool) -> Self:
         positive = record.get("positive_label", [])
         several = positive if isinstance(positive, list) else [positive]
-        return cls(tuple(map(_canonical, several)), record.get("negative_label"), prepared)
+        classes = tuple(map(_canonical, record.get("classes", ())))
+        return cls(tuple(map(_canonical, several)), record.get("negative_label"), prepared, classes)
+
+    @cached_property
+    def _numbers(self) -> dict[Label, int]:
+        return {label: number for number, label in enumerate(self.classes)}
+
+    def _number(self, source: str, value: Label) -> float:
+        if value == "" or value != value:
+            return np.nan
+        if (label := _canonical(value)) not in self._numbers:
+            raise InputError(
+                f"{source} has the label {_shown([label])}, but the training data has the classes "
+                f"{_shown(self.classes)}.",
+                code="label-unknown",
+            )
+        return float(self._numbers[label])
 
     def _key(self, label: Label) -> Label:
         return _folded(label) if self.lenient else _normal(label)
@@ -147,8 +203,9 @@ class LabelRule:
         return sign
 
 
-def smallest_labels(labels: Array) -> list[Label]:
-    return [_canonical(label) for label in np.unique(labels)[:_MANY].tolist()]
+def smallest_labels(labels: Array, are_classes: bool = False) -> list[Label]:
+    most = MOST_CLASSES + 1 if are_classes else _MANY
+    return [_canonical(label) for label in np.unique(labels)[:most].tolist()]
 
 
 def plain_spelling(text: str, cased: bool) -> str:

@@ -147,8 +147,12 @@ def _build(
         recipe = Recipe.from_record(stored)
     else:
         labels = [site.labels[site.sets["train"]] for site in sites]
+        # Whitening is fitted to one target, and would scramble an image.
+        may_mix = may_mix and not (schema.labels.classes or schema.shape)
         options = {"classifies": schema.labels.classifies, "may_mix": may_mix}
         preparation = fit_preparation(train, labels, row_weights(sites, agents), gate, **options)
+        if schema.labels.classes:
+            preparation = replace(preparation, target=(0.0, 1.0))
         recipe = Recipe(schema, preparation)
     if recipe.preparation:
         _report(schema, recipe.preparation, sites, encoded, spec, gate)
@@ -276,12 +280,14 @@ def _as_data(
     """Only rank 0 need have the recipe and the checksums."""
     spec, gate, train = opened.spec, opened.gate, sets["train"]
 
-    def traits() -> tuple[bool, bool, float, float]:
+    def traits() -> tuple[bool, bool, float, float, Any, Any]:
         assert recipe is not None
         ridge = recipe.preparation.ridge if recipe.preparation else 0.0
-        return recipe.labels.classifies, recipe.prepared, ridge, recipe.target[1]
+        classes = tuple(recipe.labels.class_labels().tolist()) or None
+        target_scale = recipe.target[1]
+        return recipe.labels.classifies, recipe.prepared, ridge, target_scale, classes, recipe.shape
 
-    classifies, prepared, ridge, target_scale = gate.from_root("recipe", traits)
+    classifies, prepared, ridge, target_scale, classes, shape = gate.from_root("recipe", traits)
     own = np.column_stack([train.counts, train.sum_by_agent(train.labels > 0).astype(np.int64)])
     rows, positives = np.array(gate.summaries("class counts", own.tolist())).T.copy()
     record: dict[str, Any] = {"rows": rows, "checksums": checksums if gate.is_root else {}}
@@ -305,6 +311,8 @@ def _as_data(
         prepared=prepared,
         ridge=ridge,
         target_scale=target_scale,
+        classes=classes,
+        shape=shape,
         own_held_out=tuple(spec.fractions()) if opened.sites else (),
         gate=gate,
     )

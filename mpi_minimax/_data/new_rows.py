@@ -103,7 +103,8 @@ def _with_model_columns(
         features, labels = _by_name(table, names, asked, trained)
     else:
         features, labels = _by_place(table, schema.width, asked, trained)
-    source = replace(Source.of_table(table, features, labels), id=identifier, named=by_name)
+    source = Source.of_table(table, features, labels, bool(schema.labels.classes))
+    source = replace(source, id=identifier, named=by_name)
     if not len(source.usable):
         source = replace(source, labels=None)
     _note_label(source, [x for x in table.columns if x is not identifier], schema)

@@ -36,7 +36,12 @@ def read_object(value: Any, source: str) -> tuple[Table | Dataset, Column | None
     features, labels = value if _is_pair(value) else (value, None)
     if not hasattr(features, "shape"):
         features = np.array(features, dtype=object)
-    if len(features.shape) != 2 or 0 in features.shape:
+    if hasattr(features, "detach"):  # PyTorch
+        features = features.detach().cpu().numpy()
+    shape = (
+        features.shape[1:] if len(features.shape) > 2 and features.dtype.kind in "biuf" else None
+    )
+    if (len(features.shape) != 2 and not shape) or 0 in features.shape:
         raise InputError(
             f"{source} has the shape {features.shape}.",
             "It needs a row for each sample and a column for each feature.",
@@ -58,8 +63,8 @@ def read_object(value: Any, source: str) -> tuple[Table | Dataset, Column | None
             "Use NaN for a gap.",
             code="cell-value",
         )
-    values = None if labels is None else _labels(np.ravel(labels), source)
-    return Dataset(rows, values, None, None), None
+    values = None if labels is None else _labels(np.asarray(labels).ravel(), source)
+    return Dataset(rows, values, None, None, shape=shape), None
 
 
 def object_checksum(raw: Table | Dataset, labels: Column | None) -> str:
@@ -84,7 +89,7 @@ def _is_pair(value: object) -> bool:
         return False
     features, labels = value
     shape = (len(labels),) if isinstance(labels, list) else getattr(labels, "shape", ())
-    return len(getattr(features, "shape", ())) == 2 and len(shape) > 0 and shape[1:] in ((), (1,))
+    return len(getattr(features, "shape", ())) >= 2 and len(shape) > 0 and shape[1:] in ((), (1,))
 
 
 def _table(features: Any, labels: Any, source: str) -> tuple[Table, Column | None]:

@@ -118,6 +118,11 @@ class Recipe:
         return len(self.preparation.affine.centres) if self.preparation else self.schema.width
 
     @property
+    def shape(self) -> tuple[int, ...] | None:
+        """Of a row of features, if it was flattened and preparing it added none."""
+        return self.schema.shape if self.width == self.schema.width else None
+
+    @property
     def feature_names(self) -> list[str]:
         names = self.schema.encoded_names
         return self.preparation.terms.names(names) if self.preparation else list(names)
@@ -160,6 +165,7 @@ class Recipe:
         record = {
             "features": self.width,
             "feature_names": schema.names,
+            "row_shape": schema.shape,
             "label_name": schema.label_name,
             "id_name": schema.id_name,
             "index_base": schema.index_base,

@@ -35,6 +35,7 @@ class Outline(NamedTuple):
     dropped: tuple[str | int, ...]
     complete: bool
     unlabelled: int
+    shape: tuple[int, ...] | None
 
     @classmethod
     def of(cls, title: str, source: Source) -> Self:
@@ -55,6 +56,7 @@ class Outline(NamedTuple):
             dropped=source.dropped,
             complete=source.is_complete(),
             unlabelled=len(source) - len(source.usable),
+            shape=features.shape if isinstance(features, Dataset) else None,
         )
 
 
@@ -71,6 +73,7 @@ class Schema:
     prepared: bool
     is_table: bool
     fields: tuple[Field, ...] = ()  # of a prepared table
+    shape: tuple[int, ...] | None = None  # of a row that was flattened, such as an image
 
     @property
     def used(self) -> list[Field]:
@@ -174,11 +177,18 @@ class Schema:
             prepared=bool(recipe),
             is_table=bool(fields),
             fields=fields,
+            shape=tuple(map(int, record.get("row_shape", ()))) or None,
         )
 
     def _imposed(self, source: str, dataset: Dataset) -> Rows:
         """LIBSVM columns past the training set's are dropped: the model has no weight for them."""
         rows, base = dataset.rows, self.index_base
+        if dataset.shape and self.shape and dataset.shape != self.shape:
+            raise InputError(
+                f"{source} has rows of the shape {dataset.shape}, but the training data's are "
+                f"{self.shape}.",
+                code="array-shape",
+            )
         if dataset.lowest_index is None:
             self._require_width(source, rows.width)
             return rows
@@ -212,9 +222,19 @@ def agree_on_schema(
     A prepared run that is resumed keeps the schema of its `stored` record.
     """
     with gate.together():
+        if spec.target and gate.promise:
+            raise InputError(
+                "data.target: classes tells all ranks every label that each site has, even in one "
+                "row, which `privacy` forbids.",
+                "Make two classes with data.positive, or remove `privacy`.",
+                code="privacy-refused",
+            )
         sources = sources_of(sites).items()
         own = [Outline.of(title, source) for title, source in sources]
-        own_labels = [(x, smallest_labels(np.asarray(y.labels)[y.usable])) for x, y in sources]
+        own_labels = [
+            (title, smallest_labels(np.asarray(source.labels)[source.usable], bool(spec.target)))
+            for title, source in sources
+        ]
     outlines = gate.summaries("column names", own)
     seen = dict(gate.summaries("smallest labels", own_labels))
     first = outlines[0]
@@ -226,7 +246,10 @@ def agree_on_schema(
             schema = Schema.from_record(stored)
         else:
             prepared = not stored and _is_to_be_prepared(outlines, spec)
-            rule = LabelRule.settle(spec.title, seen, spec.positive, needs_classes, prepared)
+            if spec.target:
+                rule = LabelRule.of_classes(spec.title, seen)
+            else:
+                rule = LabelRule.settle(spec.title, seen, spec.positive, needs_classes, prepared)
             schema = _settled(outlines, spec, rule, prepared)
         encode = schema.labels.encode
         labelled = each_source(sites, lambda x: replace(x, labels=encode(x.name, x.labels)))
@@ -265,4 +288,5 @@ def _settled(
         labels=rule,
         prepared=prepared,
         is_table=all(outline.is_table for outline in outlines),
+        shape=first.shape,
     )

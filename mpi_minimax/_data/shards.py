@@ -61,7 +61,7 @@ class Data:
 
     train: Shards
     held_out: dict[str, Shards]
-    classifies: bool
+    classifies: bool  # into two classes, as ±1
     rows: Integers  # of every agent, on every rank
     positives: Integers
     record: dict[str, Any]  # what the result keeps; complete on rank 0 only
@@ -69,4 +69,6 @@ class Data:
     ridge: float = 0.0  # that the prepared features call for, relative to the loss's curvature
     target_scale: float = 1.0  # what real targets were divided by
     own_held_out: tuple[str, ...] = ()  # the sets in which each agent has its own site's rows
+    classes: tuple[Any, ...] | None = None  # their labels, if the targets are their numbers
+    shape: tuple[int, ...] | None = None  # of a row that was flattened, such as an image
     gate: Gate = field(default_factory=lambda: Gate(World()))  # for all that derives from the rows

@@ -55,8 +55,10 @@ class Source:
         return cls(name, dataset, dataset.labels, usable, dataset.names is not None)
 
     @classmethod
-    def of_table(cls, table: Table, features: Sequence[Column], label: Column | None) -> Self:
-        labels = None if label is None else _labels_in(label)
+    def of_table(
+        cls, table: Table, features: Sequence[Column], label: Column | None, of_classes: bool
+    ) -> Self:
+        labels = None if label is None else _labels_in(label, of_classes)
         usable = _labelled(labels, len(table))
         return cls(table.source, tuple(features), labels, usable, table.named, label)
 
@@ -259,7 +261,7 @@ def _with_roles(table: Table, spec: DataSpec, labels: Column | None, held_out: b
             code="key-conflict",
         )
     with advising({"cell-value": "If the column is not the label, name that in data.label."}):
-        source = Source.of_table(table, features, label)
+        source = Source.of_table(table, features, label, bool(spec.target))
     if spec.prepare is False and label.gaps().any():
         source.matrix()  # a row may be empty throughout, and then its first cell is named
         remedy = "Fill it in or remove the row."
@@ -295,11 +297,13 @@ def _column(table: Table, key: str | int, with_index: bool) -> Column | None:
     return next((column for column in columns if column.position == position), None)
 
 
-def _labels_in(column: Column) -> Array:
+def _labels_in(column: Column, of_classes: bool) -> Array:
     # Among several numbers a stray word is a fault; '0' against 'fraud' is just two classes.
-    if column.values is not None or sum(map(is_numeral, column.categories()[0])) > 1:
+    if column.values is not None:
         return column.numbers()
     levels, codes = column.categories()
+    if not of_classes and sum(map(is_numeral, levels)) > 1:
+        return column.numbers()
     if levels == ["+"]:  # Beside it, a dash is the other class and no gap.
         levels, codes = ["+", "-"], np.where(column.text() == "-", 1, codes)
     return np.array([*levels, ""])[codes]

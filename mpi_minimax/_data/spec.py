@@ -53,6 +53,7 @@ class DataSpec(Part, frozen=True):
     sheet: SheetKey | None = None
     label: ColumnKey | None = None
     positive: Labels | None = None
+    target: Literal["classes"] | None = None
     site: ColumnKey | None = None
     id: ColumnKey | None = None
     drop: ColumnKeys | None = None
@@ -90,6 +91,12 @@ class DataSpec(Part, frozen=True):
                 "Remove it.",
                 code="key-conflict",
             )
+        if data.target and data.positive is not None:
+            raise InputError(
+                "data.positive makes two classes, and data.target: classes keeps them all.",
+                "Keep one.",
+                code="key-conflict",
+            )
         if data.drop and data.features:
             raise InputError(
                 "data.drop and data.features each choose the columns.",
@@ -100,11 +107,12 @@ class DataSpec(Part, frozen=True):
             raise InputError(
                 "data.categories needs data.prepare.", "Remove one of them.", code="key-conflict"
             )
+        is_digits = data.train == "digits" and not data.target
         return replace(
             data,
             partition=None if data.has_sites else data.partition or "iid",
             concentration=data.concentration or (0.5 if data.partition == "dirichlet" else None),
-            positive=8 if data.train == "digits" and data.positive is None else data.positive,
+            positive=8 if is_digits and data.positive is None else data.positive,
             prepare=None if data.prepare == "auto" else data.prepare,
             **{key: data.columns(key) or None for key in ("drop", "features", "categories")},
         )

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._core.arrays import Array, Floats, Integers
+from .._core.arrays import Array, Floats, Integers, offsets
 from .._core.errors import InputError
 from .._core.notes import inform
 from .._core.random import Stream
@@ -20,7 +20,7 @@ _DIRICHLET_DRAWS = 100
 def split_rows(
     sites: Sequence[SiteRows], schema: Schema, spec: DataSpec, seed: int, agents: int, gate: Gate
 ) -> list[SiteRows]:
-    """Prepared classes are held out in proportion, and so are others if chance leaves one out."""
+    """Classes are held out in proportion, but two unprepared ones only if chance leaves one out."""
 
     def attempt(stratified: bool) -> list[SiteRows]:
         with gate.together():
@@ -85,7 +85,9 @@ def _split_site(
 ) -> SiteRows:
     rows, path = site.sets["train"], [] if site.agent is None else [site.agent]
     random = Stream.SPLIT.generator(seed, *path)
-    if stratified:
+    if spec.target:
+        chosen = _split_classes(site.labels[rows], spec.fractions(), random)
+    elif stratified:
         chosen = _split_by_class(site.labels[rows] > 0, spec.fractions(), random)
     else:
         chosen = _split_at_random(len(rows), spec.fractions(), random)
@@ -129,13 +131,29 @@ def _split_by_class(
     return {"train": np.sort(np.concatenate(left)), **sets}
 
 
+def _split_classes(
+    classes: Floats, fractions: Mapping[str, float], random: np.random.RandomState
+) -> dict[str, Integers]:
+    """With each class in proportion, to within a row. Every class keeps a row to train on."""
+    order = random.permutation(len(classes))
+    ends = offsets(np.unique(classes, return_counts=True)[1])
+    left, sets = np.split(order[np.argsort(classes[order], kind="stable")], ends[1:-1]), {}
+    for name, fraction in fractions.items():
+        counts = np.diff(np.round(fraction * ends)).astype(np.int64)
+        cut = [np.split(x, [min(n, len(x) - 1)]) for x, n in zip(left, counts, strict=True)]
+        taken, left = map(list, zip(*cut, strict=True))
+        sets[name] = np.sort(np.concatenate(taken))
+    return {"train": np.sort(np.concatenate(left)), **sets}
+
+
 def _partition(
     labels: Floats, agents: int, spec: DataSpec, random: np.random.RandomState
 ) -> Integers:
     """The agent of each training row."""
     require_rows(len(labels), agents, spec)
     if spec.concentration:
-        return _dirichlet(labels, agents, spec.concentration, random)
+        classes = np.unique(labels) if spec.target else np.array([-1, 1])
+        return _dirichlet(labels, classes, agents, spec.concentration, random)
     order = random.permutation(len(labels))
     if spec.partition == "sorted":
         order = order[np.argsort(labels[order], kind="stable")]
@@ -145,18 +163,18 @@ def _partition(
 
 
 def _dirichlet(
-    labels: Floats, agents: int, concentration: float, random: np.random.RandomState
+    labels: Floats, classes: Array, agents: int, concentration: float, random: np.random.RandomState
 ) -> Integers:
     """Each class is shared among the agents in proportions drawn from a Dirichlet law."""
-    if not np.isin(labels, (-1, 1)).all():
+    if not np.isin(labels, classes).all():
         raise InputError(
-            "data.partition: dirichlet needs two classes.",
-            "Use sorted for targets.",
+            "data.partition: dirichlet needs classes, and these labels are real targets.",
+            "For more than two classes set data.target: classes, and for real targets use sorted.",
             code="key-conflict",
         )
     owners = np.empty(len(labels), np.int64)
     for _ in range(_DIRICHLET_DRAWS):
-        for label in (-1, 1):
+        for label in classes:
             members = random.permutation(np.flatnonzero(labels == label))
             ends = np.cumsum(random.dirichlet(np.full(agents, concentration))) * len(members)
             owners[members] = np.searchsorted(ends[:-1], np.arange(len(members)) + 0.5)

@@ -15,7 +15,7 @@ from .._core.errors import InputError, nearest
 from .rows import Dataset, Rows
 from .source import no_rows, opened, reading, require_room
 
-_FEATURE_NAMES = ("x", "features", "data", "inputs", "x_train", "fea")
+_FEATURE_NAMES = ("x", "features", "data", "inputs", "x_train", "fea", "images")
 _LABEL_NAMES = ("y", "labels", "label", "target", "targets", "y_train", "gnd")
 _CSR_PARTS = ("data", "indices", "indptr", "shape", "format")
 # A value is held as stored, as a float64, and in sparse form with its indices.
@@ -120,7 +120,8 @@ def _chunks(archive: Archive, size: int | None, wanted: Wanted) -> Iterator[Data
     source = "data" if sparse else _feature_name(archive)
     taken = (*_CSR_PARTS, "_is_array") if sparse else (source,)
     label_name = _label_name(archive, taken, label, optional=features is not None)
-    count, width = map(int, archive.load("shape") if sparse else archive.arrays[source].shape)
+    count, *axes = map(int, archive.load("shape") if sparse else archive.arrays[source].shape)
+    width, shape = math.prod(axes), tuple(axes) if len(axes) > 1 else None
     if count < 1 or width < 1:
         raise no_rows(f"{archive.path}: {source}")
     if features is not None and width != features:
@@ -135,10 +136,10 @@ def _chunks(archive: Archive, size: int | None, wanted: Wanted) -> Iterator[Data
         else:
             rows = Rows.from_matrix(_numeric(archive, source, *part))
         if len(bad := _faulty(rows.values, gaps)):
-            place = f"{source}[{first + rows.owners()[bad[0]]}, {rows.columns[bad[0]]}]"
-            raise _entry_error(archive, place, rows.values[bad[0]])
+            index = first + rows.owners()[bad[0]], *np.unravel_index(rows.columns[bad[0]], axes)
+            raise _entry_error(archive, f"{source}{list(map(int, index))}", rows.values[bad[0]])
         labels = None if label_name is None else _labels(archive, label_name, count, gaps, *part)
-        yield Dataset(rows, labels, None, None)
+        yield Dataset(rows, labels, None, None, shape=shape)
 
 
 def usual(names: list[str], choices: tuple[str, ...]) -> list[str]:
@@ -152,9 +153,11 @@ def usual(names: list[str], choices: tuple[str, ...]) -> list[str]:
 def _feature_name(archive: Archive) -> str:
     matrices = [name for name, array in archive.arrays.items() if len(array.shape) == 2]
     wide = [name for name in matrices if not _is_vector(archive.arrays[name].shape)]
-    found = usual(matrices, _FEATURE_NAMES) or wide or matrices
+    shaped = [name for name, array in archive.arrays.items() if len(array.shape) > 2]
+    found = usual(matrices, _FEATURE_NAMES) or usual(shaped, _FEATURE_NAMES)
+    found = found or wide or shaped or matrices
     if len(found) != 1:
-        remedy = "Save them as one 2-D array named X, with a row for each sample."
+        remedy = "Save them as one array named X, with a row for each sample."
         raise InputError(archive.unclear("the features"), remedy, code="file-layout")
     return found[0]
 

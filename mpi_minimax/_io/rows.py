@@ -1,5 +1,6 @@
 """Sparse feature rows, in a form that ranks can hold without importing SciPy."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -27,9 +28,10 @@ class Rows:
 
     @classmethod
     def from_matrix(cls, matrix: Any) -> Self:
-        """From a dense array or any SciPy sparse matrix."""
+        """From any SciPy sparse matrix, or a dense array, whose rows are flattened."""
         if isinstance(matrix, np.ndarray):
             dense = np.asarray(matrix, np.float64)
+            dense = dense.reshape(len(dense), math.prod(dense.shape[1:]))
             kept = dense != 0
             columns = np.broadcast_to(np.arange(dense.shape[1], dtype=np.int32), dense.shape)
             return cls(offsets(kept.sum(axis=1)), columns[kept], dense[kept], dense.shape[1])
@@ -120,6 +122,7 @@ class Dataset:
     names: tuple[str, ...] | None  # of the features, where a header gives them
     lowest_index: int | None  # the smallest written in a LIBSVM file, or 1 if it has none
     label_name: str | None = field(default=None, kw_only=True)
+    shape: tuple[int, ...] | None = field(default=None, kw_only=True)  # of a row, if it had axes
 
     def __len__(self) -> int:
         return len(self.rows)
