@@ -4,7 +4,9 @@
 solution back into a module.
 
 x is the module's parameters that require a gradient. The arithmetic is in their dtype, float32 or
-float64, and on their device. A module that is passed is never changed, except by the two that load.
+float64, and on their device. Buffers that training changes, such as BatchNorm's, are each agent's
+own, and the solution holds their mean. A module that is passed is never changed, except by the two
+that load.
 
 Examples
 --------
@@ -42,14 +44,17 @@ except ModuleNotFoundError as error:
     ) from error
 from torch import Tensor
 from torch.nn import Module
-from torch.nn.functional import softplus
+from torch.nn.functional import cross_entropy, softplus
 
 from ._core.arrays import Floats
 from ._core.errors import InputError
 from ._kernels.projection import Map, OntoSimplex, Projection
+from ._problems.custom.frozen import frozen_in
 from ._problems.custom.interface import Agent, LocalProblem
 from ._problems.dro import smoothness_of_weights
-from ._problems.neural.modules import AgentModule, Buildable, built, private_copy, trainable
+from ._problems.neural.agent import AgentModule, Measures
+from ._problems.neural.buffers import restore
+from ._problems.neural.modules import Buildable, built, trainable
 from ._results.reader import Result
 
 __all__ = ["auc", "dro", "load", "load_adversary", "problem"]
@@ -61,14 +66,16 @@ _AUC_CENTRES = 2
 def problem(
     agent: Agent,
     module: Buildable,
-    loss: Callable[[Module, Any, Tensor, Tensor], Tensor],
-    adversary: Tensor | Buildable,
+    loss: Callable[..., Tensor],
+    adversary: Tensor | Buildable | None = None,
     *,
-    data: tuple[Any, Any] | None = None,
+    data: Any = None,
+    test: Any = None,
+    measures: Measures | None = None,
     rows_at_once: int = _ROWS_AT_ONCE,
     **more: Any,
 ) -> LocalProblem:
-    """Any loss, which a module descends and an adversary ascends.
+    """Any loss, which a module descends and any adversary ascends.
 
     Parameters
     ----------
@@ -80,11 +87,17 @@ def problem(
         have the same weights on every rank.
     loss : callable
         ``loss(module, adversary, inputs, targets)`` returns the batch's mean, as a tensor.
-    adversary : torch.Tensor, torch.nn.Module or callable
+        One that needs less may be ``loss(module, inputs, targets)`` or, as ``cross_entropy`` is,
+        ``loss(outputs, targets)``.
+    adversary : torch.Tensor, torch.nn.Module or callable, optional
         y: a tensor of any shape that holds its start, or a second module, given as `module` is.
-    data : tuple, optional
-        This agent's own ``(inputs, targets)``, as arrays or tensors of any shape. By default, its
-        rows of the spec's ``data``.
+        Without one, the loss is simply minimized.
+    data, test : tuple or torch.utils.data.Dataset, optional
+        This agent's own training and test rows: ``(inputs, targets)`` as arrays or tensors of any
+        shape, or a map-style Dataset. By default, its rows of the spec's ``data``.
+    measures : dict of callable, optional
+        Functions like the loss of `problem`, by name. Their means in ``eval()`` mode become the
+        metrics ``train_NAME`` and ``test_NAME``.
     rows_at_once : int, default 4096
         A larger batch goes through the module in parts.
     **more
@@ -105,14 +118,16 @@ def problem(
     >>> def make(agent):
     ...     return problem(agent, lambda: torch.nn.Linear(9, 1), loss, torch.zeros(9))
     """
-    model = AgentModule(agent, module, data, rows_at_once)
+    model = AgentModule(agent, module, data, test, rows_at_once)
+    y: list[Tensor] = []
     if isinstance(adversary, Tensor):
-        own = model.variable(adversary)
-        y = [own]
-    else:
-        own = private_copy(adversary, agent.seed, "the adversary")
-        y = trainable(own, "the adversary")
-    return model.problem(lambda inputs, targets: loss(model.module, own, inputs, targets), y, more)
+        model.adversary = start = model.variable(adversary)
+        y = [start]
+    elif adversary is not None:
+        model.adversary, y = model.adopt(adversary, "adversary")
+    of_batch = model.of_batch(loss, needs_adversary=bool(y))
+    model.prepare(of_batch, is_of_outputs=False)
+    return model.problem(of_batch, y, more, measures=measures, test_loss=of_batch)
 
 
 def auc(
@@ -121,7 +136,9 @@ def auc(
     *,
     ridge: float = 0.0,
     positive_share: float | None = None,
-    data: tuple[Any, Any] | None = None,
+    data: Any = None,
+    test: Any = None,
+    measures: Measures | None = None,
     rows_at_once: int = _ROWS_AT_ONCE,
     **more: Any,
 ) -> LocalProblem:
@@ -139,9 +156,12 @@ def auc(
         Adds (ridge/2) ‖weights‖² to the loss.
     positive_share : float, optional
         The mean over all agents of their shares of positive rows. It is needed only with `data`.
-    data : tuple, optional
-        This agent's own ``(inputs, targets)``, as arrays or tensors of any shape. By default, its
-        rows of the spec's ``data``.
+    data, test : tuple or torch.utils.data.Dataset, optional
+        This agent's own training and test rows: ``(inputs, targets)`` as arrays or tensors of any
+        shape, or a map-style Dataset. By default, its rows of the spec's ``data``.
+    measures : dict of callable, optional
+        Functions like the loss of `problem`, by name. Their means in ``eval()`` mode become the
+        metrics ``train_NAME`` and ``test_NAME``.
     rows_at_once : int, default 4096
         A larger batch goes through the module in parts.
     **more
@@ -161,22 +181,24 @@ def auc(
     p = agent.positive_share if positive_share is None and data is None else positive_share
     if p is None or not 0 < p < 1:
         raise InputError(
-            "auc needs two classes in the spec's `data`, or with data of your own a positive_share "
-            "above 0 and below 1, which is the same on all agents.",
+            "auc needs two classes in the spec's `data`, with no data.target, or with data of your "
+            "own a positive_share above 0 and below 1, which is the same on all agents.",
             code="code-invalid",
         )
-    model = AgentModule(agent, module, data, rows_at_once)
+    model = AgentModule(agent, module, data, test, rows_at_once)
     model.require_two_classes()
     centres, y = model.variable(torch.zeros(_AUC_CENTRES)), model.variable(torch.zeros(1))
 
     def loss(inputs: Tensor, targets: Tensor) -> Tensor:
-        scores, positive = model.scores(inputs), (targets.reshape(-1) > 0).to(y.dtype)
+        scores, positive = model.one_score(inputs), (targets.reshape(-1) > 0).to(y.dtype)
         weights = p + (1 - 2 * p) * positive
         squares = weights * (scores - torch.where(positive > 0, centres[0], centres[1])) ** 2
         rows = squares + 2 * (1 + y) * (p - positive) * scores
         return model.with_ridge(rows.mean() - p * (1 - p) * y**2, ridge)
 
-    return model.problem(loss, [y], {"concavity": 2 * p * (1 - p)} | more, [centres])
+    model.prepare(loss, is_of_outputs=False)
+    keys = {"concavity": 2 * p * (1 - p)} | more
+    return model.problem(loss, [y], keys, measures=measures, test_loss=None, more_x=[centres])
 
 
 def dro(
@@ -186,7 +208,9 @@ def dro(
     *,
     rho: float = 1.0,
     ridge: float = 0.0,
-    data: tuple[Any, Any] | None = None,
+    data: Any = None,
+    test: Any = None,
+    measures: Measures | None = None,
     rows_at_once: int = _ROWS_AT_ONCE,
     **more: Any,
 ) -> LocalProblem:
@@ -205,14 +229,18 @@ def dro(
         have the same weights on every rank.
     loss : callable, optional
         ``loss(outputs, targets)`` returns the batch's mean, as ``cross_entropy`` does. By default
-        it is the logistic loss, with targets above 0 as positive.
+        it is the logistic loss, with targets above 0 as positive, or with ``data.target: classes``
+        the cross-entropy.
     rho : float, default 1
         A large value weighs all agents alike, and 0 minimizes the worst agent's loss.
     ridge : float, default 0
         Adds (ridge/2) ‖weights‖² to the loss.
-    data : tuple, optional
-        This agent's own ``(inputs, targets)``, as arrays or tensors of any shape. By default, its
-        rows of the spec's ``data``.
+    data, test : tuple or torch.utils.data.Dataset, optional
+        This agent's own training and test rows: ``(inputs, targets)`` as arrays or tensors of any
+        shape, or a map-style Dataset. By default, its rows of the spec's ``data``.
+    measures : dict of callable, optional
+        Functions like the loss of `problem`, by name. Their means in ``eval()`` mode become the
+        metrics ``train_NAME`` and ``test_NAME``.
     rows_at_once : int, default 4096
         A larger batch goes through the module in parts.
     **more
@@ -233,7 +261,9 @@ def dro(
         raise InputError(
             f"dro's rho must be a number, 0 or more, not {rho!r}.", code="code-invalid"
         )
-    model, count = AgentModule(agent, module, data, rows_at_once), agent.count
+    model, count = AgentModule(agent, module, data, test, rows_at_once), agent.count
+    if loss is None and agent.classes and data is None:
+        loss = cross_entropy
     if loss is None:
         model.require_two_classes()
     y = model.variable(torch.full((count,), 1 / count, dtype=torch.float64))
@@ -241,28 +271,27 @@ def dro(
     def own_loss(inputs: Tensor, targets: Tensor) -> Tensor:
         if loss:
             return loss(model.module(inputs), targets)
-        return softplus(torch.where(targets.reshape(-1) > 0, -1, 1) * model.scores(inputs)).mean()
+        return softplus(
+            torch.where(targets.reshape(-1) > 0, -1, 1) * model.one_score(inputs)
+        ).mean()
 
     def weighted(inputs: Tensor, targets: Tensor) -> Tensor:
         pull = rho * count / 2 * ((y - 1 / count) ** 2).sum()
         return model.with_ridge(count * y[agent.index] * own_loss(inputs, targets) - pull, ridge)
 
-    def accuracy(inputs: Tensor, targets: Tensor) -> Tensor:
-        outputs = model.module(inputs).reshape(len(inputs), -1)
-        if outputs.shape[1] > 1:
-            return (outputs.argmax(dim=1) == targets.reshape(-1)).double().mean()
-        return ((outputs[:, 0] > 0) == (targets.reshape(-1) > 0)).double().mean()
-
-    judges = {"loss": own_loss} | ({"accuracy": accuracy} if model.classifies else {})
+    model.prepare(own_loss, is_of_outputs=True)
+    judges: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"loss": own_loss}
+    ways = {"worst_loss": "max", "agent_loss": "each"}
+    if model.classifies and model.has_score and not model.classes:  # or the run itself counts
+        judges["accuracy"] = model.accuracy
+        ways |= {"worst_accuracy": "min", "agent_accuracy": "each"}
     own_metrics = more.pop("metrics", None)
 
     def metrics(x: Floats, weights: Floats) -> dict[str, float]:
-        found = {name: model.mean(judge, x) for name, judge in judges.items()}
+        found = {name: model.mean(judge, x, weights) for name, judge in judges.items()}
         named = {f"{whose}_{name}": found[name] for whose in ("worst", "agent") for name in found}
         return named | (own_metrics(x, weights) if own_metrics else {})
 
-    ways = {"worst_loss": "max", "agent_loss": "each"}
-    ways |= {"worst_accuracy": "min", "agent_accuracy": "each"} if model.classifies else {}
     keys = {
         "project_y": _onto_simplex,
         "metrics": metrics,
@@ -270,7 +299,7 @@ def dro(
         "concavity": rho * count or None,
         "smoothness_y": smoothness_of_weights(count, count, rho),
     }
-    return model.problem(weighted, [y], keys | more)
+    return model.problem(weighted, [y], keys | more, measures=measures, test_loss=own_loss)
 
 
 def load(module: Buildable, result: Result) -> Module:
@@ -287,14 +316,16 @@ def load(module: Buildable, result: Result) -> Module:
     Returns
     -------
     torch.nn.Module
-        With the trained weights.
+        With the trained weights, and the mean of the agents' buffers. Its mode is left as it was,
+        so call its ``eval()`` before predicting.
 
     Raises
     ------
     InputError
-        If the module has another number of weights to train than the result holds.
+        If the module has another number of weights to train than the result holds, or other frozen
+        weights than the run had.
     """
-    return _loaded(module, result, "the module", result.solution.x, _AUC_CENTRES)
+    return _loaded(module, result, "module", result.solution.x, _AUC_CENTRES)
 
 
 def load_adversary(module: Buildable, result: Result) -> Module:
@@ -311,14 +342,16 @@ def load_adversary(module: Buildable, result: Result) -> Module:
     Returns
     -------
     torch.nn.Module
-        With the trained weights.
+        With the trained weights, and the mean of the agents' buffers. Its mode is left as it was,
+        so call its ``eval()`` before predicting.
 
     Raises
     ------
     InputError
-        If the module has another number of weights to train than the result holds.
+        If the module has another number of weights to train than the result holds, or other frozen
+        weights than the run had.
     """
-    return _loaded(module, result, "the adversary", result.solution.y, 0)
+    return _loaded(module, result, "adversary", result.solution.y, 0)
 
 
 def _onto_simplex(weights: Floats) -> Floats:
@@ -333,10 +366,12 @@ def _loaded(module: Buildable, result: Result, role: str, values: Floats, spare:
     sizes = [weights.numel() for weights in parameters]
     if len(values) - sum(sizes) not in (0, spare):
         raise InputError(
-            f"{role} has {sum(sizes):,} weights to train, and the result holds {len(values):,}.",
+            f"the {role} has {sum(sizes):,} weights to train, and the result has {len(values):,}.",
             "Pass the module that the run trained.",
             code="code-invalid",
         )
+    source = str(result.path)
+    restore(role, module, result.model.get("buffers", {}), frozen_in(result.data), source)
     with torch.no_grad():
         pieces = torch.tensor(values[: sum(sizes)]).split(sizes)
         for weights, piece in zip(parameters, pieces, strict=True):

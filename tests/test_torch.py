@@ -127,10 +127,6 @@ def test_a_module_can_be_the_adversary(spec, rows):
     ("make", "named"),
     [
         (lambda agent: adapter.auc(agent, network()), "a function that builds it"),
-        (
-            lambda agent: adapter.auc(agent, network(lambda: nn.BatchNorm1d(4))),
-            "BatchNorm1d",
-        ),
         (lambda agent: adapter.auc(agent, nn.Linear(6, 2)), "(2, 2)"),
         (lambda agent: adapter.auc(agent, nn.Tanh()), "no parameter"),
         (lambda agent: adapter.auc(agent, linear(torch.float16)), "float16"),

@@ -167,7 +167,7 @@ def predict(
     """Score the rows of DATA with a trained model.
 
     DATA is a file or a known name. Its rows are prepared as the training rows were. If they have
-    labels, their AUC or mean squared error is printed too.
+    labels, their AUC, accuracy or mean squared error is printed too.
     """
     from .._results.model import Model
     from .._results.reader import load

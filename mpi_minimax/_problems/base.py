@@ -113,6 +113,8 @@ class StoredSolution:
     seed: int
     agents: int
     checksum: str | None  # of the user's code
+    data: Mapping[str, Any]  # the result's groups of these names
+    model: Mapping[str, Any]
 
 
 class Block(NamedTuple):
@@ -131,7 +133,7 @@ class Problem:
     """The losses of one rank's agents, as functions of z = (x, y).
 
     A subclass gives its `Loss` to `__init__`, and has `evaluate` and `curvature`. Nothing changes
-    a problem once it is built: what depends on a run's steps is passed them.
+    a problem once it is built, but for its `buffers`: what depends on a run's steps is passed them.
     """
 
     checksum = ""  # of any code that the user supplies
@@ -159,6 +161,8 @@ class Problem:
         self.loss, self.start, self.rows = loss, start, rows
         self.dim, self.dim_x, self.dtype = len(start), dim_x, setting.dtype
         self.bound = DIVERGENCE_FACTOR * max(1.0, float(np.abs(start).max()))
+        self.buffers = np.empty((len(setting.agents), 0))  # each agent's state, which rounds change
+        self.record: dict[str, Any] = {}  # its part of a result's `/data`
         self._penalized = spec.is_penalized
         self._blocks: list[Block] = []
         maps, columns = [], (slice(0, dim_x), slice(dim_x, self.dim))
@@ -249,6 +253,16 @@ class Problem:
         """What a result keeps of its last model, beside the point. All ranks call this together."""
         return self.held_out.judge(x, y) if self.held_out else {}
 
+    def restart(self) -> None:
+        """Puts the `buffers` as they are at the start of a run."""
+
+    def share_buffers(self, own: Floats) -> dict[str, Floats]:
+        """Measuring uses the mean of all agents' `own` from now on, which this returns by name.
+
+        All ranks call this together.
+        """
+        return {}
+
     def raise_deferred(self) -> None:
         """Raises what went wrong inside a round, where raising would have stranded other ranks."""
 
@@ -306,6 +320,7 @@ class ProblemSpec(Part, frozen=True, kw_only=True):
 
     data_use: ClassVar[Literal["always", "never", "optional"]]
     needs_classes: ClassVar[bool] = False
+    takes_many_classes: ClassVar[bool] = False
     has_float32: ClassVar[bool] = False  # a compiled loss takes only doubles
 
     constraint_x: Constraint | None = None

@@ -126,6 +126,8 @@ def measure_curvature(
 
 def is_bilinear(problem: Problem, batch: Batch) -> bool:
     """Whether a random move of x changes only the gradient in y, and the other way round."""
+    if problem.dim == problem.dim_x:
+        return False
     hessians, sizes = Hessians(problem, batch), np.zeros(2)
     x, y = slice(problem.dim_x), slice(problem.dim_x, None)
     for moved, other in ((x, y), (y, x)):

@@ -26,16 +26,29 @@ if TYPE_CHECKING:
 
 class Prediction(NamedTuple):
     scores: Floats
-    probabilities: Floats | None  # of the positive class
+    probabilities: Floats | None  # of the positive class, or of each class
     id_name: str
     ids: Array | None  # as they were typed
+    classes: Array | None = None  # their labels, if the scores are a row of logits for each row
     quality: str | None = None  # like `auc 0.9 on 50 rows`, if they were judged by their labels
 
+    @property
+    def answers(self) -> Array:
+        """Each row's likeliest class, or else its score."""
+        return self.scores if self.classes is None else self.classes[self.scores.argmax(axis=1)]
+
     def columns(self, with_probability: bool = True) -> dict[str, Array]:
-        name = "id" if self.id_name in ("", "score", "probability") else self.id_name
-        chances = self.probabilities if with_probability else None
-        columns = {name: self.ids, "score": self.scores, "probability": chances}
-        return {name: values for name, values in columns.items() if values is not None}
+        columns = {"score" if self.classes is None else "class": self.answers}
+        if with_probability and self.probabilities is not None:
+            if self.classes is None:
+                columns["probability"] = self.probabilities
+            else:
+                names = [f"probability_{label}" for label in self.classes]
+                columns |= dict(zip(names, self.probabilities.T, strict=True))
+        if self.ids is None:
+            return columns
+        name = "id" if self.id_name in ("", "score", "probability", *columns) else self.id_name
+        return {name: self.ids} | columns
 
     def frame(self, rows: Any) -> "pandas.DataFrame":
         """If the rows were a DataFrame, with its index, and with ids of their own type."""
@@ -66,6 +79,8 @@ class Model:
             seed=run.spec["seed"],
             agents=run.spec["network"]["agents"],
             checksum=run.data["checksums"].get("factory"),
+            data=run.data,
+            model=run.model,
         )
         self.calibration: Floats | None = run.model.get("calibration")  # a slope and an offset
 
@@ -127,9 +142,12 @@ class Model:
 
     def _prediction(self, source: Source, scores: Floats) -> Prediction:
         chances = None if self.calibration is None else probabilities(scores, self.calibration)
+        classes = self._recipe.labels.class_labels() if self._recipe.labels.classes else None
+        if classes is not None:
+            chances = np.exp(scores - np.logaddexp.reduce(scores, axis=1, keepdims=True))
         if source.id is None:
-            return Prediction(scores, chances, "", None)
-        return Prediction(scores, chances, source.id.name, source.id.text())
+            return Prediction(scores, chances, "", None, classes)
+        return Prediction(scores, chances, source.id.name, source.id.text(), classes)
 
     def _quality(self, source: Source, scores: Floats) -> str | None:
         """New rows often carry dummy labels, and still need their scores."""
@@ -141,7 +159,10 @@ class Model:
         except InputError as error:
             inform("scores-unjudged", f"the scores are not judged: {error.fact}")
             return None
-        if not rule.classifies:
+        if rule.classes:
+            accuracy = (scores[0].argmax(axis=1) == targets).mean()
+            return f"accuracy {accuracy:.6f} on {len(targets):,} rows"
+        if rule.is_real:
             return f"mse {mean_squared_error(scores, targets)[0]:.6g} on {len(targets):,} rows"
         if len(np.unique(targets)) < 2:
             reason = f"{source.name} has one class only, and an AUC needs two."

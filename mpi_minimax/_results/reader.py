@@ -4,7 +4,7 @@ import os
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from .._core.arrays import Floats
+from .._core.arrays import Array
 from .._core.notes import Note
 from .record import Record, stored_notes
 from .remarks import conclusions
@@ -52,7 +52,8 @@ class Result(Record):
     intercept : float
         What is added to the weighted columns to give the score.
     model : dict
-        The last centroid's ``calibration`` and ``site_test_auc``, once the run has ended.
+        The last centroid's ``calibration`` and ``site_test_auc``, once the run has ended, and the
+        mean of the agents' ``buffers``.
     data : dict
         How the rows were read, split and scaled, and the checksums of data and code.
     network : dict
@@ -85,7 +86,7 @@ class Result(Record):
         """What is added to the weighted columns to give the score."""
         return self._model().coefficients()[1]
 
-    def predict(self, rows: Any, *, factory: "Factory | None" = None) -> Floats:
+    def predict(self, rows: Any, *, factory: "Factory | None" = None) -> Array:
         """Scores new rows, which are prepared as the training rows were.
 
         Parameters
@@ -98,9 +99,9 @@ class Result(Record):
         Returns
         -------
         numpy.ndarray
-            The score of each row.
+            The score of each row or, after ``data.target: classes``, its likeliest class.
         """
-        return self._model().predict(rows, factory=factory).scores
+        return self._model().predict(rows, factory=factory).answers
 
     def predict_table(
         self, rows: Any, *, id: str | int | None = None, factory: "Factory | None" = None
@@ -118,6 +119,8 @@ class Result(Record):
         -------
         pandas.DataFrame
             Each row's id, ``score`` and calibrated ``probability``, as far as the run has them.
+            After ``data.target: classes``, its id, its ``class`` and a ``probability_LABEL`` for
+            each class.
         """
         return self._model().predict(rows, id=id, factory=factory).frame(rows)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from .._core.arrays import Integers
 from .._core.documents import dump_yaml
+from .._core.errors import listed
 from .._core.limits import machine_memory, size_text
 from .._network.matrix import describe
 from .._tuning.theory import proven_bounds, spectral_constants
@@ -61,6 +62,8 @@ def _samples(resolved: Resolved) -> Iterator[str]:
     if data and data.classifies:
         yield f"  positives per agent: {_per_agent(data.positives)}"
         yield f"  positive label: {data.record['positive_label']!r}"
+    if data and data.classes:
+        yield f"  {len(data.classes):,} classes: {listed(list(map(repr, data.classes)), 12)}"
     for name, part in data.held_out.items() if data else ():
         yield f"  {name} rows: {len(part.labels)}"
 

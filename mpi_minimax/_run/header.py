@@ -18,6 +18,7 @@ from .resolved import Resolved
 def data_record(resolved: Resolved) -> dict[str, Any]:
     """The data's own record, with the checksums of users' code."""
     record = dict(resolved.data.record) if resolved.data else {"checksums": {}}
+    record |= resolved.problem.record
     if resolved.rows is not None:
         record["rows"] = resolved.rows
     if resolved.data and resolved.data_warnings:
@@ -36,6 +37,9 @@ def _format_version(resolved: Resolved) -> int:
         # One condition a line, each with its row in docs/results.md.
         resolved.problem.gate.promise is not None,
         _has_corrected_reading(resolved),
+        bool(resolved.data and (resolved.data.classes or resolved.data.shape)),
+        resolved.problem.buffers.size > 0,
+        resolved.problem.dim == resolved.problem.dim_x,
     ]
     return 2 if any(needs_format_2) else 1
 

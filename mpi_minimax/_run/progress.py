@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 Style = Literal["bar", "lines", "none"]
-_HEADLINES = ("test_auc", "within_site_test_auc", "test_mse", "stationarity")
+_HEADLINES = ("test_auc", "within_site_test_auc", "test_accuracy", "test_mse", "stationarity")
 _LEAST_SECONDS, _MOST_SECONDS = 2.0, 1800.0  # between lines in a log
 
 

@@ -1,7 +1,7 @@
 """Records iterates and metrics a block of rounds at a time, without touching the algorithm."""
 
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -65,17 +65,22 @@ class Snapshots(NamedTuple):
     rounds: Integers
     z: Floats  # (rounds, agents, dim)
     costs: Floats  # (rounds, costs)
+    buffers: Floats  # (rounds, agents, the problem's own state)
 
     def pick(self, which: Array | slice) -> "Snapshots":
         if not isinstance(which, slice) and which.all():
             return self
-        return Snapshots(self.rounds[which], self.z[which], self.costs[which])
+        return Snapshots._make(part[which] for part in self)
 
 
 class Recorder:
     """All ranks call its methods together, except `capture`."""
 
-    def __init__(self, resolved: Resolved, solver: Solver, sink: Sink) -> None:
+    def __init__(
+        self, resolved: Resolved, solver: Solver, sink: Sink, only: Container[str] | None = None
+    ) -> None:
+        """A resumed run records `only` the problem's metrics that it began with."""
+        self._only = only
         self._problem, self._steps = resolved.problem, resolved.algorithm.steps
         self._world, self._agents = resolved.world, resolved.agents
         self._solver, self._sink = solver, sink
@@ -103,8 +108,10 @@ class Recorder:
         return rounds[-1] if len(rounds) == self._capacity else last, set(rounds)
 
     def capture(self) -> None:
-        (rounds, z, costs), at, solver = self._block, self._count, self._solver
+        (rounds, z, costs, buffers), at, solver = self._block, self._count, self._solver
         rounds[at], z[at], costs[at] = solver.round, solver.z, [*solver.costs.values()]
+        if buffers.size:
+            buffers[at] = self._problem.buffers
         self._count += 1
 
     def record_block(self, diverged: int | None) -> None:
@@ -135,7 +142,10 @@ class Recorder:
         x, y = np.split(self._mean(self.last.z)[0], [self._problem.dim_x])
         spent = {"round": self.last.rounds, **self._costs(self.last)}
         state = self._solver.counters | {name: values[0] for name, values in spent.items()}
-        return {"solution": {"x": x, "y": y}, "state": state}
+        groups: dict[str, Any] = {"solution": {"x": x, "y": y}, "state": state}
+        if buffers := self._problem.share_buffers(self.last.buffers[0]):
+            groups["model"] = {"buffers": buffers}
+        return groups
 
     def _costs(self, snapshots: Snapshots) -> dict[str, Array]:
         """Over all ranks."""
@@ -150,7 +160,7 @@ class Recorder:
         solver = self._solver
         room[0] = solver.z
         costs = np.array([[*solver.costs.values()]], np.float64)
-        return Snapshots(np.array([solver.round]), room, costs)
+        return Snapshots(np.array([solver.round]), room, costs, self._problem.buffers[None].copy())
 
     def _record(self, series: str, snapshots: Snapshots) -> None:
         if not len(snapshots.rounds):
@@ -176,9 +186,10 @@ class Recorder:
             return self._measured[1]
         centroids = self._mean(snapshots.z)
         spreads = squared_norms(snapshots.z, centroids[:, None])
+        found = self._of_problem(centroids, snapshots.buffers)
         metrics: dict[str, Array] = {
             "round": snapshots.rounds,
-            **self._problem.measure(centroids, self._steps),
+            **{name: x for name, x in found.items() if self._only is None or name in self._only},
             "consensus_error": self._mean(spreads[:, :, None])[:, 0],
         }
         for name, spent in self._costs(snapshots).items():
@@ -187,6 +198,15 @@ class Recorder:
         self.latest = {name: v[-1].item() for name, v in metrics.items() if v.ndim == 1}
         self._measured = snapshots, metrics
         return metrics
+
+    def _of_problem(self, centroids: Floats, buffers: Floats) -> dict[str, Floats]:
+        if not buffers.size:
+            return self._problem.measure(centroids, self._steps)
+        rounds = []
+        for centroid, own in zip(centroids, buffers, strict=True):
+            self._problem.share_buffers(own)
+            rounds.append(self._problem.measure(centroid[None], self._steps))
+        return {name: np.concatenate([one[name] for one in rounds]) for name in rounds[0]}
 
     def _mean(self, parts: Floats) -> Floats:
         return tree_mean(self._world, parts, self._agents)

@@ -22,6 +22,7 @@ from .._core.notes import Note, collecting
 from .._methods.algorithm import Algorithm
 from .._network.matrix import MixingMatrix
 from .._parallel.world import World
+from .._problems.custom.frozen import first_difference, frozen_in
 from .recorder import grids_of
 from .resolve import Resolved, new_matrix, resolve
 from .solver import Solver
@@ -49,6 +50,11 @@ class Earlier:
         resolved = resolve(self._spec, self._world, make_matrix=self._matrix, stored_data=data)
         self._world.on_root(lambda: self._require_same_data(resolved))
         return dataclasses.replace(resolved, given=self._given)
+
+    def metrics(self) -> set[str]:
+        """The names of those that it recorded, which may be fewer than this release has."""
+        columns = self._world.on_root(lambda: list(self._source.header.columns))
+        return {name.partition("/")[2] for name in columns}
 
     def restore(self, solver: Solver) -> dict[str, Any]:
         """Deals the state, which is kept by agent, to the ranks of today. Returns the counters."""
@@ -153,6 +159,8 @@ class Earlier:
             for name, checksum in new["checksums"].items()
             if checksum != old["checksums"].get(name)
         ]
+        if not changed and (name := first_difference(frozen_in(old), frozen_in(new))):
+            raise self._refusal(f"the frozen tensor {name} has changed")
         dealt = {"rows", "train_rows", "positives"} & old.keys()
         if not changed and all(np.array_equal(new.get(key, ()), old[key]) for key in dealt):
             return

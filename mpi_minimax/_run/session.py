@@ -164,7 +164,8 @@ class Session:
         self._solver = Solver(resolved)
         counters = self._earlier.restore(self._solver) if self._earlier else {}
         require_same_code(world, resolved.given.document())  # with what that code has imported
-        self._recorder = Recorder(resolved, self._solver, self._sink)
+        only = self._earlier.metrics() if self._earlier else None
+        self._recorder = Recorder(resolved, self._solver, self._sink, only)
         self._began = perf_counter()
         require_known_target(resolved, self._recorder.measure_last())
         self._trend = Trend(self._recorder, self._spec.rounds, counters)
@@ -243,7 +244,7 @@ class Session:
         groups["state"] |= self._trend.counters
         has_model = status in ("finished", "stopped")
         if has_model and (model := self._problem.judge(**groups["solution"])):
-            groups["model"] = model
+            groups["model"] = groups.get("model", {}) | model
         with self._world.together():
             self._problem.raise_deferred()
         seconds = self._solver.timing() | {"writing": self._sink.seconds}

@@ -26,6 +26,7 @@ class Solver:
         algorithm, world, around = resolved.algorithm, resolved.world, resolved.around
         problem, self._loss = resolved.problem, resolved.problem.loss
         self._loss.get_ready()
+        problem.restart()
         self._users = " or ".join(plugin.reference for plugin in algorithm.plugins.values())
         self._links = Links(world, around, resolved.conditions)
         self._engine = build_engine(algorithm, problem, self._links)
@@ -40,6 +41,8 @@ class Solver:
         self._gradients = self._engine.gradients
         self._own = {f"strategy/{name}": array for name, array in self._engine.state.items()}
         self._own |= self._gradients.state
+        if problem.buffers.size:
+            self._own["problem/buffers"] = problem.buffers
         self.z = self._engine.state["z"]
         self.round = 0
         self.samples = 0  # per-sample gradients on this rank

@@ -113,6 +113,13 @@ class Spec(msgspec.Struct, frozen=True):
             )
         reads_data = has_data or kind.data_use == "always"
         stated = Privacy.parse(privacy, reads_data) if has_privacy else None
+        if "target" in data and not kind.takes_many_classes:
+            raise InputError(
+                f"data.target: classes is for custom and PyTorch problems, and problem {kind.name} "
+                f"takes {'two classes' if kind.needs_classes else 'one number a row'}.",
+                "Remove it. data.positive names the labels that count as positive.",
+                code="pairing-refused",
+            )
         return cls(
             seed,
             rounds,

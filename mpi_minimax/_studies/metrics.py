@@ -23,9 +23,11 @@ COSTS = ("rounds", *costs.COSTS)
 _HEADLINES = (
     "test_auc",
     "within_site_test_auc",
+    "test_accuracy",
     "test_mse",
     "validation_auc",
     "within_site_validation_auc",
+    "validation_accuracy",
     "validation_mse",
     "duality_gap",
     "stationarity",

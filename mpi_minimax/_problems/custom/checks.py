@@ -26,7 +26,7 @@ _DIRECTIONS = 3
 
 def traits_of(agent: AgentFunctions, samples: Integers, seed: int) -> dict[str, Any]:
     """What all agents must share. Calls each function once, so that faults show at once."""
-    local, start = agent.local, agent.start
+    local, start, learner = agent.local, agent.start, agent.learner
     _try_gradient(agent, samples)
     names = sorted(agent.metrics(start)) if local.metrics else []
     random, blocks = Stream.PROBE.generator(seed), (slice(agent.dim_x), slice(agent.dim_x, None))
@@ -39,6 +39,8 @@ def traits_of(agent: AgentFunctions, samples: Integers, seed: int) -> dict[str, 
         START: (agent.dim_x, hashlib.sha256(start.data).digest()),
         "functions": [key for key in OPTIONAL if getattr(local, key)],
         **images,
+        "sets of rows and classes": (list(agent.sets), agent.classes),
+        "buffers and measures": learner and (learner.buffer_shapes, learner.measures),
         METRICS: _ways_over_agents(agent, names),
     }
 
@@ -145,6 +147,7 @@ def compare_with_differences(
     # Away from the start, where wrong terms often vanish.
     z = agent.start + 0.1 * random.standard_normal(len(agent.start))
     blocks = {"x": np.arange(len(z)) < agent.dim_x, "y": np.arange(len(z)) >= agent.dim_x}
+    blocks = {name: inside for name, inside in blocks.items() if inside.any()}
     worst = 0.0
     for batch in (samples, samples[-3:]):
         gradient = agent.gradient(z, batch)

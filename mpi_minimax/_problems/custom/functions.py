@@ -31,9 +31,12 @@ class AgentFactory:
     agents: int
     positive_share: float | None
     dtype: Precision
+    classes: tuple[Any, ...] | None
+    shape: tuple[int, ...] | None
 
-    def make(self, index: int, train: tuple[Rows, Floats] | None) -> "AgentFunctions":
-        """`train` is that agent's rows and labels, if the spec has data."""
+    def make(self, index: int, sets: Mapping[str, tuple[Rows, Floats]]) -> "AgentFunctions":
+        """`sets` has that agent's rows and labels of each set of the spec's data."""
+        train = sets.get("train")
         agent = Agent(
             index=index,
             count=self.agents,
@@ -43,6 +46,8 @@ class AgentFactory:
             labels=train[1] if train else None,
             seed=self.seed,
             positive_share=self.positive_share,
+            classes=self.classes,
+            shape=self.shape,
         )
         signature = inspect.signature(self.function)
         try:
@@ -57,7 +62,9 @@ class AgentFactory:
                 f"{self.name} must return a LocalProblem, not {type(local).__name__}.",
                 code="code-invalid",
             )
-        return AgentFunctions(local, self.name, index, len(train[0]) if train else 1, self.dtype)
+        made = AgentFunctions(local, self.name, index, len(train[0]) if train else 1, self.dtype)
+        made.judge_on(sets, len(self.classes or ()), are_signed=self.positive_share is not None)
+        return made
 
 
 class AgentFunctions:
@@ -67,11 +74,13 @@ class AgentFunctions:
         self, local: LocalProblem, factory: str, index: int, data_rows: int, dtype: Precision
     ) -> None:
         self.local, self._factory, self.index, self._dtype = local, factory, index, dtype
-        x0, y0 = (self._vector(key, getattr(local, key), dtype=dtype) for key in ("x0", "y0"))
+        x0 = self._vector("x0", local.x0, dtype=dtype)
+        y0 = self._vector("y0", local.y0, 0 if _is_empty(local.y0) else None, dtype)
         self.start, self.dim_x = np.concatenate([x0, y0]), len(x0)
         self.in_place = local.gradient if isinstance(local.gradient, InPlaceGradient) else None
+        self.learner = None
         if isinstance(local, Differentiated):  # one copy of a large model's start is enough
-            self.local = replace(local, x0=(), y0=())
+            self.local, self.learner = replace(local, x0=(), y0=()), local.learner
         self.rows = data_rows if local.rows is None else local.rows
         if not np.isfinite(self.start).all():
             raise InputError(f"{self.name('x0')} and its y0 must be finite.", code="code-invalid")
@@ -93,6 +102,22 @@ class AgentFunctions:
         for key, declared in self.bounds._asdict().items():
             if declared is not None and not (isinstance(declared, Real) and 0 < declared < np.inf):
                 raise InputError(f"{self.name(key)} must be a number above 0.", code="code-invalid")
+
+    def judge_on(
+        self, sets: Mapping[str, tuple[Rows, Floats]], classes: int, are_signed: bool
+    ) -> None:
+        """Settles the `classes` that it has accuracies for, and the `sets` of rows to judge on."""
+        learner, self._logits = self.learner, classes  # how many `score` gives a row, if not one
+        self.sets: dict[str, Any] = {}
+        if learner is None:
+            self.classes, self._signed = classes if self.local.score else 0, False
+            self.sets = dict(sets) if self.classes else {}
+            return
+        self.classes, self._signed = learner.classes, are_signed and not learner.has_own_data
+        self.sets = dict(learner.sets)
+        if (learner.classes or learner.measures) and not learner.has_own_data:
+            for name, (rows, labels) in list(sets.items())[1:]:
+                self.sets[name] = learner.examples(rows.matrix(), labels)
 
     def name(self, function: str) -> str:
         return f"the {function} of {self._factory} for agent {self.index}"
@@ -142,11 +167,28 @@ class AgentFunctions:
         return {key: float(self._vector(f"metric {key}", named[key], 1)[0]) for key in named}
 
     def scores(self, z: Floats, rows: Rows) -> Floats:
+        shape = (len(rows), self._logits) if self._logits else (len(rows),)
         if not len(rows) or self.local.score is None:
-            return np.empty(0)
+            return np.empty(shape)
         with users_code(self.name("score")):
             scores = self.local.score(z[: self.dim_x].astype(self._dtype), rows.matrix())
-        return self._vector("score", scores, len(rows))
+        return self._vector("score", scores, shape)
+
+    def set_scores(self, z: Floats, name: str) -> tuple[Floats, Floats]:
+        """The scores of one of the `sets`, and its targets, with 0 for the class -1."""
+        if self.learner is None:
+            rows, labels = self.sets[name]
+            return self.scores(z, rows), labels
+        with users_code(self.name("module")):
+            scores, labels = self.learner.scores(z[: self.dim_x], self.sets[name])
+        return scores, np.maximum(labels, 0) if self._signed else labels
+
+    def set_measure(self, z: Floats, name: str, measure: str) -> tuple[float, int]:
+        """The sum of a measure over one of the `sets`, and its number of rows."""
+        assert self.learner is not None
+        rows = len(self.sets[name])
+        with users_code(self.name(f"measure {measure}")):
+            return rows * self.learner.measure(measure, z, self.sets[name]), rows
 
     def project(self, function: str, block: Floats) -> Floats:
         with users_code(self.name(function)):
@@ -175,7 +217,11 @@ class AgentFunctions:
         return np.concatenate([in_x, in_y])
 
     def _vector(
-        self, what: str, value: Any, size: int | None = None, dtype: Precision = FLOAT64
+        self,
+        what: str,
+        value: Any,
+        size: int | tuple[int, ...] | None = None,
+        dtype: Precision = FLOAT64,
     ) -> Floats:
         try:
             vector = np.atleast_1d(np.asarray(value).astype(dtype, casting="same_kind"))
@@ -183,11 +229,16 @@ class AgentFunctions:
             raise InputError(
                 f"{self.name(what)} must be real numbers: {error}.", code="code-invalid"
             ) from None
-        if vector.shape != (size or max(vector.size, 1),):
-            wanted = f"({size},)" if size else "one-dimensional and not empty"
+        shape = (size,) if isinstance(size, int) else size
+        if vector.shape != (shape or (max(vector.size, 1),)):
+            wanted = shape or "one-dimensional and not empty"
             raise InputError(
                 f"{self.name(what)} has shape {vector.shape}.",
                 f"It must be {wanted}.",
                 code="code-invalid",
             )
         return vector
+
+
+def _is_empty(value: Any) -> bool:
+    return getattr(value, "shape", None) == (0,) or (isinstance(value, tuple | list) and not value)

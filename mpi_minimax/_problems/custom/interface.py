@@ -8,7 +8,8 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._core.arrays import Floats, Integers, Precision
+from ..._core.arrays import Array, Floats, Integers, Precision
+from .frozen import Fingerprints
 
 T = TypeVar("T", bound=type)
 
@@ -42,11 +43,16 @@ class Agent:
     features : scipy.sparse.csr_array or None
         This agent's training rows, scaled or prepared. None unless the spec has ``data``.
     labels : numpy.ndarray or None
-        Of those rows: ±1 for two classes, and otherwise the targets.
+        Of those rows: ±1 for two classes, each class's number with ``data.target: classes``, and
+        otherwise the targets.
     seed : int
         The spec's seed.
     positive_share : float or None
         For two classes, the mean over all agents of their shares of positive rows.
+    classes : tuple or None
+        With ``data.target: classes``, the labels of the classes in the order of their numbers.
+    shape : tuple of int or None
+        Of one row, if the data's array has more than two axes. `features` holds it flattened.
 
     See Also
     --------
@@ -61,6 +67,8 @@ class Agent:
     labels: Floats | None
     seed: int = 0
     positive_share: float | None = None
+    classes: tuple[Any, ...] | None = None
+    shape: tuple[int, ...] | None = None
 
 
 @_plain_help
@@ -76,7 +84,8 @@ class LocalProblem:
     Parameters
     ----------
     x0, y0 : array_like
-        The start, which is the same on every agent and also gives the dimensions.
+        The start, which is the same on every agent and also gives the dimensions. With an empty
+        `y0`, x alone is minimized.
     gradient : callable
         ``gradient(x, y, batch)`` returns a pair: the batch's mean gradient in x and in y, neither
         negated.
@@ -92,7 +101,8 @@ class LocalProblem:
         ``expected_gradient(x, y)`` serves a stream's metrics, in place of a fixed sample.
     score : callable, optional
         ``score(x, features)`` returns a number for each row. It gives ``test_auc`` or
-        ``test_mse``, and lets a result predict.
+        ``test_mse``, and lets a result predict. With ``data.target: classes`` it returns a row of
+        logits for each, and gives accuracies.
     metrics : callable, optional
         ``metrics(x, y)`` returns a dict of more metrics. Each is averaged over the agents.
     over_agents : dict, optional
@@ -164,5 +174,47 @@ class InPlaceGradient:
         raise NotImplementedError
 
 
+class Learner:
+    """What `mpi_minimax.torch` offers beside a `LocalProblem`'s functions: buffers, and judging.
+
+    Its `examples` are rows in a form of its own, which have a length.
+    """
+
+    own_buffers: Floats  # end to end. Rounds change them in place
+    shared_buffers: Floats  # which all measuring uses
+    is_probed = True  # whether gradients are no round's, and so must change no buffer
+    has_own_data: bool
+    sets: Mapping[str, Any]  # the examples of `train`, and of a `test` of its own
+    classes: int  # that it tells apart with a score for each, or 0
+    has_score: bool  # whether it gives one number a row
+    measures: tuple[str, ...]
+
+    @property
+    def buffer_shapes(self) -> dict[str, tuple[int, ...]]:
+        raise NotImplementedError
+
+    def frozen(self) -> Fingerprints:
+        raise NotImplementedError
+
+    def restore(self, buffers: Mapping[str, Array], frozen: Fingerprints, source: str) -> None:
+        """From the result in `source`, to predict with."""
+        raise NotImplementedError
+
+    def examples(self, features: Any, labels: Floats | None) -> Any:
+        """Of rows of the spec's data."""
+        raise NotImplementedError
+
+    def scores(self, x: Floats, examples: Any) -> tuple[Floats, Floats]:
+        """Each row's score or its logits, and each row's target."""
+        raise NotImplementedError
+
+    def measure(self, name: str, z: Floats, examples: Any) -> float:
+        """The mean of one of the `measures`."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
 class Differentiated(LocalProblem):
     """Made by `mpi_minimax.torch`, so its gradient is that of its value."""
+
+    learner: Learner

@@ -1,5 +1,6 @@
 """A problem assembled from each agent's user-written functions."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,14 +11,15 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta, field
 
-from ..._core.arrays import COLUMNS_AT_ONCE, FLOAT32, FLOAT64, Floats, Integers
+from ..._core.arrays import COLUMNS_AT_ONCE, FLOAT32, FLOAT64, Floats, Integers, offsets
 from ..._core.costs import COSTS
 from ..._core.errors import InputError, RunError, option
 from ..._core.keys import Text
 from ..._core.notes import inform, warn
 from ..._core.plugins import hold, holding, load
 from ..._core.random import Stream
-from ..._data.shards import Shards
+from ..._data.recipe import Recipe
+from ..._data.shards import Data, Shards
 from ..._io.rows import Rows
 from ..._kernels.loss import PythonLoss
 from ..._kernels.sampling import Batch
@@ -31,13 +33,16 @@ from ..base import (
     Problem,
     ProblemSetting,
     ProblemSpec,
+    Steps,
     StoredSolution,
 )
 from ..curvature import is_bilinear, measure_curvature
 from ..held_out import HeldOut
 from .checks import METRICS, OVER_AGENTS, START, compare_with_differences, require_finite, traits_of
+from .frozen import first_difference, frozen_in, frozen_record, require_same_frozen
 from .functions import PROJECTIONS, AgentFactory, AgentFunctions
 from .interface import Differentiated
+from .judge import Judge
 
 _STREAM_SAMPLE = 4096  # stands in for a stream's expectation
 _STAND_IN_ROWS = 100
@@ -54,7 +59,7 @@ Options = Annotated[dict[str, Any], Meta(description="`key: value` lines")]
 @PROBLEMS.register("custom")
 class CustomSpec(ProblemSpec, frozen=True):
     data_use = "optional"
-    has_float32 = True
+    has_float32 = takes_many_classes = True
 
     factory: Text
     options: Options = field(default_factory=dict)
@@ -77,22 +82,35 @@ class CustomSpec(ProblemSpec, frozen=True):
             text = f"{reference} is not the very code that {solution.source} was trained with."
             warn("code-changed", text)
         name = Path(reference).name
+        recipe = Recipe.from_record(solution.data)
         made = AgentFactory(
-            function, name, self.options, solution.seed, solution.agents, 0.5, solution.x.dtype
+            function,
+            name,
+            self.options,
+            solution.seed,
+            solution.agents,
+            positive_share=0.5 if recipe.labels.classifies else None,
+            dtype=solution.x.dtype,
+            classes=tuple(recipe.labels.class_labels().tolist()) or None,
+            shape=recipe.shape,
         )
-        return partial(_score_new_rows, made, solution.x)
+        return partial(_score_new_rows, made, solution)
 
 
-def _score_new_rows(factory: AgentFactory, x: Floats, rows: Rows) -> Floats:
+def _score_new_rows(factory: AgentFactory, solution: StoredSolution, rows: Rows) -> Floats:
     """The training rows are gone, so the factory is given stand-ins, which must not matter."""
-    name, labels = factory.name, np.resize([1.0, -1.0], _STAND_IN_ROWS)
+    name, x = factory.name, solution.x
+    labels = np.resize([1.0, -1.0], _STAND_IN_ROWS)
+    if factory.positive_share is None:
+        labels = np.arange(float(_STAND_IN_ROWS)) % len(factory.classes or (0, 1))
 
     def scores(stand_in: Rows) -> Floats:
-        agent = factory.make(0, (stand_in, labels.copy()))
+        agent = factory.make(0, {"train": (stand_in, labels.copy())})
         if agent.local.score is None:
             raise InputError(
                 f"{name} gives no score, so it cannot predict.",
-                "Add one and rerun.",
+                "Add one and rerun. A module has one if it gives one number a row, or one for each "
+                "class with data.target: classes.",
                 code="code-invalid",
             )
         if agent.dim_x != len(x):
@@ -100,6 +118,9 @@ def _score_new_rows(factory: AgentFactory, x: Floats, rows: Rows) -> Floats:
                 f"{name} gives an x of {agent.dim_x}, but the model's has {len(x)}.",
                 code="code-invalid",
             )
+        if agent.learner:
+            buffers = solution.model.get("buffers", {})
+            agent.learner.restore(buffers, frozen_in(solution.data), solution.source)
         return agent.scores(x, rows)
 
     some = rows.take(np.arange(_STAND_IN_ROWS) % len(rows))
@@ -142,6 +163,9 @@ class Custom(Problem):
         self._own_metrics: dict[str, str] = self._shared_traits(self._trial)[METRICS]
         for agent in self._agents:
             agent.start = self.start
+        self._learners = [agent.learner for agent in self._agents if agent.learner]
+        if self._learners:
+            self._take_over_buffers()
         with self.gate.together():
             self._require_no_conflict()
         self._own_projections = {
@@ -158,8 +182,16 @@ class Custom(Problem):
                 f"The module's {self.dim:,} weights are float32, but the run keeps and sends them "
                 "as float64. With `precision: float32` it takes half the bytes and converts none.",
             )
-        self.held_out = HeldOut(data, self._scores) if data and offers.score else None
-        self.bilinear = is_bilinear(self, self._trial)
+        self._has_own_test = bool(first.learner and "test" in first.learner.sets)
+        if first.learner and self._has_own_test:
+            if first.learner.has_score:
+                self.held_out = HeldOut(self._own_test_set(), self._own_test_scores)
+        elif data and offers.score and not data.classes:
+            self.held_out = HeldOut(data, self._scores)
+        dealt = data.held_out.keys() - data.own_held_out if data and not self._has_own_test else ()
+        self._judge = Judge(self._agents, setting.total_agents, self.gate, dealt, self._deferring)
+        with self._probing():
+            self.bilinear = is_bilinear(self, self._trial)
         self._deferred = self._blame = None  # the run itself need never visit the points probed
 
     def project_in_place(self, z: Floats, step: Floats | tuple[float, float]) -> None:
@@ -178,7 +210,8 @@ class Custom(Problem):
             self._trial if is_dear else self._whole,
             [one.bounds for one in self._agents],
         )
-        curvature = measure_curvature(self, batch, bounds, roughly=is_dear)
+        with self._probing():
+            curvature = measure_curvature(self, batch, bounds, roughly=is_dear)
         with self.gate.together():
             self.raise_deferred()
         return curvature
@@ -212,10 +245,37 @@ class Custom(Problem):
             values = self._mean("loss", losses)[:, 0]
         return Evaluation(gradients, values)
 
+    def measure(self, points: Floats, steps: Steps | None = None) -> dict[str, Floats]:
+        return self._judge.measure(points) | super().measure(points, steps)
+
+    def judge(self, x: Floats, y: Floats) -> dict[str, Any]:
+        if self._learners:
+            self._check_still_frozen()
+        model = super().judge(x, y)
+        if self._has_own_test:  # it would be fitted to the test rows
+            model.pop("calibration", None)
+        return model
+
+    def restart(self) -> None:
+        if self._learners:
+            self.buffers[:] = self._first_buffers
+            self.share_buffers(self.buffers)
+
+    def share_buffers(self, own: Floats) -> dict[str, Floats]:
+        if not own.size:
+            return {}
+        mean, shapes = self._mean("buffers", own[None])[0], self._learners[0].buffer_shapes
+        for learner in self._learners:
+            learner.shared_buffers = mean
+        pieces = np.split(mean, offsets(list(map(math.prod, shapes.values())))[1:-1])
+        return {name: x.reshape(shapes[name]) for name, x in zip(shapes, pieces, strict=True)}
+
     def describe(self, metric: str) -> str:
         if metric in self._own_metrics:
             way = OVER_AGENTS[self._own_metrics[metric]]
             return f"the problem's own metric at the centroid, {way}"
+        if metric in self._judge.descriptions:
+            return self._judge.descriptions[metric]
         exact_gradient = self._offers.expected_gradient
         sampled = metric == "objective" or (
             metric.startswith("stationarity") and not exact_gradient
@@ -250,12 +310,88 @@ class Custom(Problem):
         data, agents = setting.data, setting.total_agents
         share = float((data.positives / data.rows).mean()) if data and data.classifies else None
         factory = AgentFactory(
-            function, self._name, spec.options, setting.seed, agents, share, setting.dtype
+            function,
+            self._name,
+            spec.options,
+            setting.seed,
+            agents,
+            positive_share=share,
+            dtype=setting.dtype,
+            classes=data.classes if data else None,
+            shape=data.shape if data else None,
         )
+        sets = {"train": data.train, **data.held_out} if data else {}
         return [
-            factory.make(index, data.train.of_agent(local) if data else None)
+            factory.make(index, {name: shards.of_agent(local) for name, shards in sets.items()})
             for local, index in enumerate(setting.agents)
         ]
+
+    def _take_over_buffers(self) -> None:
+        """Those that training changes become the problem's state, and all others must agree."""
+        own = [learner.frozen() for learner in self._learners]
+        self._frozen, *others = self.gate.summaries("fingerprints of frozen weights", own)
+        with self.gate.together():
+            for index, other in enumerate(others, 1):
+                require_same_frozen(self._frozen, other, f"agents 0 and {index} of {self._name}")
+        self.record = frozen_record(self._frozen)
+        self._first_buffers = np.array([learner.own_buffers for learner in self._learners])
+        self.buffers = self._first_buffers.copy()
+        for learner, row in zip(self._learners, self.buffers, strict=True):
+            learner.own_buffers = row
+
+    def _check_still_frozen(self) -> None:
+        own = [first_difference(self._frozen, learner.frozen()) for learner in self._learners]
+        if name := next(filter(None, self.gate.summaries("changed tensors", own)), None):
+            warn(
+                "frozen-differs",
+                f"training changed {name}, though its first batch did not, so the result does not "
+                "hold it and a resumed run would differ. Keep it in a layer that updates a buffer "
+                "with every batch, such as a counter.",
+            )
+
+    @contextmanager
+    def _probing(self) -> Iterator[None]:
+        """Around gradients that are no round's."""
+        for learner in self._learners:
+            learner.is_probed = True
+        try:
+            yield
+        finally:
+            for learner in self._learners:
+                learner.is_probed = False
+
+    def _own_test_set(self) -> Data:
+        """The targets of the agents' `test=`, for a module that gives one score a row."""
+        with self.gate.together():
+            own = [agent.set_scores(self.start, "test")[1] for agent in self._agents]
+        labels, counts = np.concatenate(own), np.array(list(map(len, own)))
+        found = (~np.isin(labels, (-1, 0, 1))).any(), (labels > 0).any(), (labels <= 0).any()
+        is_real, *classes = self.gate.max("classes present", np.array(found, np.float64))
+        with self.gate.together():
+            if not (is_real or all(classes)):
+                fact = f"the test= rows of {self._name} have one class only, and an AUC needs two."
+                raise InputError(fact, code="label-classes")
+        labels = labels if is_real else np.where(labels > 0, 1.0, -1.0)
+        no_features = Rows.from_matrix(np.empty((len(labels), 0)))
+        test, none = (
+            Shards(no_features, labels, counts, np.arange(len(labels))),
+            np.zeros(self.setting.total_agents, np.int64),
+        )
+        return Data(test, {"test": test}, not is_real, none, none, {}, gate=self.gate)
+
+    def _own_test_scores(self, shards: Shards, points: Floats) -> Floats:
+        def scores(agent: AgentFunctions, z: Floats) -> Floats:
+            return agent.set_scores(z, "test")[0]
+
+        pairs = list(zip(self._agents, shards.counts, strict=True))
+        return np.array(
+            [
+                np.concatenate(
+                    [self._deferring(partial(scores, agent, z), n) for agent, n in pairs]
+                )
+                for z in points
+            ]
+        )
 
     def _is_wider_than_its_module(self, agent: AgentFunctions) -> bool:
         is_single = agent.in_place is not None and agent.in_place.dtype == FLOAT32

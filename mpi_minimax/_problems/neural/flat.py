@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -37,9 +38,9 @@ class FlatVector:
     def __init__(self, tensors: Sequence[Tensor]) -> None:
         self.tensors = list(tensors)
         self._sizes = [tensor.numel() for tensor in tensors]
-        self.size, first = sum(self._sizes), self.tensors[0]
-        self.dtype, self.device = first.dtype, first.device
-        self._vector = torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
+        pieces = [tensor.detach().reshape(-1) for tensor in tensors]
+        self._vector = vector = torch.cat(pieces) if pieces else torch.empty(0, dtype=torch.float32)
+        self.size, self.dtype, self.device = len(vector), vector.dtype, vector.device
         self._own_offset: int | None = None  # while the vector is its own
         self._point_at(self._vector)
 
@@ -88,6 +89,8 @@ class FlatVector:
 
 class FlatLoss(InPlaceGradient):
     """One agent's mean loss on a batch and its gradient, at flat x and y."""
+
+    mixes_rows = False  # whether a row's loss depends on the others in its part, as with BatchNorm
 
     def __init__(
         self,
@@ -172,8 +175,7 @@ class FlatLoss(InPlaceGradient):
         """The losses of the batch's parts, which add up to its mean."""
         self.x.set(x, way.offset)
         self.y.set(y, way.offset + len(x))
-        for first in range(0, len(batch), way.rows):
-            part = batch[first : first + way.rows]
+        for part in self._parts(batch, way.rows):
             if self._draws:  # the same batch must meet the same dropout at a second point
                 with seeded(zlib.crc32(part.tobytes(), self._seed)):
                     loss = self._loss(part)
@@ -187,12 +189,31 @@ class FlatLoss(InPlaceGradient):
                 )
             yield loss if len(part) == len(batch) else loss * (len(part) / len(batch))
 
+    def _parts(self, batch: Integers, at_once: int) -> list[Integers]:
+        firsts = range(0, len(batch), at_once)
+        if self.mixes_rows:  # each part must be like the whole, even where that is sorted by class
+            return [batch[first :: len(firsts)] for first in range(len(firsts))]
+        return [batch[first : first + at_once] for first in firsts]
+
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    with torch.random.fork_rng(range(torch.cuda.device_count())):
-        torch.manual_seed(seed)
+    if any(map(_is_present, ("cuda", "mps", "xpu"))):
+        with torch.random.fork_rng(range(torch.cuda.device_count())):
+            torch.manual_seed(seed)
+            yield
+        return
+    before = torch.get_rng_state()
+    torch.default_generator.manual_seed(seed)  # many times quicker than seeding all devices
+    try:
         yield
+    finally:
+        torch.set_rng_state(before)
+
+
+@cache
+def _is_present(device: str) -> bool:
+    return bool(getattr(torch, device).device_count())
 
 
 @contextmanager

@@ -1,0 +1,154 @@
+"""The tensors of modules that no gradient moves: buffers that training changes, and frozen ones."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from ..._core.arrays import Array, Floats
+from ..._core.errors import InputError
+from ..custom.frozen import Fingerprints, require_same_frozen
+from .flat import one_thread
+
+_AT_ONCE = 2**20  # values
+
+
+class _Place(NamedTuple):
+    """A layer may put a new tensor in a buffer's place."""
+
+    layer: Module
+    key: str
+
+    @property
+    def tensor(self) -> Tensor:
+        found: Tensor = getattr(self.layer, self.key)
+        return found
+
+    @property
+    def is_registered(self) -> bool:
+        """Or else it is a plain attribute, which is no part of a module's state."""
+        return self.key not in vars(self.layer)
+
+
+class Buffers:
+    """Of some modules, by their roles. A tensor's name is like `module.1.running_mean`.
+
+    The modules hold no state of their own: each use first loads a vector of the changing buffers.
+    """
+
+    def __init__(self, modules: Mapping[str, Module]) -> None:
+        self._fixed = _untrained(modules)
+        self._changing: dict[str, _Place] = {}
+
+    @contextmanager
+    def finding_changes(self) -> Iterator[None]:
+        """Around a trial of the loss, whose changes are undone."""
+        places = self._fixed
+        before = {
+            name: (x.tensor, x.tensor._version, x.tensor.clone()) for name, x in places.items()
+        }
+        yield
+        changed = set()
+        for name, (tensor, version, values) in before.items():
+            now = places[name].tensor
+            fits = isinstance(now, Tensor) and now.shape == values.shape
+            if fits and now is tensor and now._version == version and _are_equal(now, values):
+                continue
+            if fits and places[name].is_registered:
+                changed.add(places[name].layer)
+            else:  # a cache, which the layer fills itself
+                del places[name]
+        # A layer's other buffers may change later, as may those of a layer that was skipped.
+        for name, (layer, _) in list(places.items()):
+            if layer in changed or (
+                layer.training and getattr(layer, "track_running_stats", False)
+            ):
+                self._changing[name] = places.pop(name)
+        self.load(_flat([before[name][2] for name in self._changing]))
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: tuple(place.tensor.shape) for name, place in self._changing.items()}
+
+    def load(self, values: Floats) -> None:
+        if tensors := [place.tensor for place in self._changing.values()]:
+            flat = torch.from_numpy(values).to(tensors[0].device)
+            for tensor, piece in zip(
+                tensors, flat.split([x.numel() for x in tensors]), strict=True
+            ):
+                _fill(tensor, piece)
+
+    def values(self) -> Floats:
+        """Of the changing buffers, end to end."""
+        return _flat([place.tensor for place in self._changing.values()])
+
+    def frozen(self) -> Fingerprints:
+        return {name: _fingerprint(place.tensor) for name, place in self._fixed.items()}
+
+
+def restore(
+    role: str, module: Module, buffers: Mapping[str, Array], frozen: Fingerprints, source: str
+) -> None:
+    """Puts a result's buffers into a module, which must have the frozen tensors of the run."""
+    places, prefix = _untrained({role: module}), f"{role}."
+    frozen = {name: mark for name, mark in frozen.items() if name.startswith(prefix)}
+    found = {name: _fingerprint(places[name].tensor) for name in frozen if name in places}
+    require_same_frozen(frozen, found, f"the run in {source} and this {role}")
+    buffers = {name: values for name, values in buffers.items() if name.startswith(prefix)}
+    for name, values in buffers.items():
+        if name not in places or places[name].tensor.shape != np.shape(values):
+            raise InputError(
+                f"the run had the buffer {name}, of shape {np.shape(values)}, and this {role} "
+                "has not.",
+                "Pass the module that the run trained.",
+                code="code-invalid",
+            )
+    for name, values in buffers.items():
+        _fill(places[name].tensor, torch.from_numpy(np.array(values, np.float64)))
+
+
+def _untrained(modules: Mapping[str, Module]) -> dict[str, _Place]:
+    places: dict[str, _Place] = {}
+    for role, module in modules.items():
+        frozen = [pair for pair in module.named_parameters() if not pair[1].requires_grad]
+        for path, layer in module.named_modules(prefix=role):
+            plain = [key for key, value in vars(layer).items() if isinstance(value, Tensor)]
+            places |= {f"{path}.{key}": _Place(layer, key) for key in plain}
+        for name, _ in (*frozen, *module.named_buffers()):
+            path, _, key = name.rpartition(".")
+            places[f"{role}.{name}"] = _Place(module.get_submodule(path), key)
+    return places
+
+
+def _fill(tensor: Tensor, values: Tensor) -> None:
+    if not tensor.is_floating_point():  # a mean of counts
+        values = values.round()
+    tensor.data.copy_(values.view(tensor.shape))
+
+
+def _flat(tensors: list[Tensor]) -> Floats:
+    if not tensors:
+        return np.empty(0)
+    flat = torch.cat([tensor.detach().reshape(-1).double() for tensor in tensors])
+    return np.asarray(flat.cpu().numpy())
+
+
+def _are_equal(first: Tensor, second: Tensor) -> bool:
+    return bool(torch.isclose(first.to_dense(), second.to_dense(), 0, 0, equal_nan=True).all())
+
+
+def _fingerprint(tensor: Tensor) -> tuple[float, float]:
+    """Its product with a fixed wave, and its length. Unlike a hash, they allow for rounding."""
+    values = tensor.detach().to_dense().reshape(-1)
+    values = torch.view_as_real(values).reshape(-1) if values.is_complex() else values
+    product = squares = 0.0
+    with one_thread():
+        for at, part in enumerate(values.split(_AT_ONCE)):
+            part = part.cpu().double().nan_to_num(0.5, 2, -2)
+            product += float(part @ torch.arange(at, at + len(part), dtype=part.dtype).cos_())
+            squares += float(part @ part)
+    return product, squares**0.5
