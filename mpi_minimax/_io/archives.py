@@ -98,7 +98,7 @@ def read_hdf5(path: Path, size: int | None, wanted: Wanted) -> Iterator[Dataset]
         def fetch(name: str, *part: slice) -> Array:
             item = root[name]
             # The checksum of this file would not cover values that are kept in others.
-            if item.is_virtual or item.external:
+            if _is_stored_elsewhere(item):
                 fact = f"{path}: {name} is stored in other files."
                 raise InputError(fact, "Save a plain copy.", code="file-layout")
             if h5py.check_string_dtype(item.dtype):
@@ -107,6 +107,13 @@ def read_hdf5(path: Path, size: int | None, wanted: Wanted) -> Iterator[Dataset]
 
         root.visititems(declare)
         yield from _chunks(Archive(path, arrays, fetch), size, wanted)
+
+
+def _is_stored_elsewhere(item: Any) -> bool:
+    from h5py import h5d
+
+    # h5py's own `is_virtual` crashes a run on several ranks as it exits.
+    return bool(item.id.get_create_plist().get_layout() == h5d.VIRTUAL or item.external)
 
 
 def read_mat(path: Path, wanted: Wanted) -> Dataset:
@@ -307,7 +314,7 @@ def _in_hdf5(path: Path, root: Any) -> Archive:
         if "MATLAB_sparse" in item.attrs:
             shape = int(item.attrs["MATLAB_sparse"]), len(item["jc"]) - 1
             arrays[name] = Declared(shape, _NUMBERS, sparse=True)
-        elif hasattr(item, "shape") and not (item.is_virtual or item.external):
+        elif hasattr(item, "shape") and not _is_stored_elsewhere(item):
             kind = item.attrs.get("MATLAB_class")
             if kind != b"char" and "MATLAB_object_decode" not in item.attrs:
                 arrays[name] = Declared(item.shape[::-1], _TEXT if kind == b"cell" else item.dtype)

@@ -58,6 +58,7 @@ class Judge:
             else:
                 rows, whose = counts[name], "of each agent"
             by_agent = right.sum(axis=2) / rows.sum(axis=2)
+            by_agent[:, rows[0].sum(axis=1) < self._gate.min_rows] = np.nan
             least = np.fmin.reduce(by_agent, axis=1, initial=np.inf)
             part = "accuracy" if name == "train" else f"{name}_accuracy"
             found = {

@@ -158,7 +158,7 @@ class Custom(Problem):
         self._samples = np.split(self._whole.samples, self._whole.starts[1:-1])
         self._trial = self._whole
         if first.in_place:  # a module's pass over the data is dear
-            self._trial = self.batch(_TRIAL_ROWS, Stream.PROBE)
+            self._trial = self.batch(None if self.gate.promise else _TRIAL_ROWS, Stream.PROBE)
             self._trial.draw(0)
         self._own_metrics: dict[str, str] = self._shared_traits(self._trial)[METRICS]
         for agent in self._agents:

@@ -130,6 +130,7 @@ class AgentModule(Learner):
                 return lambda inputs, targets: function(self.module, inputs, targets)
         return lambda inputs, targets: function(self.module, self.adversary, inputs, targets)
 
+    @one_thread()
     def prepare(self, loss: OfBatch, is_of_outputs: bool) -> None:
         """Tries the loss on two rows, for what it needs and changes, and what the module gives.
 
@@ -141,7 +142,7 @@ class AgentModule(Learner):
         is_whole = self._known is not None and bool((self._known == self._known.long()).all())
         self._buffers = Buffers(self._modules)
         starts = [(tensor, tensor.detach().clone()) for tensor in self._variables]
-        with torch.enable_grad(), one_thread(), seeded(0), self._buffers.finding_changes():
+        with torch.enable_grad(), seeded(0), self._buffers.finding_changes():
             self._form, takes_classes = fitting_form(
                 lambda targets: loss(inputs.clone(), targets), targets, self._signed, is_whole
             )
@@ -203,6 +204,7 @@ class AgentModule(Learner):
             **keys,
         )
 
+    @one_thread()
     def mean(self, judge: OfBatch, x: Floats, y: Floats, examples: Examples | None = None) -> float:
         """Over all of some rows, by default the training rows. The judge may differentiate."""
         examples, total = self._train if examples is None else examples, 0.0
@@ -243,6 +245,7 @@ class AgentModule(Learner):
         targets = labels.astype(np.int64) if self._agent.classes and labels is not None else labels
         return Arrays(features, targets, self._weights[0], self._agent.shape)
 
+    @one_thread()
     def scores(self, x: Floats, examples: Examples) -> tuple[Floats, Floats]:
         self._loss.x.set(x)
         scores, labels = [np.empty((0, self.classes) if self.classes else 0)], [np.empty(0)]

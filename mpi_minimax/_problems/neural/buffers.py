@@ -68,23 +68,30 @@ class Buffers:
                 layer.training and getattr(layer, "track_running_stats", False)
             ):
                 self._changing[name] = places.pop(name)
-        self.load(_flat([before[name][2] for name in self._changing]))
+        if starts := [before[name][2].detach() for name in self._changing]:
+            # One vector on the modules' device, so that one transfer serves all the buffers.
+            self._flat = torch.cat([start.reshape(-1).double() for start in starts])
+            pieces = self._flat.split([start.numel() for start in starts])
+            self._pieces = [x.view(start.shape) for x, start in zip(pieces, starts, strict=True)]
+            self.load(self._flat.cpu().numpy())
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {name: tuple(place.tensor.shape) for name, place in self._changing.items()}
 
     def load(self, values: Floats) -> None:
-        if tensors := [place.tensor for place in self._changing.values()]:
-            flat = torch.from_numpy(values).to(tensors[0].device)
-            for tensor, piece in zip(
-                tensors, flat.split([x.numel() for x in tensors]), strict=True
-            ):
-                _fill(tensor, piece)
+        if self._changing:
+            self._flat.copy_(torch.from_numpy(values))
+            for place, piece in zip(self._changing.values(), self._pieces, strict=True):
+                place.tensor.data.copy_(piece)
 
     def values(self) -> Floats:
         """Of the changing buffers, end to end."""
-        return _flat([place.tensor for place in self._changing.values()])
+        if not self._changing:
+            return np.empty(0)
+        for place, piece in zip(self._changing.values(), self._pieces, strict=True):
+            piece.copy_(place.tensor.data)
+        return np.array(self._flat.cpu().numpy())
 
     def frozen(self) -> Fingerprints:
         return {name: _fingerprint(place.tensor) for name, place in self._fixed.items()}
@@ -108,7 +115,7 @@ def restore(
                 code="code-invalid",
             )
     for name, values in buffers.items():
-        _fill(places[name].tensor, torch.from_numpy(np.array(values, np.float64)))
+        places[name].tensor.data.copy_(torch.tensor(values, dtype=torch.float64))
 
 
 def _untrained(modules: Mapping[str, Module]) -> dict[str, _Place]:
@@ -122,19 +129,6 @@ def _untrained(modules: Mapping[str, Module]) -> dict[str, _Place]:
             path, _, key = name.rpartition(".")
             places[f"{role}.{name}"] = _Place(module.get_submodule(path), key)
     return places
-
-
-def _fill(tensor: Tensor, values: Tensor) -> None:
-    if not tensor.is_floating_point():  # a mean of counts
-        values = values.round()
-    tensor.data.copy_(values.view(tensor.shape))
-
-
-def _flat(tensors: list[Tensor]) -> Floats:
-    if not tensors:
-        return np.empty(0)
-    flat = torch.cat([tensor.detach().reshape(-1).double() for tensor in tensors])
-    return np.asarray(flat.cpu().numpy())
 
 
 def _are_equal(first: Tensor, second: Tensor) -> bool:

@@ -69,11 +69,14 @@ class Arrays(Examples):
         self._targets = None if targets is None else self._tensor(targets)
 
     def __getitem__(self, chosen: Integers) -> tuple[Tensor, Any]:
-        at = torch.from_numpy(chosen)
-        inputs = self._tensor(self._inputs[chosen].toarray()) if self._sparse else self._inputs[at]
+        at = torch.from_numpy(chosen).to(self._like.device)
+        if self._sparse:
+            inputs = self._tensor(self._inputs[chosen].toarray())
+        else:
+            inputs = self._inputs.index_select(0, at)
         if self._shape:
             inputs = inputs.reshape(-1, *self._shape)
-        return inputs, None if self._targets is None else self._targets[at]
+        return inputs, None if self._targets is None else self._targets.index_select(0, at)
 
     def known_targets(self) -> tuple[Integers, Any]:
         return self.rows, self._targets

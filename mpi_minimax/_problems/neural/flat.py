@@ -133,7 +133,7 @@ class FlatLoss(InPlaceGradient):
         return total[: len(x)], total[len(x) :]
 
     def value(self, x: Floats, y: Floats, batch: Integers) -> float:
-        with torch.no_grad(), one_thread():
+        with torch.enable_grad(), one_thread():  # the loss may differentiate
             shares = self._shares(x, y, batch, _Way(self.measured_at_once, 0))
             return float(sum(share.item() for share in shares))
 

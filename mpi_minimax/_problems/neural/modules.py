@@ -13,7 +13,7 @@ from torch.nn.parameter import is_lazy
 
 from ..._core.errors import InputError
 from ..._core.random import Stream
-from .flat import one_thread, seeded
+from .flat import seeded
 
 Buildable: TypeAlias = Module | Callable[[], Module]
 _RESHAPING = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select")
@@ -100,7 +100,7 @@ def evaluating(modules: Iterable[Module]) -> Iterator[None]:
     modules = list(modules)
     modes = [(layer, layer.training) for module in modules for layer in module.modules()]
     try:
-        with one_thread(), seeded(0):
+        with seeded(0):
             for module in modules:
                 module.eval()
             yield
