@@ -48,10 +48,10 @@ def clinics(folder, sizes=(150, 200, 120), **keys):
 
 
 def table_in(folder):
-    return pd.read_csv(folder / "sites.csv", index_col="site", float_precision="round_trip")
+    return pd.read_csv(folder / "sites.csv", index_col="site")
 
 
-@pytest.mark.parametrize("privacy", ["none"])
+@pytest.mark.parametrize("privacy", ["sums", pytest.param("none", marks=pytest.mark.full)])
 def test_ranks_give_the_numbers_of_one_process_but_never_pool(privacy, tmp_path):
     spec = clinics(tmp_path, privacy=privacy)
     alone = invoke("sites", spec, "-o", tmp_path / "one")

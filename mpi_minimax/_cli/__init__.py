@@ -3,7 +3,7 @@
 import click
 
 from .. import __version__
-from .analysis import plot, table
+from .analysis import plot, report, table
 from .common import Program
 from .runs import check, fetch, inspect, predict, run
 from .slurm import rounds_done, slurm
@@ -23,6 +23,7 @@ from .studies import compare, sites, sweep
         sites,
         plot,
         table,
+        report,
         slurm,
         rounds_done,
     ],

@@ -1,4 +1,4 @@
-"""The commands that read many results."""
+"""The commands that present results."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -175,3 +175,32 @@ def _format_of(output: Path | None) -> str | None:
             code="option-value",
         )
     return _TABLE_FORMATS[output.suffix.lower()]
+
+
+@click.command()
+@click.argument("result", type=click.Path(path_type=Path))
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The page: an .html file.  [default: the result's stem plus .html]",
+)
+def report(result: Path, output: Path | None) -> None:
+    """Write one self-contained page about a result, as for a review board.
+
+    It shows how good the model is, overall and at each site, what drives it, what privacy was
+    promised and what was sent. It needs only the result, and none of the data.
+    """
+    if output and output.suffix.lower() not in (".html", ".htm", ""):
+        raise InputError(
+            f"the report {output} must end in .html.",
+            "For a PDF, print the page from a browser.",
+            code="option-value",
+        )
+    from .._results.reader import load
+    from .._studies.files import inputs_of, write_whole
+    from .._studies.report import report as page_of
+
+    loaded = load(result)
+    output = output or Path(f"{loaded.path.stem}.html")
+    write_whole(output, page_of(loaded).encode(), [result, *inputs_of(loaded.spec)])

@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -279,22 +279,26 @@ def _limit(rulers: Sequence[XAxis | YAxis], low: float, high: float) -> None:
 def overview(
     selection: Selection, cost: str, window: Span | None = None, size: Span | None = None
 ) -> Figure:
-    [setting], available = selection.shown, selection.available
+    [setting], metrics = selection.shown, telling_metrics(selection.available)
     [run] = setting.runs
-    wanted = (headlines(available)[0], "stationarity", "consensus_error", "distance", "objective")
-    metrics = [name for name in dict.fromkeys(wanted) if name in available][:3]
     figure = Figure(figsize=size or (PAGE_INCHES, 4.4), layout="constrained")
     for place, metric in enumerate(metrics, start=1):
         line = Series("", Pen(0, 0), [setting])
         draw_curves(figure.add_subplot(2, 2, place), [line], metric, cost, selection.target, window)
-    _draw_graph(figure.add_subplot(2, 2, len(metrics) + 1), run.result)
+    draw_graph(figure.add_subplot(2, 2, len(metrics) + 1), run.result)
     heading = f"{setting.values[METHOD]} on {setting.values['problem.kind']}"
     last = run.column("rounds")[-1] if run.budget else run.result.rounds_done
     figure.suptitle(literal(f"{heading}: {run.condition} at round {last}"))
     return figure
 
 
-def _draw_graph(axes: Axes, run: Result) -> None:
+def telling_metrics(available: Collection[str]) -> list[str]:
+    """The three that best show how one run went."""
+    wanted = (headlines(available)[0], "stationarity", "consensus_error", "distance", "objective")
+    return [name for name in dict.fromkeys(wanted) if name in available][:3]
+
+
+def draw_graph(axes: Axes, run: Result) -> None:
     agents, pairs = run.spec["network"]["agents"], run.network["edges"]
     # A row is [receiver, sender].
     one_way = ~np.isin(pairs @ [agents, 1], pairs @ [1, agents])

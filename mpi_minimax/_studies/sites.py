@@ -79,7 +79,7 @@ def study_sites(spec: Spec, folder: Path, force: bool, world: World) -> str | No
         return None
     if report.error:
         raise report.error
-    joint = gate.from_root("joint model", lambda: _joint(report, folder))
+    joint = world.on_root(lambda: _joint(report, folder))  # all of which has passed the gate
     assert spec.data
     with collecting(hold=True):  # the joint run has given the notes on these rows
         sites = split_sites(spec.data, spec.seed, joint.recipe, world, gate.promise)
