@@ -25,6 +25,7 @@ from .solver import Solver
 _SHORTEST, _USUAL, _LONGEST = 8, 128, 2048  # rounds of a trial; only one in doubt goes on
 _USUAL_DIM = 2**13  # wider problems are tried for fewer rounds
 _SETTLED = 500  # rounds, before which a level above the start may be a passing hump
+_ABOVE = 2  # times the first stationarity, beyond which a level is no mere jitter
 _MOST_CUTS = 10
 _APART = 0.1  # agents' squared spread, as a share of their centroid's squared length
 _BURST = 12  # rounds at each step of a range test
@@ -129,7 +130,7 @@ def _judge(candidate: Resolved, is_first: bool = False) -> _Verdict:
             learns = problem.is_uncharted and last.level > start.level and trial.gain() > 0
             if before is not start and _explodes(start, before, last, learns):
                 return _Verdict("explodes")
-            has_risen |= last.level > start.level
+            has_risen |= last.level > _ABOVE * start.level
             is_suspect = has_risen and not problem.is_uncharted  # whose rounds are dear
             if before is start or is_suspect or (stiffens and last.size > 1.2 * before.size):
                 continue
@@ -140,7 +141,13 @@ def _judge(candidate: Resolved, is_first: bool = False) -> _Verdict:
     is_hopeless = problem.bilinear and circles(candidate.algorithm)
     is_falling = rounds > _LONGEST and last.level < 0.8 * before.level
     is_too_soon = rounds < _SETTLED
-    if learns or is_too_soon or is_hopeless or is_falling or not last.level > 2 * start.level > 0:
+    if (
+        learns
+        or is_too_soon
+        or is_hopeless
+        or is_falling
+        or not last.level > _ABOVE * start.level > 0
+    ):
         return _Verdict("contracts", last)
     return _Verdict("hovers", last)
 
