@@ -92,7 +92,7 @@ def tune(spec: RunSpec, problem: Problem, matrix: "MixingMatrix | None") -> Tune
     algorithm, world, agents = spec.algorithm, problem.world, problem.setting.total_agents
     rows = None
     if problem.rows is not None:
-        rows = np.array(problem.gate.summaries("row counts", problem.rows.tolist()))
+        rows = problem.gate.numbers("row counts", problem.rows.astype(float)).astype(np.int64)
     with world.together():
         pairings.require_enough_rows(algorithm, spec.problem.name, rows)
     if algorithm.plugins:
