@@ -3,3 +3,4 @@ data:
   label: readmitted
   id: patient_id
   prepare: true
+privacy: sums

@@ -6,14 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from raw_tables import clinic
 from sklearn.datasets import dump_svmlight_file
-from support import ROOT, assert_same_run, first_only, parse, plan_of, refused, solve, write_rows
+from support import ROOT, assert_same_run, first_only, plan_of, refused, solve, write_rows
 
-from mpi_minimax._core.plugins import holding
-from mpi_minimax._data.load import load_data, open_data
 from mpi_minimax._io.rows import Rows
-from mpi_minimax._parallel.world import World
 
 
 def spec_for(train, agents=3, **data):
@@ -226,16 +222,3 @@ def test_only_the_gate_talks_to_other_ranks():
                 assert node in handed_on, (path, node.lineno)
             if isinstance(node, ast.Attribute):
                 assert node.attr not in ("world", "_world", "_admit"), (path, node.lineno)
-
-
-def test_the_manual_lists_what_loading_sends():
-    def sent(tables, **keys):
-        with holding():
-            opened = open_data(parse({"data": {"train": tables, **keys}}).data, None, World())
-            return load_data(opened, 0, 2, needs_classes=True, may_mix=True).gate.sent
-
-    tables = [clinic(100, seed) for seed in range(2)]
-    kinds = sent(tables) | sent([x[["pressure", "ill"]] for x in tables], scale="max-abs")
-    assert [name for name, kind in kinds.items() if kind == "row"] == ["row numbers"]
-    manual = (ROOT / "docs/data.md").read_text()
-    assert [name for name, kind in kinds.items() if f"| `{name}` | {kind} |" not in manual] == []

@@ -175,13 +175,13 @@ def test_the_gate_knows_all_that_a_problem_sends_for_each_row(tmp_path, keys, mo
     write_rows(tmp_path / "rows")
     data = {"train": str(tmp_path / "rows")}
     resolved = plan_of({"problem": keys, "data": data, "network": {"agents": 2}})
-    problem, sent = resolved.problem, resolved.data.gate.sent
-    assert sent["held-out labels"] == "row" and sent["curvature"] == "sum"
-    sent.clear()
+    problem = resolved.problem
+    problem.gate.counts = True
     problem.measure(problem.start[None] + 1, (1, 1))
     problem.judge(*np.split(problem.start + 1, [problem.dim_x]))
-    assert {name for name in sent if sent[name] == "row"} == {"held-out scores"} | more
-    assert sent["calibration sums"] == "sum"
+    sent = dict(problem.gate.sent().keys())
+    assert {name for name in sent if "row by row" in sent[name]} == {"held-out scores"} | more
+    assert "sum" in sent["calibration sums"]
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)

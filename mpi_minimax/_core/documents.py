@@ -30,7 +30,7 @@ def flatten(document: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Every value by its dotted key."""
     flat = {}
     for key, value in document.items():
-        if isinstance(value, Mapping) and f"{prefix}{key}" != "data.train":  # its keys are sites
+        if isinstance(value, Mapping) and f"{prefix}{key}" not in DATA_KEYS:  # whose keys are sites
             flat.update(flatten(value, f"{prefix}{key}."))
         else:
             flat[f"{prefix}{key}"] = value

@@ -6,7 +6,7 @@ rules to the summaries. New rows are compared with what the recipe keeps of the 
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,9 @@ from .._core.notes import warn
 from .._io import Column
 from .._io.rows import Rows
 from .._parallel.world import World
+from .concealing import concealed
 from .fields import GAP, RARE, Field, is_serial
 from .gate import Gate
-from .labels import LabelRule
 from .recipe import Preparation, Recipe, shown
 from .schema import Schema
 from .sites import SiteRows, each_source
@@ -64,6 +64,7 @@ class _SiteSummary(NamedTuple):
 
     title: str
     rows: int
+    sampled: int
     noise: float  # the sum of its rows' squared weights in J
     spread: _Spread  # without the piles
     logs: _Spread  # of the sizes that are not zero, which a unit shifts however long the tail
@@ -80,15 +81,18 @@ def check_columns(
     spec: DataSpec,
     agents: int,
     gate: Gate,
-) -> None:
-    """All ranks call this together, and rank 0 gives the notes."""
-    schema, pairs = recipe.schema, list(zip(sites, encoded, strict=True))
+) -> dict[str, Any]:
+    """All ranks call this together, each with its sites' `encoded` training rows.
+
+    Rank 0 gives the notes, and gets the summary of each column by site that a result keeps.
+    """
+    schema, least = recipe.schema, gate.min_rows
     if not schema.prepared:
         most = _sample_size(len(encoded[0].values) // len(encoded[0]))
-        sample = Rows.stack([rows.take(_evenly(site.sets["train"], most)) for site, rows in pairs])
+        sample = Rows.stack([_sample(x, np.arange(len(x)), most, schema, least) for x in encoded])
         _check_scale(ColumnMoments([recipe.features(sample)], gate), schema, gate)
     if not schema.is_table and not (schema.prepared and schema.width <= _WIDEST_MATRIX):
-        return
+        return {}
     fields = schema.used or [Field(name, "number") for name in schema.encoded_names]
     if schema.labels.is_real:  # real targets are one more column
         fields.append(Field(schema.label_name or "target", "number"))
@@ -96,10 +100,15 @@ def check_columns(
         as_written = not schema.prepared and not spec.features
         serials = each_source(sites, lambda source: _serials(source) if as_written else [])
         by_site = zip(sites, encoded, row_weights(sites, agents), serials, strict=True)
-        own = [_summarize(*site, fields, schema.labels) for site in by_site]
+        own = [_summarize(*site, fields, schema, least) for site in by_site]
+    if gate.promise:
+        with gate.at_site():
+            for site in own:
+                _check_piles(fields, [site], f" at {site.title}")
+        own = [site._replace(piles={}) for site in own]
     told = gate.summaries_to_root("column summaries", own)
     if not gate.is_root:
-        return
+        return {}
     for title in dict.fromkeys(title for site in told for title in site.serials):
         warn(
             "column-identifier",
@@ -114,6 +123,7 @@ def check_columns(
         for at, field in enumerate(fields):
             if difference := _difference_between_sites(field, at, told):
                 warn("site-unlike", f"the column {field.name!r} {difference}")
+    return {} if sites[0].agent is None else _by_site(fields, told, max(least, RARE))
 
 
 def check_duplicates(checksums: Mapping[str, str]) -> None:
@@ -135,18 +145,22 @@ def _summarize(
     weights: Floats,
     serials: list[str],
     fields: Sequence[Field],
-    rule: LabelRule,
+    schema: Schema,
+    least: int,
 ) -> _SiteSummary:
-    train, most = np.sort(site.sets["train"]), _sample_size(len(fields))
+    """With `least` above 0, all but the `piles` rests on that many rows or more."""
+    train, most = np.argsort(site.sets["train"]), _sample_size(len(fields))
+    labels = site.labels[site.sets["train"]]
     categorical = np.array([field.kind == "category" for field in fields])
-    chosen = _evenly(train, most)
-    cells, contests = _cells(encoded.take(chosen), fields), None
-    if rule.classifies:
-        classes = (train[site.labels[train] == sign] for sign in (-1, 1))
-        rows = np.concatenate([_evenly(x, min(most // 2, _MOST_OF_A_CLASS)) for x in classes])
-        contests = _contests(_cells(encoded.take(rows), fields), site.labels[rows] > 0, categorical)
-    elif rule.is_real:
-        cells[:, -1] = site.labels[chosen]
+    cells, contests = _cells(_sample(encoded, train, most, schema, least), fields), None
+    if schema.labels.classifies:
+        classes = (train[labels[train] == sign] for sign in (-1, 1))
+        of_each = min(most // 2, _MOST_OF_A_CLASS)
+        rows = np.concatenate([_evenly(x, of_each, least) for x in classes])
+        sample = concealed(encoded.take(rows), schema.categories, least)
+        contests = _contests(_cells(sample, fields), labels[rows] > 0, categorical, least)
+    elif schema.labels.is_real:
+        cells[:, -1] = labels[_evenly(train, most, least)]
 
     steps = np.nan_to_num(np.diff(np.sort(cells, axis=0), axis=0))
     few = (steps > 0).sum(axis=0) < _FEW
@@ -157,15 +171,17 @@ def _summarize(
     for at in np.flatnonzero(suspects).tolist():
         if found := _piles(cells[:, at]):
             piles[at] = [value if count >= RARE else np.nan for value, count in found.items()]
-            cells[np.isin(cells[:, at], list(found)), at] = np.nan
+            if not least:  # the sums with and without a pile would differ by its cells
+                cells[np.isin(cells[:, at], list(found)), at] = np.nan
     coded = np.flatnonzero(few | categorical).tolist() if site.agent is not None else []
     return _SiteSummary(
         title=site.title,
         rows=len(train),
+        sampled=len(cells),
         noise=float(weights @ weights),
         spread=_spread(cells),
         logs=_spread(np.log(np.where(cells == 0, np.nan, np.abs(cells)))),
-        values={at: _common_values(cells[:, at]) for at in coded},
+        values={at: _common_values(cells[:, at], categorical[at], least) for at in coded},
         piles=piles,
         contests=contests,
         serials=serials,
@@ -176,8 +192,16 @@ def _sample_size(cells_a_row: int) -> int:
     return min(max(_CELLS // max(cells_a_row, 1), _LEAST_ROWS), _MOST_ROWS)
 
 
-def _evenly(rows: Integers, most: int) -> Integers:
-    return rows if len(rows) <= most else rows[np.arange(most) * len(rows) // most]
+def _evenly(rows: Integers, most: int, least: int) -> Integers:
+    """With `least`, half or more are left out or none, as a sum over all rows is told too."""
+    most = max(most, least)
+    if len(rows) <= (2 * most if least else most):
+        return rows
+    return rows[np.arange(most) * len(rows) // most]
+
+
+def _sample(encoded: Rows, order: Integers, most: int, schema: Schema, least: int) -> Rows:
+    return concealed(encoded.take(_evenly(order, most, least)), schema.categories, least)
 
 
 def _cells(encoded: Rows, fields: Sequence[Field]) -> Floats:
@@ -199,9 +223,34 @@ def _spread(cells: Floats) -> _Spread:
     return _Spread(moments.filled, moments.means, moments.deviations)
 
 
-def _common_values(column: Floats) -> dict[float, int]:
+def _common_values(column: Floats, categorical: bool, least: int) -> dict[float, int]:
     values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
-    return dict(zip(values[counts >= RARE].tolist(), counts[counts >= RARE].tolist(), strict=True))
+    told = counts >= max(RARE, least)
+    if least and not categorical:
+        told &= ~np.isin(values, _CODES)
+        if 0 < counts[~told].sum() < least:  # the mean would give the others away
+            return {}
+    return dict(zip(values[told].tolist(), counts[told].tolist(), strict=True))
+
+
+def _by_site(fields: Sequence[Field], told: Sequence[_SiteSummary], least: int) -> dict[str, Any]:
+    """Arrays are (sites, columns). Each category is a column of 0 and 1."""
+    names, kinds, columns = [], [], []
+    spreads = np.array([site.spread for site in told])
+    sampled = np.array([site.sampled for site in told])
+    for at, field in enumerate(fields):
+        if field.kind != "category":
+            columns.append(spreads[:, :, at])
+        for number, level in enumerate(field.levels, start=1):
+            counts = np.array([site.values[at].get(number, np.nan) for site in told])
+            shares = (sampled - spreads[:, 0, at] if level == GAP else counts) / sampled
+            columns.append(np.column_stack([sampled, shares, np.sqrt(shares * (1 - shares))]))
+        names += field.outputs
+        kinds += [field.kind] * len(field.outputs)
+    cells, mean, deviation = np.array(columns).transpose(2, 1, 0)
+    mean[cells < least] = deviation[cells < least] = np.nan
+    numbers = {"rows": sampled, "cells": cells, "mean": mean, "deviation": deviation}
+    return {"names": names, "kinds": kinds, **numbers}
 
 
 def _serials(source: Source) -> list[str]:
@@ -278,7 +327,7 @@ def _piles(column: Floats) -> dict[float, int]:
     return piles
 
 
-def _check_piles(fields: Sequence[Field], told: Sequence[_SiteSummary]) -> None:
+def _check_piles(fields: Sequence[Field], told: Sequence[_SiteSummary], place: str = "") -> None:
     found = []
     for at, field in enumerate(fields):
         piles = {x.title: x.piles.get(at) or _whole_pile(x, at, told) for x in told}
@@ -286,7 +335,7 @@ def _check_piles(fields: Sequence[Field], told: Sequence[_SiteSummary]) -> None:
         if where and field.kind != "category":
             codes = sorted({x for values in piles.values() for x in values if not np.isnan(x)})
             text = listed([shown(x, field.kind == "date", 10) for x in codes]) or "a value like 999"
-            sites = f" (at {listed(where, 3)})" if len(told) > 1 else ""
+            sites = f" (at {listed(where, 3)})" if len(told) > 1 else place
             found.append(f"{text} in {field.name!r}{sites}")
     if found:
         warn(
@@ -309,7 +358,7 @@ def _whole_pile(site: _SiteSummary, at: int, told: Sequence[_SiteSummary]) -> li
 # A leak
 
 
-def _contests(cells: Floats, positive: Array, categorical: Array) -> Floats:
+def _contests(cells: Floats, positive: Array, categorical: Array, least: int) -> Floats:
     """Of the pairs of a positive and a negative row: wins, pairs, and the wins' variance by chance.
 
     The shape is (3, 2, columns), for each column's values and for its gaps. Sites' contests add up.
@@ -329,7 +378,9 @@ def _contests(cells: Floats, positive: Array, categorical: Array) -> Floats:
     gap_wins = (counts.prod() + blank[0] * given[1] - given[0] * blank[1]) / 2
     sizes = np.stack([given, given + blank], axis=1)
     pairs = sizes.prod(axis=0)
-    return np.array([[wins, gap_wins], pairs, pairs * (sizes.sum(axis=0) + 1) / 12])
+    contests = np.array([[wins, gap_wins], pairs, pairs * (sizes.sum(axis=0) + 1) / 12])
+    contests[:, 0, given.min(axis=0) < least] = 0
+    return contests
 
 
 def _shares_in_other_half(codes: Array, positive: Array) -> Floats:
@@ -422,7 +473,7 @@ def _other_categories(field: Field, at: int, told: Sequence[_SiteSummary]) -> st
 
 def _other_codes(at: int, sites: Sequence[_SiteSummary]) -> str | None:
     """A site and most others each have a value in several rows that the other lacks."""
-    coded = {site.title: site.values[at] for site in sites if at in site.values}
+    coded = {site.title: site.values[at] for site in sites if site.values.get(at)}
     users = Counter(tuple(values) for values in coded.values())
     model = max(coded, key=lambda site: users[tuple(coded[site])], default="")
 

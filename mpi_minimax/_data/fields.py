@@ -90,7 +90,7 @@ class _Survey(NamedTuple):
 
 def agree_on_fields(sites: Sequence[SiteRows], spec: DataSpec, gate: Gate) -> tuple[Field, ...]:
     with gate.together():
-        own = [(site.title, _survey_site(site, spec)) for site in sites]
+        own = [(site.title, _survey_site(site, spec, gate.min_rows)) for site in sites]
     told = gate.summaries_to_root("column kinds and categories", own)
 
     def decide() -> tuple[Field, ...]:
@@ -144,7 +144,7 @@ def is_serial(name: str, values: Floats, rows: int) -> bool:
     return not (values % 1).any() and (many or distinct == len(values))
 
 
-def _survey_site(site: SiteRows, spec: DataSpec) -> list[_Survey]:
+def _survey_site(site: SiteRows, spec: DataSpec, least: int) -> list[_Survey]:
     source, categorical = site.source, []
     for key in spec.columns("categories"):
         by_number = (column for column in source.columns if column.position == key)
@@ -157,14 +157,19 @@ def _survey_site(site: SiteRows, spec: DataSpec) -> list[_Survey]:
         categorical.append(column)
     rows, chosen = site.sets["train"], bool(spec.features)
     with advising(COLUMN_ADVICE):
-        return [_survey(column, rows, column in categorical, chosen) for column in source.columns]
+        return [_survey(x, rows, x in categorical, chosen, least) for x in source.columns]
 
 
-def _survey(column: Column, rows: Integers, categorical: bool, chosen: bool) -> _Survey:
-    """A column that the user has `chosen` by name is never an identifier."""
+def _survey(column: Column, rows: Integers, categorical: bool, chosen: bool, least: int) -> _Survey:
+    """A column that the user has `chosen` by name is never an identifier.
+
+    Fewer than `least` filled cells count as none, and so do as few gaps.
+    """
     filled = int((~column.gaps()[rows]).sum())
-    if not filled:
+    if filled < max(least, 1):
         return _Survey("empty", 0)
+    if len(rows) - filled < least:
+        filled = len(rows)
     if column.kind == "date" and not categorical:
         orders = orders_shown(column.categories()[0]) if column.values is None else set()
         return _Survey("date", filled, day_first=frozenset(orders))
@@ -182,8 +187,8 @@ def _survey(column: Column, rows: Integers, categorical: bool, chosen: bool) -> 
     share = 0.1 if _is_named_like_id(column.name) else 0.5
     if not (chosen or categorical) and np.count_nonzero(counts[1:]) >= max(_MANY, share * filled):
         return _Survey("category", filled, identifies=True)
-    names = GAP, *levels
-    return _Survey("category", filled, tuple(names[at] for at in np.flatnonzero(counts >= RARE)))
+    names, common = (GAP, *levels), np.flatnonzero(counts >= max(RARE, least))
+    return _Survey("category", filled, tuple(names[at] for at in common))
 
 
 def _agreed(name: str, told: Sequence[tuple[str, _Survey]]) -> Field:

@@ -208,6 +208,18 @@ def smallest_labels(labels: Array, are_classes: bool = False) -> list[Label]:
     return [_canonical(label) for label in np.unique(labels)[:most].tolist()]
 
 
+def common_labels(labels: Array, least: int) -> list[Label]:
+    """The smallest of those that so many rows have."""
+    values, counts = np.unique(labels, return_counts=True)
+    return smallest_labels(values[counts >= least])
+
+
+def has_label(labels: Array | None, text: str) -> bool:
+    """In any spelling."""
+    values = [] if labels is None or labels.dtype.kind == "f" else np.unique(labels).tolist()
+    return _folded(text) in map(_folded, values)
+
+
 def plain_spelling(text: str, cased: bool) -> str:
     """The same for texts that differ in Unicode form, spaces, a final point and perhaps case."""
     text = unicodedata.normalize("NFKC", text).removesuffix(".") or text

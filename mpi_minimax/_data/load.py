@@ -8,27 +8,45 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._core.arrays import Floats
 from .._core.errors import InputError
 from .._core.limits import require_memory
-from .._core.notes import inform
+from .._core.notes import inform, warn
 from .._io.rows import Rows
 from .._parallel.world import World
 from .checks import check_columns, check_duplicates
+from .concealing import concealed, digest_of_sums
 from .fields import COLUMN_ADVICE
 from .gate import Gate
 from .privacy import Privacy
 from .recipe import Preparation, Recipe, describe_preparation
 from .schema import Outline, Schema, agree_on_schema
 from .shards import Data, Shards
-from .sites import SiteRows, each_source, read_own_files, read_shared, site_files, sources_of
+from .sites import (
+    SiteRows,
+    each_own_file,
+    each_source,
+    files_for_sites,
+    read_own_files,
+    read_shared,
+    site_files,
+    sources_of,
+)
 from .sources import READING as READING
 from .sources import Source, advising, read_source
 from .spec import DataSpec
-from .split import require_both_classes, require_rows, row_weights, split_rows
+from .split import (
+    require_both_classes,
+    require_rows,
+    row_weights,
+    split_rows,
+    tell_of_thinning,
+    thinned,
+)
 from .statistics import fit_divisors, fit_preparation
 
 Record = Mapping[str, Any]  # a result's `/data`
@@ -46,6 +64,13 @@ class OpenedData:
     shared: list[SiteRows]  # or else the rows of the one source, on rank 0
 
 
+class _Built(NamedTuple):
+    recipe: Recipe
+    sets: dict[str, Shards]  # of this rank's agents
+    checksum: str  # of all sources, on rank 0
+    columns: dict[str, Any]  # their summaries by site, on rank 0
+
+
 def open_data(
     spec: DataSpec,
     agents: int | None,
@@ -55,10 +80,19 @@ def open_data(
 ) -> OpenedData:
     """All ranks call this together. A resumed run gives the `reading` that it began with."""
     gate, shared = Gate(world, promise), list[SiteRows]()
-    files = site_files(spec, gate)
+    with gate.together():
+        if promise and spec.scale == "max-abs":
+            raise InputError(
+                "data.scale: max-abs divides by a cell's value, which privacy keeps at its site.",
+                "Use data.scale: standard.",
+                code="privacy-refused",
+            )
+    files = site_files(spec.train, gate)
+    if files:
+        gate.counts, gate.extent.sites = True, len(files)
 
     def read() -> tuple[str, ...] | None:
-        rows, names = read_shared(spec, reading)
+        rows, names = read_shared(spec, reading, gate.alone())
         shared.extend(rows)
         if not names:  # at once, since a large graph's spectrum takes minutes
             count = sum(len(site.sets["train"]) for site in rows)
@@ -69,6 +103,7 @@ def open_data(
     sites: tuple[str, ...] | None = tuple(files)
     if not files:
         sites = gate.from_root("site names", read)
+        gate.extent.sites = len(sites or ()) or 1
     with gate.together():
         if sites and agents not in (None, len(sites)):
             found = "files match" if files else "sites are in"
@@ -94,24 +129,34 @@ def load_data(
     record of a run that is being resumed, on rank 0.
     """
     spec, gate = opened.spec, opened.gate
-    build = partial(_build, opened, seed, agents, needs_classes, may_mix)
-    recipe, sets, checksums = None, dict[str, Shards](), dict[str, str]()
+    gate.extent.sites = agents
+    build, built = partial(_build, opened, seed, agents, needs_classes, may_mix), None
     if opened.files:
         sites = read_own_files(opened.files, spec, opened.reading, gate)
-        stored = gate.from_root("recipe", lambda: _without_row_numbers(stored))
-        recipe, sets, checksums["train"] = build(stored, sites, gate)
+        built = build(_stored_recipe(stored, gate), sites, gate)
+        sets = built.sets
     else:
         with gate.together():
             if gate.is_root:
-                recipe, sets, checksums["train"] = build(stored, opened.shared, Gate(World()))
-        sets = _deal(sets, agents, gate)
-    for name, reference in spec.held_out_files().items():
-        held_out = {}
-        with gate.together():
-            if gate.is_root and recipe:
-                held_out[name], checksums[name] = _read_held_out(reference, spec, recipe)
-        sets |= _deal(held_out, agents, gate)
-    return _as_data(opened, recipe, sets, checksums)
+                built = build(stored, opened.shared, gate.alone())
+        sets = _deal(built.sets if built else {}, agents, gate)
+        _tell_of_one_table(agents, gate)
+    recipe, checksums = built.recipe if built else None, {"train": built.checksum if built else ""}
+
+    with_own_files = []
+    for name, given in spec.held_out_files().items():
+        if files := files_for_sites(name, given, opened.sites or (), gate):
+            known = recipe if opened.files else gate.from_root("recipe", lambda: recipe)
+            assert known
+            sets[name], checksums[name] = _held_out(name, files, spec, known, gate)
+            with_own_files.append(name)
+        else:
+            sets[name], checksums[name] = _one_held_out(name, str(given), opened, recipe, agents)
+
+    record: dict[str, Any] = {"checksums": checksums if gate.is_root else {}}
+    if columns := stored.get("columns") if stored else built and built.columns:
+        record["columns"] = columns
+    return _as_data(opened, recipe, sets, record, with_own_files)
 
 
 def _build(
@@ -123,8 +168,7 @@ def _build(
     stored: Record | None,
     sites: list[SiteRows],
     gate: Gate,
-) -> tuple[Recipe, dict[str, Shards], str]:
-    """The recipe, this rank's shards of each set, and the checksum of all sources."""
+) -> _Built:
     spec = opened.spec
 
     # Schema
@@ -140,7 +184,12 @@ def _build(
         encoded = each_source(sites, schema.encode)
 
     # Statistics, and the recipe that follows from them
-    train = [rows.take(site.sets["train"]) for site, rows in zip(sites, encoded, strict=True)]
+    gate.extent.columns = 3 * max(schema.width, encoded[0].width)  # with marks and long tails
+    with gate.together():
+        train = [
+            concealed(rows.take(site.sets["train"]), schema.categories, gate.min_rows)
+            for site, rows in zip(sites, encoded, strict=True)
+        ]
     if not schema.prepared:
         recipe = Recipe(schema, None, spec.scale, fit_divisors(spec.scale, train, gate))
     elif stored:
@@ -155,38 +204,48 @@ def _build(
             preparation = replace(preparation, target=(0.0, 1.0))
         recipe = Recipe(schema, preparation)
     if recipe.preparation:
-        _report(schema, recipe.preparation, sites, encoded, spec, gate)
-    if not stored:
-        check_columns(sites, encoded, recipe, spec, agents, gate)
+        gaps = _gaps(train) if gate.promise else _gaps_in_all_sets(sites, encoded)
+        _report(schema, recipe.preparation, gaps, spec, gate)
+    columns = {} if stored else check_columns(sites, train, recipe, spec, agents, gate)
 
     # Shards
     own = [_shards(*site, recipe) for site in zip(sites, encoded, train, strict=True)]
     sets = {name: Shards.join([shards[name] for shards in own]) for name in own[0]}
-    return replace(recipe, reading=opened.reading), sets, _checksum(sites, opened, gate)
+    if gate.promise:
+        checksum = _checksum_of_sums(sites, encoded, train, schema, gate)
+    else:
+        checksum = _checksum(sites, opened, gate)
+    return _Built(replace(recipe, reading=opened.reading), sets, checksum, columns)
 
 
 def split_sites(
     spec: DataSpec,
     seed: int,
     stored: Record,
-    world: World | None = None,
+    world: World,
     promise: Privacy | None = None,
 ) -> list[SiteRows]:
     """This rank's sites, as the run of that record split them. All ranks call this together.
 
     Rank 0 has all those of `data.site`.
     """
-    world = world or World()
     opened = open_data(spec, None, world, Recipe.from_record(stored).reading, promise)
 
     def split(sites: list[SiteRows], gate: Gate) -> list[SiteRows]:
         schema, sites = agree_on_schema(sites, spec, gate, True, stored)
-        return split_rows(sites, schema, spec, seed, len(opened.sites or ()), gate)
+        sites = split_rows(sites, schema, spec, seed, len(opened.sites or ()), gate)
+        for name, given in spec.held_out_files().items():
+            if files := files_for_sites(name, given, opened.sites or (), gate):
+                own = _read_held_out(name, files, spec, Recipe.from_record(stored), gate)
+                sites = [
+                    replace(x, files=x.files | {name: y}) for x, y in zip(sites, own, strict=True)
+                ]
+        return sites
 
     if opened.files:
         return split(read_own_files(opened.files, spec, opened.reading, opened.gate), opened.gate)
     with opened.gate.together():
-        return split(opened.shared, Gate(World(), promise)) if world.is_root else []
+        return split(opened.shared, opened.gate.alone()) if opened.gate.is_root else []
 
 
 def training_rows(sites: Sequence[SiteRows]) -> list[SiteRows]:
@@ -194,8 +253,22 @@ def training_rows(sites: Sequence[SiteRows]) -> list[SiteRows]:
     return [SiteRows.of(site.title, site.source, np.sort(site.sets["train"])) for site in sites]
 
 
-def _without_row_numbers(record: Record | None) -> Record | None:
-    return record and {key: value for key, value in record.items() if not key.endswith("_rows")}
+def _stored_recipe(stored: Record | None, gate: Gate) -> Record | None:
+    """On all ranks, of the record that rank 0 has."""
+    if stored:
+        recipe = Recipe.from_record(stored)
+        gate.extent.columns = 3 * max(recipe.width, recipe.schema.width)
+        stored = recipe.record()
+    return gate.from_root("recipe", lambda: stored)
+
+
+def _tell_of_one_table(agents: int, gate: Gate) -> None:
+    if gate.promise and agents > 1:
+        warn(
+            "privacy-shared",
+            "rank 0 reads all rows from one table, and hands each agent its own. privacy covers "
+            "what is sent after that, and the result. A file for each site keeps rows there.",
+        )
 
 
 def _require_memory_for(schema: Schema, agents: int, opened: OpenedData) -> None:
@@ -207,20 +280,26 @@ def _require_memory_for(schema: Schema, agents: int, opened: OpenedData) -> None
     )
 
 
-def _report(
-    schema: Schema,
-    preparation: Preparation,
-    sites: Sequence[SiteRows],
-    encoded: Sequence[Rows],
-    spec: DataSpec,
-    gate: Gate,
-) -> None:
+def _gaps(parts: Sequence[Rows]) -> Floats:
+    """In each column."""
+    gaps = np.zeros(parts[0].width)
+    for rows in parts:
+        gaps += np.bincount(rows.columns[np.isnan(rows.values)], minlength=rows.width)
+    return gaps
+
+
+def _gaps_in_all_sets(sites: Sequence[SiteRows], encoded: Sequence[Rows]) -> Floats:
     gaps = np.zeros(encoded[0].width)
     complete = each_source(sites, Source.is_complete)
     for site, rows, is_complete in zip(sites, encoded, complete, strict=True):
         if not is_complete:
-            own = rows.take(np.concatenate(list(site.sets.values())))
-            gaps += np.bincount(own.columns[np.isnan(own.values)], minlength=rows.width)
+            gaps += _gaps([rows.take(np.concatenate(list(site.sets.values())))])
+    return gaps
+
+
+def _report(
+    schema: Schema, preparation: Preparation, gaps: Floats, spec: DataSpec, gate: Gate
+) -> None:
     gaps = gate.sum("gap counts", gaps)
     if gate.is_root:
         inform("columns-prepared", describe_preparation(schema, preparation, gaps))
@@ -246,21 +325,98 @@ def _checksum(sites: Sequence[SiteRows], opened: OpenedData, gate: Gate) -> str:
     checksums = dict(gate.summaries_to_root("checksums", own))
     if opened.files:
         check_duplicates(checksums)
-    joined = "".join(checksums.values())
     if opened.files or len(checksums) > 1:
-        return hashlib.sha256(joined.encode()).hexdigest()
-    return joined
+        return _joined(list(checksums.values()))
+    return "".join(checksums.values())
 
 
-def _read_held_out(reference: str, spec: DataSpec, recipe: Recipe) -> tuple[Shards, str]:
-    """The rows of a file, and its checksum."""
-    source = read_source(reference, spec, recipe.reading, held_out=True)
-    chosen = source.usable
-    with advising(COLUMN_ADVICE):
-        rows = recipe.features(recipe.encode(source).take(chosen))
-    targets = recipe.targets(recipe.labels.encode(source.name, source.labels)[chosen])
-    recipe.schema.check_sources([Outline.of(source.name, source)], spec, held_out=True)
-    return Shards(rows, targets, np.array([len(chosen)]), chosen), source.checksum()
+def _checksum_of_sums(
+    sites: Sequence[SiteRows],
+    encoded: Sequence[Rows],
+    train: Sequence[Rows],
+    schema: Schema,
+    gate: Gate,
+) -> str:
+    """That of all a site's rows shows a duplicate, and that of its training rows their order."""
+    own = []
+    for site, rows, own_train in zip(sites, encoded, train, strict=True):
+        of_train = digest_of_sums(own_train, site.labels[site.sets["train"]])
+        own.append((site.title, _digest(site, rows, schema, gate), of_train))
+    told = gate.summaries_to_root("checksums", own)
+    check_duplicates({title: of_all for title, of_all, _ in told})
+    return _joined([of_all + of_train for _, of_all, of_train in told])
+
+
+def _digest(site: SiteRows, encoded: Rows, schema: Schema, gate: Gate) -> str:
+    chosen = np.sort(np.concatenate(list(site.sets.values())))
+    rows = concealed(encoded.take(chosen), schema.categories, gate.min_rows)
+    return digest_of_sums(rows, site.labels[chosen])
+
+
+def _joined(checksums: Sequence[str]) -> str:
+    return hashlib.sha256("".join(checksums).encode()).hexdigest()
+
+
+def _read_held_out(
+    name: str, files: dict[str, str], spec: DataSpec, recipe: Recipe, gate: Gate
+) -> list[SiteRows]:
+    """This rank's files of one set, with their labels as ±1 or targets.
+
+    `files` are by site. The one file of a set that has no more is under the empty name.
+    """
+
+    def read(agent: int, title: str, reference: str) -> SiteRows:
+        source = read_source(reference, spec, recipe.reading, held_out=True)
+        labelled = replace(source, labels=recipe.labels.encode(source.name, source.labels))
+        recipe.schema.check_sources([Outline.of(source.name, source)], spec, held_out=True)
+        return SiteRows(title, labelled, agent, {name: source.usable}, np.zeros(1, np.int64))
+
+    if "" in files:
+        with gate.at_site():
+            sites = [read(0, spec.title_of_set(name), files[""])]
+    else:
+        sites = each_own_file(files, gate, read)
+    sites, losses = thinned(sites, recipe.labels.classifies, gate.min_rows)
+    tell_of_thinning(losses, gate)
+    return sites
+
+
+def _held_out(
+    name: str, files: dict[str, str], spec: DataSpec, recipe: Recipe, gate: Gate
+) -> tuple[Shards, str]:
+    """The rows of this rank's files and, on rank 0, the checksum of all."""
+    sites, parts, own = _read_held_out(name, files, spec, recipe, gate), [], []
+    with gate.together(), advising(COLUMN_ADVICE):
+        for site in sites:
+            encoded = recipe.encode(site.source)
+            parts.append(_shards(site, encoded, encoded, recipe)[name])
+            if gate.promise:
+                own.append(_digest(site, encoded, recipe.schema, gate))
+            else:
+                own.append(site.source.checksum())
+    checksums = gate.summaries_to_root("checksums", own)
+    return Shards.join(parts), checksums[0] if "" in files else _joined(checksums)
+
+
+def _one_held_out(
+    name: str, reference: str, opened: OpenedData, recipe: Recipe | None, agents: int
+) -> tuple[Shards, str]:
+    """Rank 0 reads the file. A promise leaves all its rows there, with the first agent."""
+    gate, sets, checksum = opened.gate, {}, ""
+    with gate.together():
+        if gate.is_root and recipe:
+            sets[name], checksum = _held_out(
+                name, {"": reference}, opened.spec, recipe, gate.alone()
+            )
+    if not gate.promise:
+        return _deal(sets, agents, gate)[name], checksum
+    width = gate.from_root("recipe", lambda: sets[name].rows.width)
+    no_rows = np.empty(0, np.int64)
+    empty = Shards(Rows.from_matrix(np.empty((0, width))), np.empty(0), no_rows, no_rows)
+    shards = sets.get(name, empty)
+    counts = np.zeros(len(gate.block(agents)), np.int64)
+    counts[0] = len(shards.labels)
+    return replace(shards, counts=counts), checksum
 
 
 def _deal(sets: dict[str, Shards], agents: int, gate: Gate) -> dict[str, Shards]:
@@ -275,9 +431,13 @@ def _deal(sets: dict[str, Shards], agents: int, gate: Gate) -> dict[str, Shards]
 
 
 def _as_data(
-    opened: OpenedData, recipe: Recipe | None, sets: dict[str, Shards], checksums: dict[str, str]
+    opened: OpenedData,
+    recipe: Recipe | None,
+    sets: dict[str, Shards],
+    record: dict[str, Any],
+    with_own_files: Sequence[str],
 ) -> Data:
-    """Only rank 0 need have the recipe and the checksums."""
+    """Only rank 0 need have the recipe and the record so far."""
     spec, gate, train = opened.spec, opened.gate, sets["train"]
 
     def traits() -> tuple[bool, bool, float, float, Any, Any]:
@@ -288,9 +448,11 @@ def _as_data(
         return recipe.labels.classifies, recipe.prepared, ridge, target_scale, classes, recipe.shape
 
     classifies, prepared, ridge, target_scale, classes, shape = gate.from_root("recipe", traits)
-    own = np.column_stack([train.counts, train.sum_by_agent(train.labels > 0).astype(np.int64)])
-    rows, positives = np.array(gate.summaries("class counts", own.tolist())).T.copy()
-    record: dict[str, Any] = {"rows": rows, "checksums": checksums if gate.is_root else {}}
+    own = np.column_stack([train.counts, train.sum_by_agent(train.labels > 0)])
+    if gate.promise and not classifies:
+        own[:, 1] = 0
+    rows, positives = gate.numbers("class counts", own.ravel()).reshape(-1, 2).T.astype(np.int64)
+    record["rows"] = rows
     if classifies:
         record["positives"] = positives
     for name, shards in sets.items():
@@ -313,7 +475,7 @@ def _as_data(
         target_scale=target_scale,
         classes=classes,
         shape=shape,
-        own_held_out=tuple(spec.fractions()) if opened.sites else (),
+        own_held_out=(*spec.fractions(), *with_own_files) if opened.sites else (),
         gate=gate,
     )
 

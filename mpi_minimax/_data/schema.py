@@ -14,7 +14,7 @@ from .._io import Column, Dataset, read_frame
 from .._io.rows import Rows
 from .fields import COLUMN_ADVICE, Field, agree_on_fields, encode_fields
 from .gate import Gate
-from .labels import LabelRule, smallest_labels
+from .labels import Label, LabelRule, common_labels, smallest_labels
 from .sites import SiteRows, each_source, sources_of
 from .sources import Source, advising
 from .spec import DataSpec
@@ -38,8 +38,9 @@ class Outline(NamedTuple):
     shape: tuple[int, ...] | None
 
     @classmethod
-    def of(cls, title: str, source: Source) -> Self:
-        features = source.features
+    def of(cls, title: str, source: Source, least: int = 0) -> Self:
+        """Fewer than `least` unlabelled rows count as none."""
+        features, unlabelled = source.features, len(source) - len(source.usable)
         if isinstance(features, Dataset):
             width, lowest, label = features.rows.width, features.lowest_index, features.label_name
         else:
@@ -55,7 +56,7 @@ class Outline(NamedTuple):
             is_table=bool(source.columns),
             dropped=source.dropped,
             complete=source.is_complete(),
-            unlabelled=len(source) - len(source.usable),
+            unlabelled=unlabelled if unlabelled >= least else 0,
             shape=features.shape if isinstance(features, Dataset) else None,
         )
 
@@ -84,6 +85,13 @@ class Schema:
         if self.fields:
             return [name for field in self.fields for name in field.outputs]
         return list(self.names or (f"x{self.index_base + at}" for at in range(self.width)))
+
+    @property
+    def categories(self) -> list[slice]:
+        """The encoded columns of each field of categories."""
+        starts = offsets([len(field.outputs) for field in self.used]).tolist()
+        kinds = enumerate(field.kind for field in self.used)
+        return [slice(starts[at], starts[at + 1]) for at, kind in kinds if kind == "category"]
 
     def encode(self, source: Source) -> Rows:
         """Its features as numbers. If they are to be prepared, NaN marks a gap."""
@@ -230,13 +238,11 @@ def agree_on_schema(
                 code="privacy-refused",
             )
         sources = sources_of(sites).items()
-        own = [Outline.of(title, source) for title, source in sources]
-        own_labels = [
-            (title, smallest_labels(np.asarray(source.labels)[source.usable], bool(spec.target)))
-            for title, source in sources
-        ]
+        own = [Outline.of(title, source, gate.min_rows) for title, source in sources]
+        own_labels = [(x, _labels_to_tell(x, y, spec, needs_classes, gate)) for x, y in sources]
     outlines = gate.summaries("column names", own)
-    seen = dict(gate.summaries("smallest labels", own_labels))
+    told = gate.summaries("common labels" if gate.promise else "smallest labels", own_labels)
+    seen = {title: labels for title, labels in told if labels is not None}
     first = outlines[0]
     with gate.together():
         with advising(COLUMN_ADVICE):
@@ -248,7 +254,10 @@ def agree_on_schema(
             prepared = not stored and _is_to_be_prepared(outlines, spec)
             if spec.target:
                 rule = LabelRule.of_classes(spec.title, seen)
+            elif len(seen) < len(dict(told)):
+                rule = LabelRule((), None)
             else:
+                _require_common_labels(seen, spec, gate)
                 rule = LabelRule.settle(spec.title, seen, spec.positive, needs_classes, prepared)
             schema = _settled(outlines, spec, rule, prepared)
         encode = schema.labels.encode
@@ -257,6 +266,30 @@ def agree_on_schema(
         schema.check_sources(outlines, spec, held_out=False)
         schema.labels.check(seen)
     return schema, [replace(x, source=source) for x, source in zip(sites, labelled, strict=True)]
+
+
+def _labels_to_tell(
+    title: str, source: Source, spec: DataSpec, needs_classes: bool, gate: Gate
+) -> list[Label] | None:
+    """Under a promise, None for real targets, and a column that holds no labels is refused here."""
+    labels = np.asarray(source.labels)[source.usable]
+    smallest = smallest_labels(labels, bool(spec.target))
+    if not gate.promise:
+        return smallest
+    if len(smallest) > 2:
+        rule = LabelRule.settle(title, {title: smallest}, spec.positive, needs_classes, False)
+        if not rule.classifies:
+            return None
+    return common_labels(labels, gate.min_rows)
+
+
+def _require_common_labels(seen: Mapping[str, list[Label]], spec: DataSpec, gate: Gate) -> None:
+    if gate.promise and spec.positive is None and len(set().union(*seen.values())) < 2:
+        raise InputError(
+            f"{spec.title} needs two classes, each with {gate.min_rows} rows or more at some site.",
+            "Check data.label, and privacy.min_rows.",
+            code="label-classes",
+        )
 
 
 def _is_to_be_prepared(outlines: Sequence[Outline], spec: DataSpec) -> bool:

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import PurePath
 from typing import Self, TypeVar
@@ -12,12 +12,13 @@ from typing import Self, TypeVar
 import numpy as np
 
 from .._core.arrays import Floats, Integers
-from .._core.errors import InputError
-from .._core.notes import collecting, emit
+from .._core.errors import InputError, listed
+from .._core.notes import inform
 from .._core.plugins import held, is_object
+from .concealing import require_true_header, without_rare_indices
 from .gate import Gate
 from .sources import Source, advising, read_source
-from .spec import AGENT_MARK, DataSpec
+from .spec import AGENT_MARK, DataSpec, Files, are_several
 
 T = TypeVar("T")
 
@@ -31,6 +32,7 @@ class SiteRows:
     agent: int | None
     sets: dict[str, Integers]  # row numbers: all in `train` until the split, then in agent order
     counts: Integers  # of each of its agents' training rows
+    files: dict[str, "SiteRows"] = field(default_factory=dict)  # its sets with a file of their own
 
     @classmethod
     def of(cls, title: str, source: Source, rows: Integers, agent: int | None = None) -> Self:
@@ -54,51 +56,89 @@ def sources_of(sites: Sequence[SiteRows]) -> dict[str, Source]:
     return {site.source.name if site.source.site else site.title: site.source for site in sites}
 
 
-def site_files(spec: DataSpec, gate: Gate) -> dict[str, str]:
+def site_files(files: Files, gate: Gate) -> dict[str, str]:
     """Each site's file or object by its name, in agent order. Empty if all agents share one.
 
     A pattern stands for what it matches on any rank's host.
     """
-    train = spec.train
-    if isinstance(train, dict):
-        return train
-    if isinstance(train, list):
-        return _named(train)
-    if not gate.from_root("paths", lambda: spec.per_agent):
+    if isinstance(files, dict):
+        return files
+    if isinstance(files, list):
+        return _named(files)
+    if not gate.from_root("paths", lambda: are_several(files)):
         return {}
-    on_first = gate.from_root("paths", lambda: _matches(train))
-    elsewhere = gate.summaries("paths", [] if gate.is_root else list(_matches(train) - on_first))
+    on_first = gate.from_root("paths", lambda: _matches(files))
+    elsewhere = gate.summaries("paths", [] if gate.is_root else list(_matches(files) - on_first))
     with gate.together():
-        return _named(_in_agent_order(train, on_first.union(elsewhere)))
+        return _named(_in_agent_order(files, on_first.union(elsewhere)))
+
+
+def files_for_sites(name: str, files: Files, sites: Sequence[str], gate: Gate) -> dict[str, str]:
+    """As `site_files`, for a held-out set. Files that are not named as the sites go in order."""
+    found = site_files(files, gate)
+    strangers = [site for site in found if site not in sites]
+    with gate.together():
+        if not found or found.keys() == set(sites):
+            return {site: found[site] for site in sites if found}
+        # A list of objects comes as a mapping from their places.
+        is_named = isinstance(files, dict) and list(files) != list(map(str, range(len(files))))
+        if is_named or not len(strangers) == len(found) == len(sites):
+            raise InputError(
+                f"data.{name} has files for {listed(list(found))}, but the sites are "
+                f"{listed(sites)}.",
+                "Give each site one, in `site: path` lines if their names differ.",
+                code="key-conflict",
+            )
+    pairs = [f"{file} to site {site}" for site, file in zip(sites, found, strict=True)]
+    inform("agents-ordered", f"the files of data.{name} go in order: {listed(pairs)}.")
+    return dict(zip(sites, found.values(), strict=True))
 
 
 def read_own_files(
     files: dict[str, str], spec: DataSpec, reading: int, gate: Gate
 ) -> list[SiteRows]:
     """Each rank reads those of its own agents."""
-    sites, named = [], list(files.items())
-    with gate.together(), collecting(hold=True) as notes:
+
+    def read(agent: int, title: str, reference: str) -> SiteRows:
+        source = _read_for_training(reference, spec, reading, gate)
+        return SiteRows.of(title, source, source.usable, agent)
+
+    return each_own_file(files, gate, read)
+
+
+def each_own_file(files: dict[str, str], gate: Gate, read: Callable[[int, str, str], T]) -> list[T]:
+    """Of `read(agent, title, reference)`, for this rank's agents. All ranks call this together."""
+    found, named = [], list(files.items())
+    with gate.at_site():
         for agent in gate.block(len(named)):
             name, reference = named[agent]
             host = {"file-missing": f"Agent {agent} must run on the host that has it."}
             try:
                 with advising(host if gate.ranks > 1 else {}):
-                    source = read_source(reference, spec, reading)
+                    found.append(read(agent, f"site {name}", reference))
             except InputError as error:
                 raise error.within(f"site {name}") from None
-            sites.append(SiteRows.of(f"site {name}", source, source.usable, agent))
-    for note in gate.summaries_to_root("notes", notes):
-        emit(note)
-    return sites
+    return found
 
 
-def read_shared(spec: DataSpec, reading: int) -> tuple[list[SiteRows], tuple[str, ...] | None]:
+def _read_for_training(reference: str, spec: DataSpec, reading: int, gate: Gate) -> Source:
+    source = read_source(reference, spec, reading)
+    if not gate.promise:
+        return source
+    require_true_header(source, spec)
+    return without_rare_indices(source, gate.min_rows)
+
+
+def read_shared(
+    spec: DataSpec, reading: int, gate: Gate
+) -> tuple[list[SiteRows], tuple[str, ...] | None]:
     """The rows of one source, and the names of the sites in it if `data.site` is set."""
     assert isinstance(spec.train, str)
     given = held(spec.train) if is_object(spec.train) else None
     if isinstance(given, list) and given and isinstance(given[0], SiteRows):
         return given, None
-    source = read_source(spec.train, spec, reading)
+    with gate.at_site():
+        source = _read_for_training(spec.train, spec, reading, gate)
     if not source.site:
         return [SiteRows.of(spec.title, source, source.usable)], None
     # Not `categories`, to which the site NA is a gap.

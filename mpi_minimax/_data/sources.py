@@ -206,8 +206,7 @@ def _read(reference: str, spec: DataSpec, reading: int) -> tuple[Table | Dataset
     if os.path.isdir(reference) or ("*" in reference and not exists):  # noqa: PTH112
         raise InputError(
             f"{reference} is not one file.",
-            "For a file per agent, give data.train a pattern such as sites/*.csv. Held-out rows "
-            "are one file.",
+            "For a file per agent, give data.train a pattern such as sites/*.csv.",
             code="file-unreadable",
         )
     if not path.suffix and not exists:

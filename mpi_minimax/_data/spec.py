@@ -13,15 +13,19 @@ from .._core.plugins import is_object
 AGENT_MARK = "{agent}"
 HELD_OUT = ("test", "validation")
 
-HeldOutSource = Annotated[
-    Annotated[float, Meta(ge=0, lt=1)] | Annotated[str, Meta(min_length=1)],
-    Meta(description="a fraction from 0 to below 1, a known name or a path"),
-]
+Files = str | list[str] | dict[str, str]
 _Path = Annotated[str, Meta(min_length=1)]
-Train = Annotated[
+_Files = (
     _Path
     | Annotated[list[_Path], Meta(min_length=1)]
-    | Annotated[dict[_Path, _Path], Meta(min_length=1)],
+    | Annotated[dict[_Path, _Path], Meta(min_length=1)]
+)
+HeldOutSource = Annotated[
+    Annotated[float, Meta(ge=0, lt=1)] | _Files,
+    Meta(description="a fraction from 0 to below 1, a known name, a path, or one for each site"),
+]
+Train = Annotated[
+    _Files,
     Meta(description="a name or a path, a list of paths, or `site: path` lines"),
 ]
 Format = Literal[
@@ -69,12 +73,13 @@ class DataSpec(Part, frozen=True):
             raise InputError(
                 "data.test and data.validation leave no rows to train on.", code="key-conflict"
             )
-        if any(AGENT_MARK in source for source in data.held_out_files().values()):
-            raise InputError(
-                f"only data.train can hold {AGENT_MARK}.",
-                "Held-out rows are one file.",
-                code="key-value",
-            )
+        for name, files in data.held_out_files().items():
+            if are_several(files) and not data.has_sites:
+                raise InputError(
+                    f"data.{name} has a file for each site, but data.train has no sites.",
+                    "Give one file.",
+                    code="key-value",
+                )
         if data.concentration and data.partition != "dirichlet":
             raise InputError(
                 "data.concentration applies only to data.partition: dirichlet.", code="key-conflict"
@@ -120,9 +125,7 @@ class DataSpec(Part, frozen=True):
     @property
     def per_agent(self) -> bool:
         """Whether each agent has a file of its own."""
-        if not isinstance(self.train, str) or AGENT_MARK in self.train:
-            return True
-        return "*" in self.train and not os.path.exists(self.train)  # noqa: PTH110
+        return are_several(self.train)
 
     @property
     def has_sites(self) -> bool:
@@ -135,7 +138,8 @@ class DataSpec(Part, frozen=True):
 
     def title_of_set(self, name: str) -> str:
         """Where the rows of `train`, `test` or `validation` come from."""
-        return title_of(self.held_out_files().get(name, self.title))
+        files = self.held_out_files().get(name, self.title)
+        return title_of(files) if isinstance(files, str) else f"data.{name}"
 
     def columns(self, key: str) -> list[int | str]:
         given = getattr(self, key)
@@ -145,9 +149,16 @@ class DataSpec(Part, frozen=True):
         sources = {name: getattr(self, name) for name in HELD_OUT}
         return {name: part for name, part in sources.items() if isinstance(part, float) and part}
 
-    def held_out_files(self) -> dict[str, str]:
+    def held_out_files(self) -> dict[str, Files]:
         sources = {name: getattr(self, name) for name in HELD_OUT}
-        return {name: path for name, path in sources.items() if isinstance(path, str)}
+        return {name: files for name, files in sources.items() if not isinstance(files, float)}
+
+
+def are_several(files: Files) -> bool:
+    """Whether there is one for each site."""
+    if not isinstance(files, str) or AGENT_MARK in files:
+        return True
+    return "*" in files and not os.path.exists(files)  # noqa: PTH110
 
 
 def title_of(reference: str) -> str:

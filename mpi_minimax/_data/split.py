@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from .._core.arrays import Array, Floats, Integers, offsets
-from .._core.errors import InputError
-from .._core.notes import inform
+from .._core.errors import InputError, listed
+from .._core.notes import inform, warn
 from .._core.random import Stream
+from .concealing import without_small_classes
 from .gate import Gate
 from .schema import Schema
 from .sites import SiteRows
@@ -22,24 +23,61 @@ def split_rows(
 ) -> list[SiteRows]:
     """Classes are held out in proportion, but two unprepared ones only if chance leaves one out."""
 
-    def attempt(stratified: bool) -> list[SiteRows]:
+    def attempt(stratified: bool) -> tuple[list[SiteRows], list[str]]:
         with gate.together():
-            return [_split_site(site, spec, seed, agents, stratified) for site in sites]
+            split = [_split_site(site, spec, seed, agents, stratified) for site in sites]
+            if not gate.promise:
+                return split, []
+            split = [agent for site in split for agent in _by_agent(site)]
+            return thinned(split, schema.labels.classifies, gate.min_rows)
 
+    split, losses = attempt(schema.prepared and schema.labels.classifies)
     if not schema.labels.classifies:
-        return attempt(False)
-    split = attempt(schema.prepared)
+        tell_of_thinning(losses, gate)
+        return split
     present = _classes_present(split, gate)
     if not schema.prepared and not present.all() and present.any(axis=1).all():
         if gate.is_root:
             inform(
                 "split-stratified", "a random split left a set with one class, so it is stratified."
             )
-        split = attempt(True)
+        split, losses = attempt(True)
         present = _classes_present(split, gate)
+    tell_of_thinning(losses, gate)
     with gate.together():
         require_both_classes("train", spec, *present[0])
     return split
+
+
+def thinned(
+    sites: Sequence[SiteRows], classifies: bool, least: int
+) -> tuple[list[SiteRows], list[str]]:
+    """Without any class that has under `least` rows in a site's set, and which sets lost one."""
+    left, losses = [], []
+    for site in sites:
+        sets = {}
+        for name, rows in site.sets.items():
+            sets[name] = without_small_classes(rows, site.labels, classifies, least)
+            if len(sets[name]) < len(rows):
+                losses.append(f"the {name} set of {site.title}")
+        if "train" in sets and not len(sets["train"]):
+            raise InputError(
+                f"{site.title} has no class with {least} training rows, which is privacy.min_rows.",
+                "Leave it out, or put its rows with another site's.",
+                code="rows-too-few",
+            )
+        left.append(replace(site, sets=sets, counts=np.array([len(sets.get("train", ()))])))
+    return left, losses
+
+
+def tell_of_thinning(losses: Sequence[str], gate: Gate) -> None:
+    """All ranks call this together."""
+    if gate.promise and (where := gate.summaries_to_root("sets thinned", losses)):
+        warn(
+            "class-withheld",
+            f"a class with under {gate.min_rows} rows, which is privacy.min_rows, is left out of "
+            f"{listed(where)}.",
+        )
 
 
 def row_weights(sites: Sequence[SiteRows], agents: int) -> list[Floats]:
@@ -68,6 +106,17 @@ def require_both_classes(name: str, spec: DataSpec, positives: bool, negatives: 
             "Check data.positive." if name == "train" else f"Raise data.{name}, or set it to 0.",
             code="label-classes",
         )
+
+
+def _by_agent(site: SiteRows) -> list[SiteRows]:
+    """Agents that share a source become sites. The first keeps all the held-out rows."""
+    if len(site.counts) == 1:
+        return [site]
+    agents = []
+    for agent, train in enumerate(np.split(site.sets["train"], site.counts.cumsum()[:-1])):
+        sets = {name: rows[:0] if agent else rows for name, rows in site.sets.items()}
+        agents.append(replace(site, title=f"agent {agent}", sets=sets | {"train": train}))
+    return agents
 
 
 def _classes_present(sites: Sequence[SiteRows], gate: Gate) -> Array:

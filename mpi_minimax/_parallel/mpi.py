@@ -4,6 +4,7 @@ Every wait is a loop of tests, never a blocking call, so that a waiting rank can
 """
 
 import os
+import sys
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,9 +18,9 @@ from mpi4py import MPI
 from mpi4py.util import pkl5
 
 from .._core.arrays import Array, Floats, Integers
-from .._core.errors import Failure, InputError, RunError
+from .._core.errors import Failure, InputError, RunError, is_on_command_line
 from .._core.limits import NO_ROOM, out_of_disk, out_of_memory
-from .world import Channel, Peers, RowCounts, World
+from .world import Channel, Peers, RowCounts, World, error_line
 
 T = TypeVar("T")
 
@@ -106,7 +107,7 @@ class MpiWorld(World):
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        failure: Exception | None = None
+        failure: Failure | None = None
         try:
             yield
         except Exception as error:
@@ -114,12 +115,29 @@ class MpiWorld(World):
         verdict = np.array([self.rank if failure else self.size, failure is not None])
         self._until(self._comm.Iallreduce(MPI.IN_PLACE, verdict, MPI.MIN).Test, spin=5e-4)
         first, all_failed = map(int, verdict)
+        if first < self.size and self.is_discreet:
+            self._agreed = self._discreetly(failure, first)
+            raise self._agreed
         if first < self.size:
             agreed = self._comm.bcast(failure, root=first)
             if first > 0 or (not all_failed and len(set(self.hosts)) > 1):
                 agreed = agreed.within(self.name_of(first))
             self._agreed = agreed
             raise agreed
+
+    def _discreetly(self, failure: Failure | None, first: int) -> Failure:
+        """What this rank raises. Of the first rank's error, the others learn only its class."""
+        is_input = self._comm.bcast(isinstance(failure, InputError), root=first)
+        if failure and self.rank == first > 0 and is_on_command_line():
+            sys.stderr.write(error_line(failure.within(self.name_of(first))))
+            sys.stderr.flush()
+        if failure and isinstance(failure, InputError) == is_input:
+            return failure
+        fact = f"{self.name_of(first)} failed. Under privacy, only that rank is told why."
+        remedy = "See its own output."
+        if is_input:
+            return InputError(fact, remedy, code="site-failed")
+        return RunError(fact, remedy, code="site-failed")
 
     @contextmanager
     def ending_all_on_crash(self) -> Iterator[None]:

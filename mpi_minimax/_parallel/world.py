@@ -48,6 +48,7 @@ class World:
     rank = 0
     size = 1
     ranks_on_node = 1
+    is_discreet = False  # whether an error's words stay on the rank that met it
     library = "none"
     hosts: Sequence[str] = (platform.node(),)  # by rank
 

@@ -58,6 +58,9 @@ class Result(Record):
         How the rows were read, split and scaled, and the checksums of data and code.
     network : dict
         The ``edges`` and ``weights`` of the mixing matrix, and its ``spectral_gap``.
+    sent : pandas.DataFrame
+        With `privacy` or a file for each site, what left each: ``site``, ``what``, ``to``, how many
+        ``numbers``, and a ``description``. Otherwise it has no rows.
     timing : dict
         Seconds in each phase, on the ``slowest`` rank and as a ``mean`` over ranks.
     attributes : dict
@@ -75,6 +78,18 @@ class Result(Record):
     def notes(self) -> list[Note]:
         """What the run noted on its way, and then what its last numbers show."""
         return stored_notes(self) + conclusions(self)
+
+    @cached_property
+    def sent(self) -> "pandas.DataFrame":
+        """What left each site, over all resumes, as if each site had a rank of its own."""
+        import pandas
+
+        group, lines = self._source.header.groups["sent"], []
+        for agent, counts in enumerate(group.get("numbers", ())):
+            site = self.data["sites"][agent] if "sites" in self.data else str(agent)
+            entries = zip(group["what"], group["to"], counts, group["description"], strict=True)
+            lines += [(site, *entry) for entry in entries if entry[2]]
+        return pandas.DataFrame(lines, columns=["site", "what", "to", "numbers", "description"])
 
     @property
     def coefficients(self) -> "pandas.Series":

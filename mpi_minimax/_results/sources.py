@@ -38,7 +38,7 @@ from .layout import (
     series_of,
 )
 
-_GROUPS = ("data", "network", "solution", "timing", "model", "notes")
+_GROUPS = ("data", "network", "solution", "timing", "model", "notes", "sent")
 
 
 class Recorded(NamedTuple):
@@ -81,6 +81,7 @@ def upgrade(header: Header) -> None:
     attributes, groups = header.attributes, header.groups
     attributes.setdefault("saved_at", "")
     groups.setdefault("model", {})
+    groups.setdefault("sent", {})
     groups["state"].setdefault("estimates", groups["state"]["round"])
     if "train" in groups["data"]["checksums"]:
         groups["data"].setdefault("reading", 1)

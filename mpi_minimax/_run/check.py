@@ -1,13 +1,16 @@
 """What `check` says about a spec."""
 
+import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
+from msgspec.structs import replace
 
 from .._core.arrays import Integers
 from .._core.documents import dump_yaml
 from .._core.errors import listed
 from .._core.limits import machine_memory, size_text
+from .._core.notes import collecting
 from .._network.matrix import describe
 from .._tuning.theory import proven_bounds, spectral_constants
 from .footprint import (
@@ -19,7 +22,7 @@ from .footprint import (
 )
 from .recorder import DESCRIPTIONS
 from .resolve import Resolved, resolve
-from .session import require_known_target
+from .session import require_known_target, run_in_memory
 from .spec import Spec
 
 _LISTED_AGENTS = 32
@@ -44,6 +47,8 @@ def report(resolved: Resolved) -> str:
     """The resolved spec, then facts as YAML comments, so that the whole is a spec again."""
     sections = _network(resolved), _samples(resolved), _theory(resolved), _footprint(resolved)
     facts = [line for section in sections for line in ("", *section)]
+    if resolved.problem.gate.counts:
+        facts += ["", *_leaving(resolved)]
     if verdict := resolved.problem.self_test():
         facts += ["", f"Gradient: {verdict}"]
     return dump_yaml(resolved.spec.document()) + "\n".join(f"# {line}".rstrip() for line in facts)
@@ -106,6 +111,22 @@ def _footprint(resolved: Resolved) -> Iterator[str]:
         yield f"  of which the estimator's table: {size_text(table_bytes(resolved))} in all"
     size = size_text(output_bytes(resolved, resolved.spec.rounds))
     yield f"Output: about {size}, and twice that while it is put together"
+
+
+def _leaving(resolved: Resolved) -> Iterator[str]:
+    """What the gate sees of a run of one round."""
+    one_round = replace(resolved.spec, rounds=min(resolved.spec.rounds, 1))
+    with collecting(hold=True):
+        sent = run_in_memory(dataclasses.replace(resolved, spec=one_round)).sent
+    if promise := resolved.problem.gate.promise:
+        yield f"Privacy: {promise.kind}. Nothing below has an entry for each row"
+    else:
+        yield "Privacy: none. Other ranks can rebuild a site's rows from what is below"
+    yield "  What leaves a site, to whom, and the most numbers from one site in a run of one round:"
+    most = sent.groupby(["what", "to", "description"], sort=False)["numbers"].max()
+    for (what, to, description), numbers in most.items():
+        line = f"    {what}, to {to}, {numbers:,}"
+        yield f"{line}: {description}" if description else line
 
 
 def _per_agent(counts: Integers) -> str:

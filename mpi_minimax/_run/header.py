@@ -49,11 +49,10 @@ def _has_corrected_reading(resolved: Resolved) -> bool:
     data, spec = resolved.data, resolved.spec.data
     if not (data and spec and data.prepared and data.record["reading"] > 2):
         return False
-    train = [spec.train] if isinstance(spec.train, str) else spec.train
-    files = [
-        *(train.values() if isinstance(train, dict) else train),
-        *spec.held_out_files().values(),
-    ]
+    files: list[str] = []
+    for given in (spec.train, *spec.held_out_files().values()):
+        several = given.values() if isinstance(given, dict) else given
+        files += [given] if isinstance(given, str) else several
     return any(was_misread(file, spec.format) for file in files)
 
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from .._core.arrays import Array, Floats, Integers, squared_norms
 from .._core.costs import COSTS
-from .._parallel.world import tree_mean
 from .output import Sink
 from .resolved import Resolved
 from .solver import Solver
@@ -167,6 +166,7 @@ class Recorder:
             return
         rounds, dim_x = snapshots.rounds.copy(), self._problem.dim_x
         if series == "iterates":
+            self._problem.gate.show_iterates(snapshots.z)
             own = {"iterates/x": snapshots.z[:, :, :dim_x], "iterates/y": snapshots.z[:, :, dim_x:]}
             self._sink.append({"iterates/round": rounds}, rounds.nbytes)
             self._sink.append_iterates(own, len(rounds) * self._agents * self._solver.z[0].nbytes)
@@ -209,4 +209,4 @@ class Recorder:
         return {name: np.concatenate([one[name] for one in rounds]) for name in rounds[0]}
 
     def _mean(self, parts: Floats) -> Floats:
-        return tree_mean(self._world, parts, self._agents)
+        return self._problem.gate.mean("centroid", parts, self._agents)

@@ -18,6 +18,7 @@ from .._parallel.world import World
 from .._problems import ProblemSetting
 from .._tuning.batches import with_full_batches
 from .._tuning.tune import matrix_needs, require_composable, tune
+from .disclosure import warn_of_exposure
 from .resolved import Resolved as Resolved
 from .spec import Spec
 from .trial import tried
@@ -52,6 +53,7 @@ def resolve(
             if spec.data:
                 reading = world.broadcast(stored_data["reading"] if stored_data else READING)
                 opened = open_data(spec.data, spec.network.agents, world, reading, promise)
+                warn_of_exposure(spec, opened)
                 spec = with_sites(spec, opened.sites)
 
         built = cache(lambda: make_matrix(spec))
@@ -73,6 +75,7 @@ def resolve(
                 )
                 spec = _as_prepared(spec) if data.prepared else spec
             problem = spec.problem.build(ProblemSetting(world, agents, spec.seed, data, spec.dtype))
+        problem.gate.extent.coordinates = problem.dim
 
         tuned = tune(spec, problem, matrix)
         network = replace(tuned.conditions.spec, agents=agents, lazy=lazy)

@@ -23,6 +23,7 @@ from .._methods.algorithm import Algorithm
 from .._network.matrix import MixingMatrix
 from .._parallel.world import World
 from .._problems.custom.frozen import first_difference, frozen_in
+from .disclosure import EXPOSED
 from .recorder import grids_of
 from .resolve import Resolved, new_matrix, resolve
 from .solver import Solver
@@ -43,6 +44,11 @@ class Earlier:
         self.status, self.rounds_done, self.timing, self.closing_rows, self._spec = world.on_root(
             self._open
         )
+
+    @property
+    def sent(self) -> Mapping[str, Any]:
+        """On rank 0, what the sites had sent by the last commit."""
+        return self._source.header.groups["sent"] if self._world.is_root else {}
 
     def resolve(self) -> Resolved:
         """With the network, the reading of the data and the `auto` values that the run had."""
@@ -96,6 +102,8 @@ class Earlier:
         from .._results.record import stored_notes
 
         kept = [note for note in stored_notes(self._stored) if note.code != "run-stopped"]
+        if self._given.privacy:
+            kept = [note for note in kept if note.code != EXPOSED]
         codes, texts = {note.code for note in kept}, {note.text for note in kept}
         if "data-warning" in codes:  # an earlier release gave them, in its own words
             texts.update(data_warnings)
@@ -121,6 +129,9 @@ class Earlier:
         """A key may have the value that it was given, or the one that `auto` gave it."""
         spec, stored = self._given, self._stored
         new, given, resolved = map(flatten, (spec.document(), self._first_given(), stored.spec))
+        for keys in (new, given, resolved):
+            if keys.get("privacy.kind") == "none":  # which only silences a note
+                del keys["privacy.kind"]
         given = _defaults(spec, new.keys() - given.keys() - resolved.keys()) | given
         changes = [
             f"{key} was {resolved.get(key, 'not set')} and is now {new.get(key, 'not set')}"

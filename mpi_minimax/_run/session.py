@@ -16,6 +16,7 @@ from .._parallel.signals import stop_requested
 from .._parallel.watchdog import Watchdog
 from .._parallel.world import World
 from .._tuning.tune import divergence_remedy
+from .disclosure import sent_group
 from .footprint import require_disk_for, require_memory_for, warn_of_slow_recording
 from .output import FileSink, MemorySink, Sink
 from .progress import Progress
@@ -250,6 +251,9 @@ class Session:
         seconds = self._solver.timing() | {"writing": self._sink.seconds}
         seconds["measuring"] = perf_counter() - self._began - sum(seconds.values())
         groups["timing"] = self._timing(seconds)
+        if (gate := self._problem.gate).counts:
+            gate.show_state(self._solver.state, saved=status != "diverged")
+            groups["sent"] = sent_group(gate, self._earlier.sent if self._earlier else {})
         if self._world.is_root:
             groups |= self._notes_group(ending)
         attributes = {"status": status, "saved_at": datetime.now(UTC).isoformat(timespec="seconds")}

@@ -5,6 +5,8 @@ from contextlib import contextmanager, nullcontext
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
+
 from .._core.arrays import Floats
 from .._methods.engine import build_engine
 from .._methods.fused import Fused
@@ -47,13 +49,15 @@ class Solver:
         self.round = 0
         self.samples = 0  # per-sample gradients on this rank
         self.seconds = self._busy = 0.0
+        self._gate, self._around = problem.gate, around
+        self._gate.show_state(self.state, saved=False)
 
     def advance(self, last: int, wanted: Container[int], capture: Callable[[], None]) -> int | None:
         """Runs up to round `last`, capturing the wanted ones. Returns the first that diverged.
 
         A rank that has diverged carries on, since its neighbours wait for it.
         """
-        diverged, step = None, self._engine.round
+        diverged, step, before = None, self._engine.round, self.costs["bytes"]
         self._restart_meters()
         with self._guarded() if self._users else nullcontext():
             for round in range(self.round + 1, last + 1):
@@ -65,6 +69,7 @@ class Solver:
                     capture()
                     self._restart_meters()
         self._read_meters()
+        self._show_links(self.costs["bytes"] - before)
         return diverged
 
     @property
@@ -109,6 +114,13 @@ class Solver:
             if lockstep:
                 calls = self._gradients.oracle.calls
                 lockstep.meet(self.round - 1, f"ended with {calls} gradients in all")
+
+    def _show_links(self, received: float) -> None:
+        """Each link counts as carrying the mean of those into this rank's agents."""
+        around = self._around
+        if self._gate.counts and received:
+            links = np.bincount(around.outward.owners, minlength=len(around.agents))
+            self._gate.show_links(links * received / len(around.inward.owners) / self.z.itemsize)
 
     def _restart_meters(self) -> None:
         """Whatever happened since they were read, such as measuring, is no cost of the method."""

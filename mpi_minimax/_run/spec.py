@@ -250,7 +250,7 @@ def _is_graph(value: Any) -> bool:
 
 
 def _anchor(key: str, value: Any, folder: Path) -> Any:
-    if isinstance(value, dict) and key == "data.train":
+    if isinstance(value, dict) and key in DATA_KEYS:
         return {str(site): _anchor(key, path, folder) for site, path in value.items()}
     if isinstance(value, dict):
         prefix = "" if key in ("", "sweep") else f"{key}."

@@ -1,0 +1,140 @@
+"""All that may leave a site under a promise of privacy: what it is, and how large it may be.
+
+The gate refuses a name that is not here, and a message that is larger than its entry allows. No
+limit depends on a site's number of rows. `check` and `Result.sent` give these descriptions.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+_ROUNDS_AT_ONCE = 1024  # that one block measures
+
+
+@dataclass
+class Extent:
+    """The public sizes of a run, as far as they are known yet."""
+
+    sites: int = 1
+    columns: int = 0
+    coordinates: float = math.inf
+
+
+Limit = Callable[[Extent], float]  # of the numbers that one site gives to one message
+
+
+def _at_most(numbers: int) -> Limit:
+    return lambda _: numbers
+
+
+def _by_column(numbers: int) -> Limit:
+    return lambda run: numbers * (run.columns + 2)
+
+
+def _by_pair(numbers: int) -> Limit:
+    return lambda run: numbers * (run.columns + 8) ** 2
+
+
+def _by_coordinate(numbers: int) -> Limit:
+    return lambda run: numbers * (run.coordinates + 4)
+
+
+_FEW, _BY_ROUND, _BINS = _at_most(16), _at_most(2 * _ROUNDS_AT_ONCE), _at_most(1024)
+_ANY = _at_most(2**62)
+
+
+class Message(NamedTuple):
+    description: str
+    limit: Limit | None  # None for names, flags and counts alone: no array, and no real number
+
+
+MESSAGES = {
+    # Loading
+    "paths": Message("the names of the files that a pattern matches", None),
+    "site names": Message("the sites that data.site names", None),
+    "shared rows": Message("each agent's own rows of the one table that rank 0 read", _ANY),
+    "sites with notes": Message("that the site printed a note of its own", None),
+    "column names": Message("the header, whether there are gaps, and the unlabelled rows", None),
+    "common labels": Message("the labels that min_rows rows or more have", _FEW),
+    "classes present": Message("whether each set has rows of each class", _FEW),
+    "sets thinned": Message("that a set lost a class with under min_rows rows", None),
+    "column kinds and categories": Message(
+        "each column's kind and filled cells, and the categories that min_rows rows have", None
+    ),
+    "row counts": Message("the number of training rows", _FEW),
+    "class counts": Message("the numbers of training rows and of positive ones", _FEW),
+    "gap counts": Message("the empty cells of each column", _by_column(1)),
+    "moments": Message("for each column, sums of its cells, powers and logarithms", _by_column(2)),
+    "label moments": Message("the mean and variance of the labels", _FEW),
+    "products": Message("sums of products of two columns, or of one and the label", _by_pair(1)),
+    "recipe": Message("how to prepare a row, which rank 0 works out from the sums", _by_pair(2)),
+    "column summaries": Message(
+        "each column's count, mean, deviation, common codes and AUC alone", _by_column(32)
+    ),
+    "checksums": Message("a digest of sums, by which a resume notices changed rows", None),
+    # The problem
+    "class moments": Message("each class's count, means and second moments", _by_pair(2)),
+    "count of non-zero cells": Message("over all training rows and columns", _FEW),
+    "size of the targets": Message("their mean square", _FEW),
+    "most rows": Message("the number of training rows", _FEW),
+    "curvature": Message("bounds on the curvature of the site's loss", _FEW),
+    "traits of the functions": Message("what a custom problem offers, and its start", _ANY),
+    "gradient at the start": Message("over all training rows", _by_coordinate(1)),
+    "least-squares gradient": Message("over all training rows, for the steps", _by_coordinate(1)),
+    "fingerprints of frozen weights": Message("digests of what a module does not train", _ANY),
+    "trial of the steps": Message(
+        "how the site's loss and model fare at each trial step", _by_coordinate(1)
+    ),
+    # Rounds
+    "method's messages": Message("iterates and gradient trackers, in each round", _ANY),
+    "iterates": Message("the site's own model, in each recorded round", _by_coordinate(1)),
+    "centroid": Message("the site's model, and its distance from the mean", _by_coordinate(1)),
+    "checkpoint": Message("the method's state: models and gradients", _by_coordinate(4)),
+    "gradient": Message("over all training rows, in each measured round", _by_coordinate(1)),
+    "gradient and loss": Message("over all training rows, when measured", _by_coordinate(2)),
+    "buffers": Message("a module's running means and variances", _ANY),
+    "changed tensors": Message("the name of a frozen weight that has changed", None),
+    "loss": Message("the mean over all training rows, when measured", _FEW),
+    "loss of each group": Message(
+        "the site's mean loss, when measured", lambda run: _ROUNDS_AT_ONCE * run.sites
+    ),
+    "worst loss and accuracy": Message("the site's means", _at_most(8 * _ROUNDS_AT_ONCE)),
+    "the problem's own metrics": Message("what the user's code returns", _ANY),
+    "metrics by agent": Message("the site's value of a metric, when measured", _BY_ROUND),
+    "held-out counts": Message("the numbers of held-out rows, by class, and of pairs", _FEW),
+    "ordered pairs": Message("how many held-out pairs the model orders rightly", _BY_ROUND),
+    "held-out squared error": Message("summed over the held-out rows, when measured", _FEW),
+    "held-out loss and accuracy": Message("means over the held-out rows, when measured", _FEW),
+    "sums of measures": Message("a module's losses and accuracy, summed over rows", _FEW),
+    "rows of each class": Message("and how many of them the model gets right", _FEW),
+    "accuracy": Message("that of the site's worst class", _BY_ROUND),
+    # The end
+    "calibration sums": Message("the count, sum and sum of squares of the scores", _FEW),
+    "rows by score": Message("held-out rows in each range of the score, masked", _BINS),
+    "bins of the score": Message("which ranges of the score hold enough rows", _BINS),
+    "histogram of the score": Message("held-out rows of each class by score, masked", _BINS),
+    "summed histogram": Message("that of all sites together", _BINS),
+    "test AUC of each site": Message("with its error, and the site's class counts", _FEW),
+    # The `sites` command
+    "site outcomes": Message("the site's test AUCs, alone and together", _at_most(64)),
+}
+
+
+def numbers_in(value: object, plain: bool = False) -> int:
+    """A name counts as one. Raises TypeError for what cannot be counted, or is not `plain`."""
+    if value is None:
+        return 0
+    if isinstance(value, str | int | np.integer | np.bool_):
+        return 1
+    if isinstance(value, float | np.floating | np.ndarray) and not plain:
+        return int(np.size(value))
+    if isinstance(value, Mapping):
+        value = [*value, *value.values()]
+    elif is_dataclass(value):
+        value = [getattr(value, field.name) for field in fields(value)]
+    if isinstance(value, list | tuple | set | frozenset):
+        return sum(numbers_in(part, plain) for part in value)
+    raise TypeError(type(value).__name__)
