@@ -163,3 +163,24 @@ def test_another_version_of_the_package_is_refused(shared_spec, disk, tmp_path):
     with Job(shared_spec, tmp_path / "out.h5", hosts=HOSTS[::2], environment=variables) as job:
         message = job.error(2, "code-differs")
     assert re.match("mpi-minimax .* on north .* on west .version", message)
+
+
+def test_thirty_times_the_rows_send_no_more_bytes(disk, tmp_path):
+    def bytes_from_west():
+        words = ["on-host", "west", "cat /sys/class/net/eth0/statistics/tx_bytes"]
+        return int(subprocess.check_output(words, timeout=60))
+
+    sent, counted = [], []
+    document = {"data": {"train": f"{disk}/*.svm"}, "privacy": "sums", "rounds": 300}
+    spec, out = write_spec(tmp_path / "spec.yaml", document), tmp_path / "out.h5"
+    for rows in (500, 15_000):
+        for agent, host in enumerate(HOSTS):
+            write_rows(tmp_path / "rows", rows, seed=agent)
+            put(host, disk / f"{agent}.svm", (tmp_path / "rows").read_bytes())
+        before = bytes_from_west()
+        with Job(spec, out, "--force", hosts=HOSTS) as job:
+            assert job.end() == 0, job.said()
+        sent.append(bytes_from_west() - before)
+        counted.append(mpi_minimax.load(out).sent["numbers"].sum())
+    assert counted[1] <= counted[0]
+    assert sent[1] < 1.1 * sent[0]  # TCP's acknowledgements vary from run to run
