@@ -186,7 +186,8 @@ def _lengthened(guess: Resolved) -> Resolved:
         with _trial(candidate) as trial:
             return trial.gain() if trial.advance(_BURST) else -math.inf
 
-    factor = min(factor, _LONGEST / (_BURSTS_TO_LEARN * _BURST))
+    # On one ladder whatever the rounds, so that a run that is extended gets the same step.
+    factor = _RUNG**2 if factor <= _RUNG**2 else _RUNG**3
     most = gain(longer(factor))
     if not (most > 0 and most > factor ** (2 / 3) * gain(guess)):  # a crawl gains in proportion
         return guess
