@@ -241,8 +241,7 @@ class Gate:
     ) -> World:
         """Every message passes here before it leaves. `value` is one site's part of it."""
         if self.counts:
-            count = self._checked(name, value) if self.promise else numbers_in(value)
-            self._enter(Entry(name, to, site), times * count)
+            self._enter(Entry(name, to, site), times * self._checked(name, value))
         return self._world
 
     def _admit_points(self, name: str, to: str, parts: Floats) -> World:
@@ -265,7 +264,12 @@ class Gate:
         return self._world
 
     def _checked(self, name: str, value: object) -> int:
-        """How many numbers it has, if it is what `MESSAGES` says."""
+        """How many numbers it has, if it is what `MESSAGES` says or nothing is promised."""
+        if not self.promise:
+            try:
+                return numbers_in(value)
+            except TypeError:
+                return 1
         if name not in MESSAGES:
             raise self._refusal(name, "it is not among the messages that may leave a site")
         limit = MESSAGES[name].limit

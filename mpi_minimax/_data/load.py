@@ -486,6 +486,13 @@ def _require_usable(
     own = [len(shards.labels) > 0, bool((shards.labels > 0).any()), bool((shards.labels < 0).any())]
     has_rows, has_positives, has_negatives = gate.max("classes present", own)
     with gate.together():
+        if gate.promise and not (has_rows and (not classifies or has_positives * has_negatives)):
+            raise InputError(
+                f"the {name} set from {spec.title_of_set(name)} needs {gate.min_rows} rows of each "
+                "class at some site.",
+                f"Raise data.{name} or set it to 0, or lower privacy.min_rows.",
+                code="rows-too-few",
+            )
         if not has_rows:
             raise InputError(
                 f"the {name} set from {spec.title_of_set(name)} has no rows.",

@@ -129,6 +129,8 @@ def numbers_in(value: object, plain: bool = False) -> int:
         return 0
     if isinstance(value, str | int | np.integer | np.bool_):
         return 1
+    if isinstance(value, bytes) and not plain:
+        return -(-len(value) // 8)
     if isinstance(value, float | np.floating | np.ndarray) and not plain:
         return int(np.size(value))
     if isinstance(value, Mapping):
