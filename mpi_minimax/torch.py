@@ -44,7 +44,7 @@ except ModuleNotFoundError as error:
     ) from error
 from torch import Tensor
 from torch.nn import Module
-from torch.nn.functional import cross_entropy, softplus
+from torch.nn.functional import cross_entropy, pad, softplus
 
 from ._core.arrays import Floats
 from ._core.errors import InputError
@@ -263,7 +263,7 @@ def dro(
         )
     model, count = AgentModule(agent, module, data, test, rows_at_once), agent.count
     if loss is None and agent.classes and data is None:
-        loss = cross_entropy
+        loss = _cross_entropy
     if loss is None:
         model.require_two_classes()
     y = model.variable(torch.full((count,), 1 / count, dtype=torch.float64))
@@ -352,6 +352,13 @@ def load_adversary(module: Buildable, result: Result) -> Module:
         weights than the run had.
     """
     return _loaded(module, result, "adversary", result.solution.y, 0)
+
+
+def _cross_entropy(outputs: Tensor, classes: Tensor) -> Tensor:
+    """One score a row stands for the second of two classes."""
+    if outputs.numel() == len(classes):
+        outputs = pad(outputs.reshape(-1, 1), (1, 0))
+    return cross_entropy(outputs, classes)
 
 
 def _onto_simplex(weights: Floats) -> Floats:

@@ -49,14 +49,13 @@ def test_buffers_are_those_of_a_loop_by_hand_and_the_solution_has_their_mean(pre
 
 
 def test_measuring_and_resuming_leave_buffers_alone(tmp_path):
-    spec = spec_of(with_buffers, MANY, agents=3, estimator="storm", step="auto")
+    spec = spec_of(with_buffers, MANY, agents=3, estimator="storm", beta=0.5)
     spec["output"] = {"metrics_every": 1}
     whole = solve(spec, tmp_path / "whole.h5")
     solve(spec, tmp_path / "broken.h5", {"rounds": 3})
     resumed = solve(spec, tmp_path / "broken.h5", resume=True)
     assert_same_run(resumed, whole)
-    steps = {f"algorithm.{key}": whole.spec["algorithm"][key] for key in ("step_x", "beta")}
-    quiet = solve(spec, overrides={"output.metrics_every": 0, "algorithm.step": None} | steps)
+    quiet = solve(spec, overrides={"output.metrics_every": 0})
     assert iterates(quiet).tobytes() == iterates(whole).tobytes()
     assert len(whole.model["buffers"]) == 5
     for other in (resumed, quiet):
@@ -69,6 +68,17 @@ def test_measuring_and_resuming_leave_buffers_alone(tmp_path):
     np.testing.assert_allclose(table.iloc[:, 1:], chances, atol=1e-6)
     shorter = solve(spec, overrides={"rounds": 3})
     assert shorter.final["test_loss"] == whole.metrics["test_loss"][3]
+
+
+@pytest.mark.full
+def test_the_trial_of_auto_leaves_buffers_alone():
+    spec = spec_of(with_buffers, MANY, 150, step="auto")
+    tried = solve(spec)
+    steps = {key: tried.spec["algorithm"][key] for key in ("step_x", "step_y")}
+    given = solve(spec_of(with_buffers, MANY, 150, step=None, **steps))
+    assert_same_run(tried, given)
+    np.testing.assert_equal(tried.model["buffers"], given.model["buffers"])
+    assert tried.model["buffers"]["module.1.num_batches_tracked"] == 150
 
 
 def test_an_adversary_has_buffers_too_and_a_loss_may_differentiate():
@@ -126,6 +136,19 @@ def test_with_no_adversary_the_loss_is_minimized(tmp_path, method):
     np.testing.assert_allclose(result.solution.x, [1, -2, 0, 0.5], atol=0.15)
     assert result.y[:].shape == (61, 2, 0) and result.solution.y.shape == (0,)
     assert cli("inspect", tmp_path / "run.h5").returncode == 0
+    with refused("key-conflict", "problem.constraint_y"):
+        solve(spec, overrides={"problem.constraint_y": "simplex"})
+
+
+def test_a_resumed_run_records_only_the_metrics_that_it_began_with(tmp_path):
+    """As one does that an earlier release began, with no accuracies."""
+    measures = {}
+    spec = spec_of(lambda agent: adapter.dro(agent, trunk, measures=measures), TWO, 2)
+    first = solve(spec, tmp_path / "run.h5")
+    measures["mean"] = lambda outputs, targets: outputs.mean()
+    assert "test_mean" in solve(spec).final
+    resumed = solve(spec, tmp_path / "run.h5", {"rounds": 4}, resume=True)
+    assert resumed.final["round"] == 4 and list(resumed.metrics) == list(first.metrics)
 
 
 def trunk():
@@ -198,7 +221,7 @@ def test_any_buffer_that_changes_is_kept_or_else_reported():
     assert notes.naming("frozen-differs", "module.seen")
 
 
-@pytest.mark.parametrize("tracks", [True, False])
+@pytest.mark.parametrize("tracks", first_only([False, True]))
 def test_batch_statistics_never_meet_one_row_unless_the_spec_asks_for_it(tracks):
     def make(agent):
         norm = nn.BatchNorm1d(5, track_running_stats=tracks)

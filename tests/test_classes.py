@@ -294,6 +294,23 @@ def test_cross_entropy_takes_whole_labels_and_two_classes():
     assert min(final["test_auc"], final["test_accuracy"], final["worst_accuracy"]) > 0.8
 
 
+def test_one_score_serves_two_classes_and_a_module_with_none_is_told_of():
+    rows, labels = blobs(classes=2)
+    result = solve(spec_of(lambda agent: adapter.dro(agent, one), classes_of((rows, labels))))
+    scores = adapter.load(one, result)(torch.tensor(rows).float()).detach().numpy()
+    test = result.data["test_rows"]
+    assert result.final["test_accuracy"] == ((scores > 0) == labels)[test].mean()
+    loss = np.logaddexp(0, (1 - 2 * labels) * scores)[test].mean()
+    assert result.final["test_loss"] == pytest.approx(loss, rel=1e-5)
+
+    def autoencoder(agent):
+        return adapter.problem(agent, lambda: nn.Linear(4, 4), lambda m, x, _: F.mse_loss(m(x), x))
+
+    result = solve(spec_of(autoencoder, classes_of(table(CLASSES)), 0))
+    assert "scores-unjudged" in [note.code for note in result.notes]
+    assert "test_accuracy" not in result.final
+
+
 def test_several_labels_a_row_run_without_an_accuracy():
     def make(agent):
         data = ROWS, (ROWS[:, :3] > 0).astype(int)

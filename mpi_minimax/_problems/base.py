@@ -169,6 +169,9 @@ class Problem:
         with self.gate.together():
             for name, at, own in zip(CONSTRAINT_KEYS, columns, own_projections, strict=True):
                 key, constraint = f"problem.{name}", getattr(spec, name)
+                if constraint and at.start == at.stop:
+                    fact = f"{key} is set, but the problem has no y."
+                    raise InputError(fact, "Remove it.", code="key-conflict")
                 self._blocks.append(Block(name, at, constraint, own or constraint is not None))
                 maps.append(constraint.map(key, at.stop - at.start) if constraint else Map())
         self._projection = Projection(maps[0], maps[1], dim_x, self.dim)

@@ -107,7 +107,7 @@ class AgentFunctions:
         self, sets: Mapping[str, tuple[Rows, Floats]], classes: int, are_signed: bool
     ) -> None:
         """Settles the `classes` that it has accuracies for, and the `sets` of rows to judge on."""
-        learner, self._logits = self.learner, classes  # how many `score` gives a row, if not one
+        learner, self.logits = self.learner, classes  # how many `score` gives a row, if not one
         self.sets: dict[str, Any] = {}
         if learner is None:
             self.classes, self._signed = classes if self.local.score else 0, False
@@ -167,7 +167,7 @@ class AgentFunctions:
         return {key: float(self._vector(f"metric {key}", named[key], 1)[0]) for key in named}
 
     def scores(self, z: Floats, rows: Rows) -> Floats:
-        shape = (len(rows), self._logits) if self._logits else (len(rows),)
+        shape = (len(rows), self.logits) if self.logits else (len(rows),)
         if not len(rows) or self.local.score is None:
             return np.empty(shape)
         with users_code(self.name("score")):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.arrays import Floats
+from ..._core.notes import inform
 from ..._data.gate import Gate
 from .functions import AgentFunctions
 
@@ -30,6 +31,12 @@ class Judge:
         self._classes, self._sets = agents[0].classes, list(agents[0].sets)
         self._measures = agents[0].learner.measures if agents[0].learner else ()
         self.descriptions: dict[str, str] = {}
+        if agents[0].logits and not self._classes:
+            inform(
+                "scores-unjudged",
+                "the problem gives no score for each class from the rows alone, so the run has no "
+                "accuracy and cannot predict.",
+            )
 
     def measure(self, points: Floats) -> dict[str, Floats]:
         metrics = self._accuracies(points) if self._classes else {}

@@ -73,8 +73,8 @@ def guard_batch_statistics(module: Module, role: str) -> bool:
             if len(shape) > 1 and inputs[0].numel() == shape[1] and by_batch(layer):
                 raise InputError(
                     f"{title} normalizes by the batch, and was given one row.",
-                    "Use batches of two rows or more, with an estimator other than zerosarah, "
-                    "which takes rows singly. LayerNorm and GroupNorm have no such need.",
+                    "Use batches of two rows or more, and a method such as gt-sgda: dsgda's "
+                    "zerosarah takes rows singly. LayerNorm and GroupNorm have no such need.",
                     code="batch-single",
                 )
 
