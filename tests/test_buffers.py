@@ -144,11 +144,11 @@ def test_a_resumed_run_records_only_the_metrics_that_it_began_with(tmp_path):
     """As one does that an earlier release began, with no accuracies."""
     measures = {}
     spec = spec_of(lambda agent: adapter.dro(agent, trunk, measures=measures), TWO, 2)
-    first = solve(spec, tmp_path / "run.h5")
+    first = list(solve(spec, tmp_path / "run.h5").metrics)
     measures["mean"] = lambda outputs, targets: outputs.mean()
     assert "test_mean" in solve(spec).final
     resumed = solve(spec, tmp_path / "run.h5", {"rounds": 4}, resume=True)
-    assert resumed.final["round"] == 4 and list(resumed.metrics) == list(first.metrics)
+    assert resumed.final["round"] == 4 and list(resumed.metrics) == first
 
 
 def trunk():

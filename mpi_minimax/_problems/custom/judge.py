@@ -45,7 +45,8 @@ class Judge:
                 if (name, measure) == ("train", "loss"):  # the objective has that
                     continue
                 work = partial(AgentFunctions.set_measure, name=name, measure=measure)
-                sums, rows = self._over_agents("sums of measures", self._each(work, points, 2)).T
+                own = self._each(work, points, 2)
+                sums, rows = self._gate.mean("sums of measures", own, self._total_agents).T
                 metrics[f"{name}_{measure}"] = sums / rows
                 text = f"mean {measure} of the centroid on the {_SETS[name]} rows"
                 self.descriptions[f"{name}_{measure}"] = text
@@ -56,7 +57,8 @@ class Judge:
         for name in self._sets:
             own = self._each(partial(self._count, name=name), points, 2 * self._classes)
             right, counts[name] = np.split(own, 2, axis=2)
-            all_right, all_rows = np.split(self._over_agents("rows of each class", own), 2, axis=1)
+            totals = self._gate.sum("rows of each class", own.sum(axis=1))
+            all_right, all_rows = np.split(totals, 2, axis=1)
             text = f"accuracy of the centroid on the {_SETS[name]} rows"
             if name in self._dealt:
                 rows = counts["train"] * (all_rows > 0)[:, None]
@@ -93,7 +95,3 @@ class Judge:
             call = partial(work, self._agents[local], points[point])
             parts[point, local] = self._deferring(call, size)
         return parts
-
-    def _over_agents(self, what: str, parts: Floats) -> Floats:
-        """In proportion to the sums."""
-        return self._gate.mean(what, parts, self._total_agents)
