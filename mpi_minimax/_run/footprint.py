@@ -9,7 +9,8 @@ import numpy as np
 
 from .._core.errors import InputError
 from .._core.limits import require_memory, size_text
-from .._core.notes import warn
+from .._core.notes import inform, warn
+from .._kernels.loss import PythonLoss
 from .._network.spec import Link
 from .._parallel.world import World
 from .recorder import BLOCK_BYTES, grids_of
@@ -17,6 +18,7 @@ from .resolved import Resolved
 
 _METRICS = 16  # about how many there are
 _WORTH_TELLING_SECONDS = 2.0
+_WORTH_TELLING_WORK = 1e11  # coordinates × samples, which is some seconds of a module's gradients
 _PROBE_BYTES = 2**16
 _SLOW = 5e6  # bytes a second; the probe is too short to time a faster link
 
@@ -92,6 +94,7 @@ def warn_of_slow_recording(resolved: Resolved) -> None:
 
     All ranks call this together.
     """
+    _tell_of_slow_measuring(resolved)
     spec, world, agents = resolved.spec, resolved.world, resolved.agents
     link = spec.network.link or _measured_link(world)
     if not link or not link.bandwidth or agents == 1 or not spec.rounds:
@@ -123,6 +126,23 @@ def warn_of_slow_recording(resolved: Resolved) -> None:
             f"takes about {recording:,.0f} s, {recording / exchanging:.1f} times the method's "
             f"exchanges. Set output.metrics_every and output.iterates_every to {every} or more, "
             "or to auto.",
+        )
+
+
+def _tell_of_slow_measuring(resolved: Resolved) -> None:
+    """A row of metrics takes a user's gradient on all rows, where a round takes a batch."""
+    spec, size = resolved.spec, resolved.tuned.data_size
+    if not isinstance(resolved.problem.loss, PythonLoss) or size.stream:
+        return
+    batch = size.drawn(resolved.algorithm.estimator.batch) * resolved.algorithm.local_steps
+    passes = len(grids_of(spec.output.settings())["metrics"].after(0, spec.rounds))
+    measured, trained = passes * size.rows, spec.rounds * batch
+    if measured > 2 * trained and measured * resolved.dim > _WORTH_TELLING_WORK:
+        inform(
+            "measuring-slow",
+            "Each row of metrics is a pass over the data, so measuring takes "
+            f"{measured / trained:,.0f} times the samples of the rounds' batches. For a tenth of "
+            f"those, set output.metrics_every to {math.ceil(10 * size.rows / batch)}.",
         )
 
 
