@@ -24,13 +24,9 @@ BATCH, ROWS, CLASSES, STEP = 32, 96, 10, 1e-3
 WARM_UP = 2
 
 
-def norm(channels: int) -> nn.Module:
-    return nn.GroupNorm(8, channels)
-
-
 def convolution(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Module:
     return nn.Sequential(
-        nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), norm(outputs)
+        nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs)
     )
 
 

@@ -229,3 +229,13 @@ def test_a_rule_that_knows_a_wide_problem_s_width_is_rehearsed_at_that_width():
 
     with refused("rule-couples-agents", "Scaled"):
         plan_of(custom(factory=make, strategy=Scaled))
+
+
+@pytest.mark.parametrize("every", [0, 1])
+def test_a_wide_run_that_diverges_keeps_its_last_good_round(every):
+    """Its block holds one round, which is the solver's own z and no copy."""
+    spec = custom({"agents": 1}, factory=wide, strategy="gossip", step=1e5 + 1)
+    result = solve(spec | {"output": {"iterates_every": 0, "metrics_every": every}})
+    assert result.status == "diverged"
+    assert result.rounds_done in ([2] if every else [1, 2])
+    np.testing.assert_allclose(result.solution.x, (-1e5) ** result.rounds_done, rtol=1e-6)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
-from .._core.arrays import COLUMNS_AT_ONCE, Array, Floats, Integers
+from .._core.arrays import COLUMNS_AT_ONCE, Array, Floats, Integers, placed_zeros
 from .._core.errors import Failure
 from .._kernels.linear import add_in_order
 
@@ -188,7 +188,7 @@ def tree_mean(world: World, parts: Floats, agents: int) -> Floats:
     block, and two halves are joined on whichever rank first holds both.
     """
     if parts.shape[2] > COLUMNS_AT_ONCE:
-        means = np.empty_like(parts[:, 0])
+        means = placed_zeros(parts[:, 0].shape, parts.dtype, 0)  # so that a module can view them
         for low in range(0, parts.shape[2], COLUMNS_AT_ONCE):
             columns = slice(low, low + COLUMNS_AT_ONCE)
             means[:, columns] = tree_mean(world, parts[:, :, columns], agents)

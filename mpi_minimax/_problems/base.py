@@ -286,9 +286,9 @@ class Problem:
         # On a bounded set the residual vanishes as the step grows, wherever z is.
         signed = -min(steps[0], 1.0), min(steps[1], 1.0)
         projected = {at: block.columns for at, block in enumerate(self._blocks) if block.projected}
-        moved = np.array(points, order="C")
+        moved = np.zeros(points.shape, points.dtype)  # whose other columns take no memory
         for at, columns in projected.items():
-            moved[:, columns] += signed[at] * gradients[:, columns]
+            moved[:, columns] = points[:, columns] + signed[at] * gradients[:, columns]
         self.project_in_place(moved, signed)
         for at, columns in projected.items():
             residuals[at] = (moved[:, columns] - points[:, columns]) / signed[at]

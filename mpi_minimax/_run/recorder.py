@@ -91,15 +91,24 @@ class Recorder:
         self.latest: dict[str, float] = {}
         self._measured: tuple[Snapshots, dict[str, Array]] | None = None
         self.by_agent: list[str] = []  # the metrics that are kept for each agent
-        self.last = self._now(
-            np.empty_like(solver.z[None])
-        )  # the latest round known to be within the bound
+        # The latest round known to be within the bound. Between blocks, its z is the solver's own.
+        self.last = self._now()
+        self._spare: Floats | None = None  # holds that z while a block runs
         self._block = Snapshots._make(
             np.empty((self._capacity, *one.shape[1:]), one.dtype) for one in self.last
         )
+        if self._capacity == 1:  # a block ends with the one round that it captures
+            self._block = self._block._replace(z=self.last.z)
 
     def schedule(self, last: int) -> tuple[int, set[int]]:
-        """Where a block that may go up to round `last` must end, and the rounds to capture."""
+        """Where a block that may go up to round `last` must end, and the rounds to capture.
+
+        Call it before each block, as it keeps the z that a divergence would fall back on.
+        """
+        if self._spare is None:
+            self._spare = np.empty_like(self.last.z)
+        self._spare[:] = self.last.z
+        self.last = self.last._replace(z=self._spare)
         wanted: set[int] = set()
         for grid in self._grids.values():
             wanted.update(grid.after(self._solver.round, last)[: self._capacity])
@@ -118,12 +127,12 @@ class Recorder:
         rounds = self._block.rounds[: self._count]
         count = len(rounds) if diverged is None else int(np.searchsorted(rounds, diverged))
         self._count, good = 0, self._block.pick(slice(count))
-        for series, grid in self._grids.items():
-            self._record(series, good.pick(grid.holds(good.rounds)))
         if diverged is None:
-            self.last = self._now(self.last.z)
+            self.last = self._now()
         elif count:
             self.last = good.pick(slice(count - 1, count))
+        for series, grid in self._grids.items():
+            self._record(series, good.pick(grid.holds(good.rounds)))
 
     def record_ends(self, on_the_grid: bool) -> None:
         """The first round, which is on the grid, or the last, unless the grid has had it."""
@@ -155,11 +164,12 @@ class Recorder:
             for column, name in enumerate(self._solver.costs)
         }
 
-    def _now(self, room: Floats) -> Snapshots:
+    def _now(self) -> Snapshots:
         solver = self._solver
-        room[0] = solver.z
         costs = np.array([[*solver.costs.values()]], np.float64)
-        return Snapshots(np.array([solver.round]), room, costs, self._problem.buffers[None].copy())
+        return Snapshots(
+            np.array([solver.round]), solver.z[None], costs, self._problem.buffers[None].copy()
+        )
 
     def _record(self, series: str, snapshots: Snapshots) -> None:
         if not len(snapshots.rounds):
@@ -184,6 +194,7 @@ class Recorder:
     def _measure(self, snapshots: Snapshots) -> dict[str, Array]:
         if self._measured and self._measured[0] is snapshots:  # as the first round is, twice
             return self._measured[1]
+        self._spare = None  # a large model's metrics need the room
         centroids = self._mean(snapshots.z)
         spreads = squared_norms(snapshots.z, centroids[:, None])
         found = self._of_problem(centroids, snapshots.buffers)
