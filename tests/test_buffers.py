@@ -233,6 +233,18 @@ def test_batch_statistics_never_meet_one_row_unless_the_spec_asks_for_it(tracks)
         solve(spec_of(make, TWO, batch=1))
 
 
+def test_a_classifier_with_buffers_runs_under_privacy():
+    def make(agent):
+        return adapter.dro(
+            agent, lambda: nn.Sequential(nn.BatchNorm1d(4), nn.Linear(4, 2)), cross_entropy
+        )
+
+    sites = {"train": {"north": blobs(classes=2), "south": blobs(classes=2, seed=1)}}
+    result = solve(spec_of(make, sites, batch="full") | {"privacy": "sums", "output": {}})
+    assert result.initial["test_accuracy"] < 0.8 < result.final["test_accuracy"]
+    assert result.model["buffers"]["module.0.num_batches_tracked"] == 8
+
+
 def test_lazy_layers_are_refused_until_they_have_seen_a_batch():
     def lazy():
         return one_score(nn.LazyLinear(5))

@@ -57,7 +57,8 @@ class Judge:
         for name in self._sets:
             own = self._each(partial(self._count, name=name), points, 2 * self._classes)
             right, counts[name] = np.split(own, 2, axis=2)
-            totals = self._gate.sum("rows of each class", own.sum(axis=1))
+            means = self._gate.mean("rows of each class", own, self._total_agents)
+            totals = np.round(means * self._total_agents)
             all_right, all_rows = np.split(totals, 2, axis=1)
             text = f"accuracy of the centroid on the {_SETS[name]} rows"
             if name in self._dealt:
