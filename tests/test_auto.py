@@ -64,6 +64,17 @@ def test_local_steps_on_a_w_with_a_very_negative_eigenvalue(graph, tables):
     assert all(note.level == 20 for note in result.notes)
 
 
+def test_an_adaptive_rule_with_local_steps_keeps_the_released_guess_on_a_lossy_network(tables):
+    spec = {
+        "seed": 21240,
+        "problem": {"kind": "dro", "rho": 10},
+        "data": {"train": str(tables / "plain.npz"), "partition": "sorted", "scale": "max-abs"},
+        "network": {"edges": str(tables / "bipartite-8.txt"), "compression": {"bits": 6}},
+        "algorithm": {"estimator": "zerosarah", "strategy": "adaptive-gt", "local_steps": 2},
+    }
+    assert first_guess(spec) == (26.1, 0.0223)
+
+
 def test_a_step_that_the_spec_gives_stays():
     step_y = first_guess(LINE)[1] / 8
     result = solve(LINE, overrides={"algorithm.step_y": step_y, "problem.condition": 2})

@@ -1,6 +1,8 @@
 """`auto` steps, from the problem's curvature, the rule's stability and the estimator's noise."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -20,13 +22,14 @@ def automatic_steps(
 ) -> tuple[float, float]:
     lasting = curvature.own_y.lasting_gradient if curvature.own_y else 0
     own = algorithm.strategy.steps_for_gradient(lasting or 1.0)
+    on_network = partial(most_reach, algorithm, mixing)
     if own is None:
-        return _fixed_steps(algorithm, size, mixing, curvature)
+        return _fixed_steps(algorithm, size, mixing, curvature, on_network)
     if lasting:  # such a gradient smothers adaptive steps, so they must start near fixed ones
         tracking = replace(algorithm, chosen_strategy=AtcTracking())
-        fixed = _fixed_steps(tracking, size, mixing, curvature)
+        fixed = _fixed_steps(tracking, size, mixing, curvature, on_network)
         return rounded(_DECAY * own[0] * fixed[0]), rounded(_DECAY * own[1] * fixed[1])
-    share = min(1, 2 * most_reach(algorithm, mixing, turns=False))
+    share = min(1, 2 * on_network(False))
     return rounded(own[0] * share), rounded(own[1] * share)
 
 
@@ -36,7 +39,11 @@ def rounded(value: float) -> float:
 
 
 def _fixed_steps(
-    algorithm: Algorithm, size: DataSize, mixing: Mixing, curvature: Curvature
+    algorithm: Algorithm,
+    size: DataSize,
+    mixing: Mixing,
+    curvature: Curvature,
+    on_network: Callable[[bool], float],
 ) -> tuple[float, float]:
     if not 0 < curvature.smoothness < math.inf or not curvature.row_smoothness < math.inf:
         raise InputError(
@@ -46,7 +53,7 @@ def _fixed_steps(
             code="step-missing",
         )
     turns = algorithm.looks_ahead and curvature.coupling > 0
-    reach, estimator = _reach(algorithm, mixing, turns), algorithm.estimator
+    reach, estimator = min(_reach(algorithm, mixing, turns), on_network(turns)), algorithm.estimator
     step_x = reach / curvature.smoothness
     if estimator.batch != "full":
         noise = _noise_reach(estimator, size) / (2 if algorithm.optimistic else 1)
@@ -94,7 +101,7 @@ def _reach(algorithm: Algorithm, mixing: Mixing, turns: bool) -> float:
             code="step-missing",
         )
     # Local steps gain nothing once they have come near the agent's own optimum.
-    return min(0.7 * bound, 0.5, 1 / algorithm.local_steps, most_reach(algorithm, mixing, turns))
+    return min(0.7 * bound, 0.5, 1 / algorithm.local_steps)
 
 
 def _noise_reach(estimator: Estimator, size: DataSize) -> float:
