@@ -54,6 +54,8 @@ def winner(contest: Contest, method: str) -> Winner | None:
 class _Trials:
     """Stands in for `compare`'s `Trials`. A run ends at its last round within the budget."""
 
+    has_free_ratio = False
+
     def __init__(self, contest: Contest, method: str) -> None:
         self._contest, self.variant = contest, Variant(METHODS[method], "", method)
         seeds = range(MOST_SEEDS, MOST_SEEDS + TUNING_SEEDS)

@@ -32,6 +32,10 @@ def table_of(folder):
         return list(csv.DictReader(file))
 
 
+def steps_in(keys):
+    return tuple(float(keys.get(name) or keys["step"]) for name in ("step_x", "step_y"))
+
+
 def at_budget(path, metric):
     return stored(path, f"metrics/{metric}")[stored(path, "metrics/samples") <= BUDGET][-1]
 
@@ -49,6 +53,8 @@ def contest(tmp_path_factory):
     done = invoke(*words, "-o", folder / "out")
     assert "greatest mean final validation_auc" in done.stderr
     assert notes(done, "terms-unequal", "dsgda 1")
+    counts = re.findall(r"^Run (\d+) of (\d+)", done.stderr, re.M)
+    assert len(counts) > 3 and int(counts[-1][0]) >= len(list(folder.glob("out/*/*.h5")))
     return words, folder / "out"
 
 
@@ -77,12 +83,13 @@ def test_the_step_is_the_best_on_the_validation_rows_of_other_seeds(contest):
     trials = [load(path) for path in folder.glob("trials/method=Ours,step*")]
     assert {run.spec["seed"] for run in trials} == {1007}
     whole = {
-        run.spec["algorithm"]["step_x"]: at_budget(run.path, "validation_auc")
+        steps_in(run.spec["algorithm"]): at_budget(run.path, "validation_auc")
         for run in trials
         if run.final["samples"] >= BUDGET
     }
-    [step] = [float(row["step"]) for row in table_of(folder) if row["method"] == "Ours"]
+    [step] = [steps_in(row) for row in table_of(folder) if row["method"] == "Ours"]
     assert whole[step] == max(whole.values())
+    assert len({round(np.log2(y / x)) for x, y in whole}) >= 3
     assert any(run.status == "finished" and run.final["samples"] < BUDGET for run in trials)
 
 
@@ -107,6 +114,47 @@ def test_it_resumes_to_the_same_table_and_refuses_another_question(contest, tmp_
     assert_refused([*again, "--set", "problem.penalty=1"], "resume-changed", "penalty", 0.001)
     assert_refused([*again, "--by", "test_auc"], "option-value", "--by test_auc")
     assert_refused([*again, "--metric", "test-auc"], "metric-missing", "test_auc?")
+
+
+def ratios_tried(folder):
+    steps = (steps_in(load(path).spec["algorithm"]) for path in folder.glob("*/*seed=*.h5"))
+    return {round(np.log2(y / x)) for x, y in steps}
+
+
+@pytest.mark.full
+def test_a_kept_ratio_is_a_search_that_the_whole_one_continues(tmp_path):
+    words = ["compare", write_spec(tmp_path, GAME), "--budget", "rounds=30", "-o", tmp_path, *FEW]
+    invoke(*words, "--method", "dama", "--keep-ratio")
+    [kept] = table_of(tmp_path)
+    assert len(ratios_tried(tmp_path)) == 1
+    invoke(*words, "--method", "dama")
+    assert len(ratios_tried(tmp_path)) >= 3
+    assert int(table_of(tmp_path)[0]["settings_tried"]) >= int(kept["settings_tried"]) + 4
+
+
+def test_a_problem_with_no_y_has_no_ratio(tmp_path):
+    (tmp_path / "bowl.py").write_text(
+        "from mpi_minimax import LocalProblem\n"
+        "def make(agent):\n"
+        "    return LocalProblem(x0=[1.0], y0=[], rows=1, gradient=lambda x, y, batch: (x, y))\n"
+    )
+    spec = {"problem": {"kind": "custom", "factory": "bowl.py:make"}, "network": {"agents": 2}}
+    words = ["compare", write_spec(tmp_path, spec), "--budget", "rounds=8", "-o", tmp_path, *FEW]
+    invoke(*words, "--method", "{method: gossip-sgda, step: 0.5}")
+    assert ratios_tried(tmp_path) == {0}
+
+
+def test_the_spec_s_output_is_honoured(tmp_path):
+    spec = write_spec(tmp_path, GAME | {"output": {"iterates_every": 25, "metrics_every": 20}})
+    words = ["compare", spec, "-o", tmp_path, *FEW, "--method", "{method: dama, step: [0.05]}"]
+    invoke(*words, "--budget", "rounds=100")
+    [run], [trial] = (list(tmp_path.glob(f"{part}/*seed=*.h5")) for part in ("runs", "trials"))
+    assert list(load(run).iterate_rounds) == [0, 25, 50, 75, 100] and not len(load(trial).x)
+    assert list(load(run).metrics.index) == list(load(trial).metrics.index) == [*range(0, 101, 20)]
+    finer = [*words, "--budget", "rounds=100", "--set", "output.metrics_every=10"]
+    assert_refused(finer, "output-exists", "output.metrics_every=20")
+    assert notes(invoke(*words, "--budget", "rounds=50", "--force"), "key-ignored", "dama", 10)
+    assert notes(invoke(*words, "--budget", "rounds=115", "--force"), "budget-unspent", "87%")
 
 
 def test_its_batch_script_sees_it_advance(contest, tmp_path):

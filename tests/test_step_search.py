@@ -15,7 +15,7 @@ from mpi_minimax._studies.trials import StepSizes
 class Landscape:
     """Stands in for `Trials`. `loss(step, seed, share)` is None where a run diverges."""
 
-    start = StepSizes(1.0, 4.0)
+    start, has_free_ratio = StepSizes(1.0, 4.0), False
     rules = SimpleNamespace(tuning_seeds=range(1000, 1002), fresh_seeds=range(3))
 
     def __init__(self, loss):
@@ -33,6 +33,16 @@ class Landscape:
             has_values=value is not None,
             column=lambda name: np.array([value]),
         )
+
+
+class Plane(Landscape):
+    """`loss(step_x, step_y, seed)` decides."""
+
+    has_free_ratio = True
+
+    def runs(self, steps, seeds, share=1):
+        yield ["a point"]
+        return [self._run(self.loss(*steps, seed)) for seed in seeds]
 
 
 def winner_of(landscape):
@@ -53,6 +63,24 @@ def test_it_widens_until_it_is_within_a_half_step_of_the_best(best):
     steps = winner_of(Landscape(loss)).steps
     assert abs(math.log2(steps.x / best)) <= 0.26
     assert steps.y == pytest.approx(4 * steps.x, rel=0.01)
+
+
+@pytest.mark.parametrize("best", [(1, 4), (0.1, 20), (8, 0.5), (0.01, 0.01), (30, 3)])
+def test_it_finds_the_ratio_where_either_step_alone_has_an_edge(best):
+    def loss(x, y, seed):
+        errors = np.log2(np.divide((x, y), best))
+        return None if max(errors) > 1.5 else float(errors @ errors)
+
+    errors = np.log2(np.divide(winner_of(Plane(loss)).steps, best))
+    assert abs(errors[0] - errors[1]) <= 1.01 and abs(errors.mean()) <= 0.26
+
+
+def test_a_ratio_that_fails_on_a_fresh_seed_gives_way():
+    def loss(x, y, seed):
+        return None if x > 1 or y > (20 if seed == 1 else 70) else 1 / x + 1 / y
+
+    winner = winner_of(Plane(loss))
+    assert (winner.ruled_out[0], winner.steps) == ((1, 64), (1, 16))
 
 
 def test_hopeless_steps_are_dropped_early_but_an_early_lead_does_not_decide():

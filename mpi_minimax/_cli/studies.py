@@ -78,6 +78,7 @@ def sweep(folder: Path, jobs: int | None, **options: Any) -> None:
     help="What chooses the steps.  [default: the metric, or in place of a test metric its twin on "
     "the validation rows or one of the training rows]",
 )
+@click.option("--keep-ratio", is_flag=True, help="Tune step_x and step_y only together.")
 @set_option
 @click.option("--jobs", type=COUNT, help="Runs at once.  [default: one a core]")
 @click.option("--force", is_flag=True, help="Replace these methods' existing runs.")

@@ -39,6 +39,7 @@ class Question:
     by: str | None = None
     seeds: int = 5
     tuning_seeds: int = 2
+    keep_ratio: bool = False
     force: bool = False
 
     def arguments(self) -> list[str]:
@@ -56,7 +57,8 @@ class Question:
         words = (
             f"--{name}={value}" for name, values in options.items() for value in values if value
         )
-        return [str(self.spec.absolute()), *words]
+        flags = ["--keep-ratio"] if self.keep_ratio else []
+        return [str(self.spec.absolute()), *words, *flags]
 
 
 class Comparison:
@@ -81,10 +83,12 @@ class Comparison:
     def work(self) -> Work[Leaderboard]:
         question, first = self._question, int(Section("", self._base).take("seed", Seed, 0))
         folder = Folder(question.folder)
-        folder.begin(self._budget, [one.stem for one in self._entrants] if question.force else [])
         tuning_seeds = range(first + MOST_SEEDS, first + MOST_SEEDS + question.tuning_seeds)
         fresh_seeds = range(first, first + question.seeds)
-        rules = Rules(self._base, self._budget, folder, tuning_seeds, fresh_seeds)
+        rules = Rules(
+            self._base, self._budget, folder, tuning_seeds, fresh_seeds, question.keep_ratio
+        )
+        folder.begin(rules.terms, [one.stem for one in self._entrants] if question.force else [])
         trials = [[Trials(rules, one) for one in entrant.variants] for entrant in self._entrants]
         yield from together(one.prepare() for own in trials for one in own)
         available = shared_metrics(one.pilot for own in trials for one in own)

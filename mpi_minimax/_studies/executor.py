@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
+from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
 from .._core.errors import Failure, InputError, RunError
@@ -22,8 +23,10 @@ from .._run.progress import Progress, Style
 from .._run.resolve import resolve
 from .._run.session import run_in_memory, run_to_file
 from .._run.spec import Spec
+from .markup import printable
 
 _SIGNAL_DELAY = 0.1  # the most seconds before a signal is passed on to the workers
+_QUIET_SECONDS = 5.0  # between lines of progress within a batch of runs
 
 
 class Task(NamedTuple):
@@ -89,6 +92,7 @@ class Executor:
     def drive(self, work: Work[str]) -> str:
         """Rank 0 does the work, and all ranks its runs. Returns its status, or `stopped`."""
         reports: Any = None  # as a generator must first be sent
+        done, said_at = 0, monotonic()
 
         def next_tasks() -> list[Task] | str:
             try:
@@ -101,7 +105,14 @@ class Executor:
                 tasks = self.world.on_root(next_tasks)
             if isinstance(tasks, str):
                 return tasks
-            reports = {report.name: report for report in self.run(tasks)}
+            reports, planned = {}, done + len(tasks)
+            for report in self.run(tasks):
+                reports[report.name], done = report, done + 1
+                if self.world.is_root and (
+                    done == planned or monotonic() > said_at + _QUIET_SECONDS
+                ):
+                    name, said_at = printable(Path(report.name).stem), monotonic()
+                    show_progress(f"Run {done} of {planned} so far: {name} {report.status}")
             if sum(report.status != "stopped" for report in reports.values()) < len(tasks):
                 return "stopped"
 

@@ -8,8 +8,10 @@ import numpy as np
 from .._core.arrays import Floats
 from .._core.notes import inform, warn
 from .markup import Cell, Interval, Spread, Tabular, value_text
-from .metrics import SHORT, Measure, vanishes
+from .metrics import SHORT, History, Measure, vanishes
 from .search import Winner
+
+_FAIR_SHARE = 0.9
 
 
 class Leaderboard:
@@ -62,6 +64,9 @@ class Leaderboard:
         if setting.count(SHORT):
             text = f"{name} ran out of rounds before its budget, so its last values count."
             warn("budget-unspent", text)
+        elif not setting.failures and (share := min(map(_share_read, setting.runs))) < _FAIR_SHARE:
+            text = f"{name} was last measured at {share:.0%} of its budget, and that value counts."
+            warn("budget-unspent", f"{text} Lower output.metrics_every.")
 
     def _row(self, winner: Winner) -> dict[str, Cell]:
         row: dict[str, Cell] = {"method": winner.entrant.name}
@@ -93,6 +98,14 @@ class Leaderboard:
             return Interval()
         with np.errstate(over="ignore"):
             return Interval(*np.exp(_student_interval(np.log(own) - np.log(first))).tolist())
+
+
+def _share_read(run: History) -> float:
+    """Of the budget. A run that is measured in every round has lost nothing by it."""
+    assert run.budget
+    if run.given["output.metrics_every"] == 1:
+        return 1.0
+    return float(run.column(run.budget.cost)[-1] / run.budget.amount)
 
 
 def _student_interval(values: Floats) -> Interval:

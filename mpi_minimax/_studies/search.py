@@ -10,12 +10,25 @@ from .metrics import Measure
 from .settings import METHOD, Setting
 from .trials import StepSizes, Trials
 
-# Rung r has the starting steps times 2^(r/2).
+# Rung r has the starting step times 2^(r/2).
 _SCREENED = range(-4, 9, 2)
 _FARTHEST = 32
 # Just under a quarter, so that it leaves out a last row that continuing the run would drop.
 _SCREENING_SHARE = 0.2499
+_TILTS = ((4, 0), (-4, 0), (0, 4), (0, -4))  # one step alone, by a factor of 4
+_MOST_TILTS = 4
 _MOST_RETREATS = 3
+
+
+class Rungs(NamedTuple):
+    x: int
+    y: int
+
+    def moved(self, x: int, y: int) -> "Rungs":
+        return Rungs(self.x + x, self.y + y)
+
+    def reaches(self, other: "Rungs") -> bool:
+        return self.x >= other.x and self.y >= other.y
 
 
 class Ladder:
@@ -23,15 +36,15 @@ class Ladder:
 
     def __init__(self, trials: Trials, measure: Measure, searches: bool) -> None:
         self.trials, self._measure, self._searches = trials, measure, searches
-        self.tried: set[int] = set()
-        self._badness: dict[int, float] = {}  # for the whole budget
-        self._ceiling = _FARTHEST
+        self.tried: set[Rungs] = set()
+        self._badness: dict[Rungs, float] = {}  # for the whole budget
+        self._failed: list[Rungs] = []  # on a fresh seed
 
     @property
-    def best(self) -> int:
+    def best(self) -> Rungs:
         """If all have failed, the smallest."""
-        sound = {rung: badness for rung, badness in self._badness.items() if badness < math.inf}
-        return _least(sound) if sound else min(self._badness)
+        sound = {rungs: badness for rungs, badness in self._badness.items() if badness < math.inf}
+        return _least(sound) if sound else min(self._badness, key=sum)
 
     @property
     def badness(self) -> float:
@@ -39,51 +52,63 @@ class Ladder:
 
     @property
     def is_at_limit(self) -> bool:
-        return abs(self.best) >= _FARTHEST
+        x, y = self.best
+        return max(abs(x), abs(y)) >= _FARTHEST or abs(x - y) >= _MOST_TILTS * _TILTS[0][0]
 
-    def steps(self, rung: int) -> StepSizes:
-        return self.trials.start.times(2 ** (rung / 2))
+    def steps(self, rungs: Rungs) -> StepSizes:
+        return self.trials.start.times(2 ** (rungs.x / 2), 2 ** (rungs.y / 2))
 
     def search(self) -> Work[None]:
         """A short budget flatters long steps, so screening only says where the climb begins."""
-        first = 0
-        if self._searches:
-            seeds = self.trials.rules.tuning_seeds[:1]
-            early = yield from self._try(_SCREENED, seeds, _SCREENING_SHARE)
-            self._badness = {rung: math.inf for rung in early if early[rung] == math.inf}
-            first = _least(early)
-        yield from self._climb(first)
+        if not self._searches:
+            yield from self._settle([Rungs(0, 0)])
+            return
+        seeds, screened = self.trials.rules.tuning_seeds[:1], [Rungs(r, r) for r in _SCREENED]
+        early = yield from self._try(screened, seeds, _SCREENING_SHARE)
+        self._badness = {rungs: math.inf for rungs in early if early[rungs] == math.inf}
+        yield from self._climb(_least(early))
+        if self.trials.has_free_ratio and self.badness < math.inf:
+            for _ in range(_MOST_TILTS):
+                yield from self._settle(self.best.moved(*tilt) for tilt in _TILTS)
+            yield from self._climb(self.best)
 
     def retreat(self) -> Work[None]:
         """Rules out the best steps, and all longer ones."""
-        failed = self.best
-        self._ceiling = failed - 1
-        self._badness |= {rung: math.inf for rung in self._badness if rung >= failed}
+        self._failed.append(failed := self.best)
+        self._badness |= {rungs: math.inf for rungs in self._badness if rungs.reaches(failed)}
         yield from self._climb(self.best)
 
-    def _climb(self, rung: int) -> Work[None]:
-        """Until the best has been compared with both neighbours: by 2, and then by √2."""
-        for stride in (2, 1) if self._searches else (0,):
-            while rungs := self._untried(rung, stride):
-                self._badness |= yield from self._try(rungs, self.trials.rules.tuning_seeds)
-                rung = self.best
-            rung = self.best
+    def _climb(self, at: Rungs) -> Work[None]:
+        """Both steps together, until the best beats both neighbours: by 2, and then by √2."""
+        for stride in (2, 1):
+            while (yield from self._settle(self._around(at, stride))):
+                at = self.best
+            at = self.best
 
-    def _untried(self, rung: int, stride: int) -> list[int]:
-        if self._badness and min(self._badness.values()) == math.inf == self._badness.get(rung):
-            near = {min(self._badness) - 2 * stride}
-        else:
-            near = {rung - stride, rung, rung + stride}
-        near -= set(self._badness)
-        return sorted(one for one in near if -_FARTHEST <= one <= self._ceiling)
+    def _around(self, at: Rungs, stride: int) -> list[Rungs]:
+        if at in self._badness and self.badness == math.inf:
+            return [self.best.moved(-2 * stride, -2 * stride)]
+        return [at.moved(by, by) for by in (-stride, 0, stride)]
+
+    def _settle(self, candidates: Iterable[Rungs]) -> Work[bool]:
+        """Runs for the whole budget those that are new and allowed. Returns whether any was."""
+        due = [
+            rungs
+            for rungs in candidates
+            if rungs not in self._badness
+            and max(map(abs, rungs)) <= _FARTHEST
+            and not any(map(rungs.reaches, self._failed))
+        ]
+        self._badness |= yield from self._try(due, self.trials.rules.tuning_seeds)
+        return bool(due)
 
     def _try(
-        self, rungs: Sequence[int], seeds: Sequence[int], share: float = 1
-    ) -> Work[dict[int, float]]:
-        self.tried.update(rungs)
-        found = yield from together(self.trials.runs(self.steps(r), seeds, share) for r in rungs)
+        self, due: Sequence[Rungs], seeds: Sequence[int], share: float = 1
+    ) -> Work[dict[Rungs, float]]:
+        self.tried.update(due)
+        found = yield from together(self.trials.runs(self.steps(r), seeds, share) for r in due)
         finals = (Setting({}, runs).final(self._measure.metric) for runs in found)
-        return dict(zip(rungs, map(self._measure.badness, finals), strict=True))
+        return dict(zip(due, map(self._measure.badness, finals), strict=True))
 
 
 class Winner(NamedTuple):
@@ -117,6 +142,6 @@ def tuned(entrant: Entrant, variants: Iterable[Trials], measure: Measure) -> Wor
         yield from ladder.retreat()
 
 
-def _least(badness: dict[int, float]) -> int:
-    """A tie goes to the rung nearest the start."""
-    return min(badness, key=lambda rung: (badness[rung], abs(rung), rung))
+def _least(badness: dict[Rungs, float]) -> Rungs:
+    """A tie goes to the start's ratio, and then to the steps nearest the start."""
+    return min(badness, key=lambda at: (badness[at], abs(at.x - at.y), abs(sum(at)), at))

@@ -11,9 +11,10 @@ import numpy as np
 from .._core.documents import Document
 from .._core.errors import InputError
 from .._core.keys import Section
+from .._core.notes import inform
 from .._methods.algorithm import PLAIN_RECIPE, Algorithm
 from .._results.reader import Result, load
-from .._run.spec import Spec, with_values
+from .._run.spec import Output, Spec, with_values
 from .entrants import STEP_KEYS, Variant, gives_steps
 from .executor import Task, Work, completed
 from .files import has_begun, results_in, write_whole
@@ -22,6 +23,7 @@ from .metrics import Budget, History
 
 RUNS, TRIALS, WINNERS = "runs", "trials", "winners"
 _MEASUREMENTS = 200  # at least, so a run is read within 0.5% of its budget
+_FEWEST_MEASUREMENTS = 5  # whatever the spec says, as screening reads the first quarter
 _PILOT_ROUNDS, _ENOUGH_ROUNDS = 200, 20
 _SLACK = 10  # how many times the expected rounds a run may take to spend its budget
 _MOST_ROUNDS = 10**12
@@ -33,8 +35,8 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def begin(self, budget: Budget, replaced: Collection[str]) -> None:
-        """Removes the runs whose names have those stems, and with a new budget all others too."""
+    def begin(self, terms: str, replaced: Collection[str]) -> None:
+        """Removes the runs whose names have those stems, and with new terms all others too."""
         record = self.path / TRIALS / "budget.txt"
         if not record.exists():
             for part in (self.path / name for name in (RUNS, TRIALS, WINNERS)):
@@ -43,15 +45,15 @@ class Folder:
                     raise InputError(fact, "Choose another -o.", code="output-exists")
         for entry in self._entries():
             earlier = record.read_text().strip()
-            if earlier != str(budget) and not replaced:
+            if earlier != terms and not replaced:
                 raise InputError(
-                    f"{self.path} holds a comparison for the budget {earlier}.",
+                    f"{self.path} holds a comparison for the budget {earlier}, not {terms}.",
                     "Choose another -o, or replace it with --force.",
                     code="output-exists",
                 )
-            if earlier != str(budget) or any(entry.name.startswith(f"{one},") for one in replaced):
+            if earlier != terms or any(entry.name.startswith(f"{one},") for one in replaced):
                 shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
-        write_whole(record, f"{budget}\n".encode())
+        write_whole(record, f"{terms}\n".encode())
 
     def place(self, name: str) -> str:
         """Where in the folder the result of that name is, or is to be."""
@@ -77,11 +79,11 @@ class StepSizes(NamedTuple):
     x: float
     y: float
 
-    def times(self, factor: float) -> "StepSizes":
+    def times(self, in_x: float, in_y: float) -> "StepSizes":
         """Three digits are easy to quote."""
-        if factor == 1:
+        if in_x == in_y == 1:
             return self
-        return StepSizes(*(float(f"{step * factor:.3g}") for step in self))
+        return StepSizes(float(f"{self.x * in_x:.3g}"), float(f"{self.y * in_y:.3g}"))
 
     def keys(self) -> dict[str, float]:
         return {"step": self.x} if self.x == self.y else {"step_x": self.x, "step_y": self.y}
@@ -98,6 +100,23 @@ class Rules(NamedTuple):
     folder: Folder
     tuning_seeds: range
     fresh_seeds: range
+    keep_ratio: bool
+
+    @property
+    def recording(self) -> Document:
+        """What the spec's `output` asks for, beyond what a comparison would do without it."""
+        keys = Section("", self.base).section("output")
+        given = [key for key in ("iterates_every", "metrics_every") if key in keys]
+        output = keys.build(Output).settings()
+        if not output["iterates_every"]:
+            given = [key for key in given if key != "iterates_every"]
+        return {key: output[key] for key in given}
+
+    @property
+    def terms(self) -> str:
+        """What all runs in a folder must share, and a resume does not compare."""
+        asked = (f"output.{key}={value}" for key, value in self.recording.items())
+        return " with ".join([str(self.budget), *asked])
 
 
 class Trials:
@@ -106,6 +125,7 @@ class Trials:
     start: StepSizes
     pilot: History  # a few rounds, which show the `auto` steps, the metrics and what a round costs
     _expected_rounds: float
+    _every: int | str  # rounds between measurements
 
     def __init__(self, rules: Rules, variant: Variant) -> None:
         self.rules, self.variant = rules, variant
@@ -125,9 +145,14 @@ class Trials:
         for retry in range(1, 4):
             if self.pilot.result.status != "diverged" or self._pilot_rounds() >= _ENOUGH_ROUNDS:
                 break
-            steps = steps.times(1 / 64)
+            steps = steps.times(1 / 64, 1 / 64)
             self.pilot = yield from self._pilot(f"pilot-{retry}", self._block(steps))
         self._expected_rounds = self._pace()
+        self._every = self._measuring_interval()
+
+    @property
+    def has_free_ratio(self) -> bool:
+        return not self.rules.keep_ratio and len(self.pilot.result.solution.y) > 0
 
     def runs(self, steps: StepSizes, seeds: Sequence[int], share: float = 1) -> Work[list[History]]:
         """Read up to that share of the budget. A run for a larger share continues this one."""
@@ -158,26 +183,43 @@ class Trials:
             block["schedule"] = schedule.resolved(int(self._expected_rounds)).document()
         exact = budget.cost == "rounds" or block.get("tuning") == "theory"  # which plans likewise
         rounds = self._expected_rounds if exact else _SLACK * self._expected_rounds
-        every = _round_figure(self._expected_rounds / _MEASUREMENTS)
-        return self._document(block, seed, max(1, int(rounds)), every, budget.amount * share)
+        return self._document(block, seed, max(1, int(rounds)), self._every, budget.amount * share)
+
+    def _measuring_interval(self) -> int | str:
+        asked: int | str | None = self.rules.recording.get("metrics_every")
+        if asked is None:
+            return _round_figure(self._expected_rounds / _MEASUREMENTS)
+        most = max(1, self._expected_rounds / _FEWEST_MEASUREMENTS)
+        if isinstance(asked, str) or 0 < asked <= most:
+            return asked
+        inform(
+            "key-ignored",
+            f"{self.variant.stem.removeprefix('method=')} is measured every {_round_figure(most)} "
+            f"rounds, as output.metrics_every: {asked} leaves too few values within the budget.",
+        )
+        return _round_figure(most)
 
     def _block(self, steps: StepSizes) -> Document:
         kept = {key: value for key, value in self.variant.block.items() if key not in STEP_KEYS}
         return kept | steps.keys()
 
     def _document(
-        self, block: Document, seed: int, rounds: int, every: int, amount: float
+        self, block: Document, seed: int, rounds: int, every: int | str, amount: float
     ) -> Document:
         cost = self.rules.budget.cost
         values = {"seed": seed, "rounds": rounds, "algorithm": block}
         values |= {"output.iterates_every": 0, "output.metrics_every": every}
+        if seed in self.rules.fresh_seeds:
+            values["output.iterates_every"] = self.rules.recording.get("iterates_every", 0)
         values["stop_at"] = {"metric": "round" if cost == "rounds" else cost, "above": amount}
         return with_values(self.rules.base, values)
 
     def _pilot(self, kind: str, block: Document) -> Work[History]:
         name, rules = f"{self.variant.stem},{kind}.h5", self.rules
         seed, amount = rules.tuning_seeds[0], rules.budget.amount
-        yield from self._run({name: self._document(block, seed, _PILOT_ROUNDS, 1, amount)})
+        asked = rules.recording.get("metrics_every", 1)
+        every = asked if asked in range(1, _ENOUGH_ROUNDS) else _ENOUGH_ROUNDS
+        yield from self._run({name: self._document(block, seed, _PILOT_ROUNDS, every, amount)})
         return History(self._result(name))
 
     def _pilot_rounds(self) -> int:
@@ -189,14 +231,16 @@ class Trials:
         name = self.variant.stem.removeprefix("method=")
         if len(spent) < 3:
             return budget.amount if budget.cost == "rounds" else _PILOT_ROUNDS
-        if spent[1] > budget.amount:
+        rounds = self.pilot.column("rounds")
+        each = float((np.diff(spent[1:]) / np.diff(rounds[1:])).mean())
+        first = spent[1] - each * (rounds[1] - 1)
+        if first > budget.amount:
             raise InputError(
                 f"--budget {budget} does not pay for the first round of {name}, which costs "
-                f"{spent[1]:.12g}.",
+                f"{first:.12g}.",
                 "Raise it.",
                 code="option-value",
             )
-        each = float(np.diff(spent[1:]).mean())
         if budget.amount > each * _MOST_ROUNDS:
             raise InputError(
                 f"{name} spends {each:g} {budget.cost} a round, so it would never use up --budget "
@@ -204,7 +248,7 @@ class Trials:
                 "Lower it, or choose another cost.",
                 code="option-value",
             )
-        return float(1 + (budget.amount - spent[1]) / each)
+        return float(1 + (budget.amount - first) / each)
 
     def _covers(self, name: str, budget: Budget, rounds: int) -> bool:
         if not has_begun(self._path(name)):
