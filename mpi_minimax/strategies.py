@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from mpi_minimax import InputError, Run, State, Strategy
 
 __all__ = [
+    "AdamGossip",
     "AdaptiveGossip",
     "AdaptiveTracking",
     "AtcTracking",
@@ -37,6 +38,8 @@ __all__ = [
 
 _Floats = NDArray[np.float64]
 _Fraction = Annotated[float, Meta(gt=0, le=1, description="a number above 0 and at most 1")]
+_Decay = Annotated[float, Meta(ge=0, lt=1, description="a number from 0 to below 1")]
+_Tiny = Annotated[float, Meta(ge=1e-30, le=1, description="a number from 1e-30 to 1")]
 _FIRST_SUM = 1e-6  # of an adaptive rule's squared directions
 
 
@@ -255,6 +258,46 @@ class AdaptiveTracking(_Adaptive, frozen=True):
         return squared_norm**self.exponent_x, squared_norm**self.exponent_y
 
 
+class AdamGossip(Strategy, frozen=True):
+    """``adam-gossip``: DADAM's mix and Adam step, on second moments that the agents mix too.
+
+    Steps that differ between agents would weigh their data unequally (Chen, Karimi, Zhao and Li).
+    One agent takes Adam's steps. Like `Gossip`, it settles only near the solution.
+
+    Parameters
+    ----------
+    beta1, beta2 : float, default 0.9 and 0.999
+        How much of the means of g and of g² a round keeps.
+    epsilon : float, default 1e-8
+        Is added to the root that divides the step.
+    """
+
+    state = ("mean", "square")  # with Adam's correction for their start at zero
+    scalars = ("count",)  # of steps, of which a round may have several
+    keeps_sum = ()
+    solves_bilinear_games = False
+
+    beta1: _Decay = 0.9
+    beta2: _Decay = 0.999
+    epsilon: _Tiny = 1e-8
+
+    def round(self, s: State, run: Run) -> None:
+        g = run.gradient(s.z)
+        s.count += 1
+        s.mean += _newest_share(self.beta1, s.count) * (g - s.mean)
+        s.square += _newest_share(self.beta2, s.count) * (g * g - s.square)
+        z, s.square = run.mix(z=s.z, square=s.square)
+        # Adam's own bound, which negative weights or compression could break.
+        square = np.maximum(s.square, (1 - self.beta2) * s.mean**2)
+        for block in run.tied:  # a Euclidean projection is right only under one scale
+            square[:, block] = square[:, block].mean(axis=1, keepdims=True)
+        step = run.step / (np.sqrt(square) + self.epsilon)
+        s.z = run.project(z + step * s.mean, step)
+
+    def steps_for_gradient(self, squared_norm: float) -> tuple[float, float]:
+        return 0.003 * squared_norm**0.5, 0.003 * squared_norm**0.5
+
+
 class LocalGossip(Strategy, frozen=True):
     """Local SGDA, which `Gossip` becomes under ``local_steps``.
 
@@ -314,6 +357,11 @@ class LocalTracking(Strategy, frozen=True):
         way = _walk(run, s.z, self.steps, s.correction) - s.z
         s.z, mixed = run.mix(z=s.z + self.eta * way, tracker=way)
         s.correction = s.correction + (mixed - way) / self.steps
+
+
+def _newest_share(beta: float, count: _Floats) -> _Floats:
+    """In a mean of that many values whose weights fall by the factor β with age."""
+    return np.asarray((1 - beta) / (1 - beta ** count.astype(float)), count.dtype)
 
 
 def _walk(run: Run, v: _Floats, steps: int, correction: _Floats | None = None) -> _Floats:

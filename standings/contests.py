@@ -7,7 +7,7 @@ from mpi_minimax._methods.algorithm import RECIPES
 from mpi_minimax._studies.metrics import Budget
 
 METHODS: dict[str, Document] = {
-    **{recipe: {"method": recipe} for recipe in RECIPES},
+    **{recipe: {"method": recipe} for recipe in RECIPES if recipe != "d-adam"},  # for PyTorch
     "page + atc-gt": {"estimator": "page", "strategy": "atc-gt"},
     "page + extragradient": {"estimator": "page", "strategy": "extragradient"},
     "dama, optimistic": {"method": "dama", "optimistic": True},

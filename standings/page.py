@@ -71,9 +71,10 @@ PROBLEM_NOTES = {
 def page(problems: Sequence[Outcome], networks: Sequence[Outcome]) -> str:
     blocks = [
         "# Standings",
-        "Every recipe and a few variants, each tuned for the same budget by the search of "
-        f"[`compare`](analysis.md#compare) on {TUNING_SEEDS} seeds, and ranked on {SEEDS} others. "
-        "`make standings` writes this page, from `standings/contests.py`.",
+        "Every recipe but `d-adam`, and a few variants, each tuned for the same budget by the "
+        f"search of [`compare --keep-ratio`](analysis.md#compare) on {TUNING_SEEDS} seeds, and "
+        f"ranked on {SEEDS} others. `make standings` writes this page, from "
+        "`standings/contests.py`.",
         f"There are {AGENTS} agents on a ring with `lazy: true`, so that all methods share one W. "
         "[Another W](#by-network) can change their order. *Like* shards are rows dealt at "
         "random. *Unlike* shards are sorted by label, so that most agents see one class. Rows have "

@@ -154,7 +154,7 @@ def test_the_spec_s_output_is_honoured(tmp_path):
     finer = [*words, "--budget", "rounds=100", "--set", "output.metrics_every=10"]
     assert_refused(finer, "output-exists", "output.metrics_every=20")
     assert notes(invoke(*words, "--budget", "rounds=50", "--force"), "key-ignored", "dama", 10)
-    assert notes(invoke(*words, "--budget", "rounds=115", "--force"), "budget-unspent", "87%")
+    assert notes(invoke(*words, "--budget", "exchanges=115", "--force"), "budget-unspent", "87%")
 
 
 def test_its_batch_script_sees_it_advance(contest, tmp_path):

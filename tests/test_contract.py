@@ -140,6 +140,7 @@ def test_exchanges_and_vectors_a_round():
         "gossip": (1, 7),
         "adaptive-gossip": (1, 9),
         "adaptive-gt": (2, 16),
+        "adam-gossip": (1, 14),
     }
 
 

@@ -20,7 +20,8 @@ def contests(monkeypatch, request):
 def test_the_page_has_every_recipe_and_a_figure_for_every_network(contests, request):
     docs = request.config.rootpath / "docs"
     page = (docs / "standings.md").read_text()
-    assert [recipe for recipe in RECIPES if f"\n| {recipe} " not in page] == []
+    assert [recipe for recipe in RECIPES if f"\n| {recipe} " not in page] == ["d-adam"]
+    assert "but `d-adam`" in page
     assert page.count("<img") == len(contests.NETWORKS) == len(list(docs.glob("standings/*")))
 
 

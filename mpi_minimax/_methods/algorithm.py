@@ -10,6 +10,7 @@ from .._core.errors import InputError
 from .._core.keys import Auto, AutoPositive, Flag, Registry, Section
 from .._core.plugins import users_code
 from ..strategies import (
+    AdamGossip,
     AdaptiveGossip,
     AdaptiveTracking,
     AtcTracking,
@@ -49,6 +50,7 @@ STRATEGIES.register("extragradient")(Extragradient)
 STRATEGIES.register("gossip")(Gossip)
 STRATEGIES.register("adaptive-gossip")(AdaptiveGossip)
 STRATEGIES.register("adaptive-gt")(AdaptiveTracking)
+STRATEGIES.register("adam-gossip")(AdamGossip)
 
 
 class MethodRecipe(NamedTuple):
@@ -68,6 +70,7 @@ RECIPES = {
     "gossip-sgda": MethodRecipe("sgd", "gossip"),
     "dream": MethodRecipe("partial-page", "project-gt", mixes="auto", mixing="fastmix"),
     "d-adast": MethodRecipe("sgd", "adaptive-gossip"),
+    "d-adam": MethodRecipe("sgd", "adam-gossip"),
 }
 PLAIN_RECIPE = "gt-sgda"  # whose `auto` steps are a fair first guess for a rule that has none
 _PRIVATE_RECIPE = MethodRecipe("sgd", "atc-gt")  # keeps nothing of a row, and suits any network

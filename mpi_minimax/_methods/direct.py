@@ -1,6 +1,7 @@
 """The NumPy engine: a rule runs as it is written, and this is its `run`."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from .._core.arrays import Floats
 from .._core.random import Stream
 from .._kernels.state import all_fit, row_norms
 from .._network.links import Route
-from .estimator import Estimate
+from .estimator import Estimate, require_memoryless
 from .fused import messages_of
 from .protocols import EngineLinks, EngineProblem, agent_rows
 from .schedules import Schedule
@@ -47,15 +48,29 @@ class DirectRun:
         # Told before ranks set up a mix together. What it returns is told of each use.
         self._on_new_mix: Callable[[int, dict[str, int]], Log] | None = None
         self.x, self.y = slice(0, problem.dim_x), slice(problem.dim_x, problem.dim)
+        self.layers, self.tied = problem.layers, problem.tied
         self.step, self.round = np.zeros(problem.dim, problem.dtype), 0
+        self._drew_in = -1  # the round of the last gradient
+        self._has_reused = False  # a batch
 
-    def gradient(self, z: Floats) -> Floats:
+    def gradient(self, z: Floats, *, only: slice | None = None, same_batch: bool = False) -> Floats:
         if not self._point_keeper.take(z):
             self._point[...] = checked(
                 "the point given to run.gradient", z, self._g.shape, self._dtype
             )
-        self._gradients.update()
-        return self._g.copy()
+        if same_batch:
+            self._require_reusable_batch()
+        self._drew_in = self.round
+        if only is None:
+            self._gradients.update(same_batch)
+            return self._g.copy()
+        if not isinstance(only, slice) or only not in (self.x, self.y):
+            raise ValueError(f"only= in run.gradient must be run.x or run.y, not {only!r}.")
+        with self._problem.needing_only(only) if self._gradients.is_by_column else nullcontext():
+            self._gradients.update(same_batch)
+        g = np.zeros_like(self._g)
+        g[:, only] = self._g[:, only]
+        return g
 
     def mix(self, *unnamed: object, **named: Floats) -> Any:
         vectors, known = [*named.values()], self._mixes.get((*named,))
@@ -84,6 +99,12 @@ class DirectRun:
     @property
     def shared_random(self) -> np.random.Generator:
         return self._draws.shared(self.round)
+
+    def _require_reusable_batch(self) -> None:
+        if self._drew_in != self.round:  # no checkpoint holds a batch
+            raise ValueError("same_batch=True needs an earlier run.gradient in the same round.")
+        require_memoryless(self._gradients.estimator)
+        self._has_reused = True
 
     def _settled(self, unnamed: object, named: dict[str, Floats]) -> tuple[list[Floats], _Mix]:
         """The slow way to a mix: a new one, or one whose vectors need converting."""
@@ -126,6 +147,7 @@ class Direct:
         self.state = {"z": agent_rows(problem)} | zeros_for(rule, problem)
         self.state["z"][:] = problem.start
         problem.project_in_place(self.state["z"], self._step)
+        self.state[rule.solution][:] = self.state["z"]
         self._s, self._keeper = keeping(self.state)
 
     def round(self, number: int) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from .._core.arrays import FLOAT64, Floats
+from .._core.errors import InputError
 from .._core.keys import BatchSize
 from .._core.random import Stream
 from .._kernels.sampling import Batch, coin
@@ -50,6 +51,7 @@ class Oracle:
         self._shape, self._dtype = (len(agents), problem.dim), problem.dtype
         self._batches: dict[tuple[int | str, int], Batch] = {}
         self._drawn = 0
+        self._repeats = 0  # how many calls ago this estimate's batches were first drawn
         self._coin_key = Stream.COIN.key(seed)
         self._draws = Draws(Stream.PARTICIPATION, Stream.COIN, seed, agents)
 
@@ -69,7 +71,7 @@ class Oracle:
         """
         key = self._usual if size is None else size, self._drawn
         batch = self._batches.get(key) or self._new_batch(*key)
-        batch.draw(self.calls + (self._drawn << _DRAW_SHIFT))
+        batch.draw(self.calls - self._repeats + (self._drawn << _DRAW_SHIFT))
         self._drawn += 1
         return batch
 
@@ -211,6 +213,8 @@ class Estimator(Stateful, frozen=True, kw_only=True):
     errors_average_over_agents: ClassVar[bool] = True
     # Whether `bind_in_place` is sure to give a call, whose `s.g` may then be the engine's own g.
     _is_in_place: ClassVar[bool] = False
+    # Whether the estimate in some columns needs no gradient in the others, then or later.
+    _is_by_column: ClassVar[bool] = False
 
     batch: BatchSize = "auto"
 
@@ -277,6 +281,17 @@ def batches_of(estimator: Estimator) -> dict[str, int | str]:
     return {key: size for key, size in estimator.settings().items() if key in keys}
 
 
+def require_memoryless(estimator: Estimator) -> None:
+    """For a strategy that takes a batch twice."""
+    if estimator.state or estimator.scalars or estimator.state_by_sample:
+        raise InputError(
+            f"the strategy asks for same_batch=True, but estimator {estimator.name} corrects what "
+            "it remembers by fresh batches.",
+            "Use algorithm.estimator: sgd.",
+            code="pairing-refused",
+        )
+
+
 def settled(estimator: Estimator, size: DataSize) -> Estimator:
     """With its own value for each `auto`."""
     estimator = filled(estimator, {"batch": estimator.batch_when_auto or size.root})
@@ -304,6 +319,8 @@ class Gradients:
         g: Floats,
     ) -> None:
         self.oracle, self.seconds = Oracle(problem, estimator.batch), 0.0
+        self.estimator = estimator
+        self.is_by_column = estimator._is_by_column and not optimistic
         homes = zeros_for(estimator, problem)
         for name in estimator.state_by_sample:
             assert problem.rows is not None
@@ -321,9 +338,10 @@ class Gradients:
         if optimistic:
             self._last = self.state["optimism/last_g"] = np.zeros_like(g)
 
-    def update(self) -> None:
+    def update(self, same_batch: bool = False) -> None:
         began, oracle = perf_counter(), self.oracle
         oracle._drawn = 0
+        oracle._repeats = oracle._repeats + 1 if same_batch else 0
         self._estimate()
         self._keeper.settle()
         self._complete()

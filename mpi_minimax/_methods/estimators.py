@@ -175,6 +175,7 @@ class Sgd(GraceFamily, frozen=True):
 
     state: ClassVar[tuple[str, ...]] = ()
     _fixed: ClassVar[dict[str, float]] = {"beta": 1.0}
+    _is_by_column = True
 
     def bind_in_place(self, s: State, z: Floats, oracle: Oracle) -> Callable[[], object]:
         def update() -> None:

@@ -62,6 +62,7 @@ class Fused:
         self.state = {name: self._vector(name) for name in trace.updates}
         self.state["z"][:] = problem.start
         problem.project_in_place(self.state["z"], _pair(trace.step))
+        self.state[rule.solution][:] = self.state["z"]
         self.gradients = estimate(self._vector(self._point), self._vector(self._g))
 
         self._work: list[Callable[[], object]] = []

@@ -137,6 +137,11 @@ def require_declarations(part: Stateful, reference: str) -> None:
             raise InputError(
                 f"{reference}: s.{name} {cause}.", "Remove it from state.", code="code-invalid"
             )
+    if isinstance(part, Strategy) and part.solution not in ("z", *part.state):
+        raise InputError(
+            f"{reference}: solution must be a name in `state`, not {part.solution!r}.",
+            code="code-invalid",
+        )
     bound = getattr(part, "step_bound", None)
     if bound is not None and not (isinstance(bound, int | float) and bound > 0):
         raise InputError(

@@ -1,6 +1,7 @@
 """All that an engine needs of a problem and of links."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 from .._core.arrays import Floats, Integers, Precision, placed_zeros
@@ -28,6 +29,8 @@ class EngineProblem(Protocol):
     bound: float  # past which an iterate has diverged
     rows: Integers | None  # of each agent; None for a stream
     loss: Loss
+    layers: tuple[slice, ...]  # as on `Run`
+    tied: tuple[slice, ...]
 
     @property
     def setting(self) -> AgentBlock: ...
@@ -39,6 +42,9 @@ class EngineProblem(Protocol):
 
     def batch(self, size: int | None) -> Batch:
         """A sampler of that many rows for each agent, or of all."""
+
+    def needing_only(self, columns: slice) -> AbstractContextManager[None]:
+        """Around gradients of which only x's or y's columns are used. The rest may be skipped."""
 
     def completion(self, out: Floats, estimate: Floats, z: Floats) -> Callable[[], object]:
         """A call that sets `out` to the estimate plus any terms that are known exactly."""

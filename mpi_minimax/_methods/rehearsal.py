@@ -5,6 +5,7 @@ So an agent's numbers must come out the same beside others as alone, and the sam
 
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ from .._network.links import Message, Route
 from ..strategies import Gossip
 from .algorithm import Algorithm
 from .direct import Direct
-from .estimator import DataSize, Estimator, Gradients, settled
+from .estimator import DataSize, Estimator, Gradients, require_memoryless, settled
 from .estimators import Sgd
 from .plugins import users_rule
 from .protocols import EngineProblem
@@ -66,6 +67,8 @@ class _Outline(NamedTuple):
     seed: int
     is_stream: bool
     constrained: bool
+    layers: tuple[slice, ...]
+    tied: tuple[slice, ...]
 
     @classmethod
     def of(cls, problem: EngineProblem) -> "_Outline":
@@ -76,7 +79,18 @@ class _Outline(NamedTuple):
             problem.setting.seed,
             problem.rows is None,
             problem.constrained,
+            problem.layers,
+            problem.tied,
         )
+
+    def narrowed(self) -> "_Outline":
+        """Several agents of a large model would take more memory than its run."""
+        dim_x, dim_y = min(self.dim_x, _WIDEST), min(self.dim_y, _WIDEST - 1)
+        if dim_x + dim_y == self.dim:
+            return self
+        x, y = slice(0, dim_x), slice(dim_x, dim_x + dim_y)
+        tied = tuple(y if block.start else x for block in self.tied)
+        return self._replace(dim_x=dim_x, dim_y=dim_y, layers=(x, y) if dim_y else (x,), tied=tied)
 
     @property
     def dim(self) -> int:
@@ -96,8 +110,7 @@ def traffic(rule: Strategy, problem: EngineProblem) -> RoundTraffic:
 def rehearse(algorithm: Algorithm, problem: EngineProblem, agents: int) -> None:
     """Refuses a user's rule that would give other numbers on other ranks, or solve nothing."""
     real = _Outline.of(problem)
-    # Several agents of a large model would take more memory than its run.
-    narrow = real._replace(dim_x=min(real.dim_x, _WIDEST), dim_y=min(real.dim_y, _WIDEST - 1))
+    narrow = real.narrowed()
     for role, plugin in algorithm.plugins.items():
         with users_rule(plugin.reference, InputError), np.errstate(all="ignore"):
             try:
@@ -118,7 +131,7 @@ def _rehearse(algorithm: Algorithm, role: str, problem: _Outline, agents: int) -
     if algorithm.local_steps > 1:  # a few show what many would
         rule = rule.with_local_steps(min(algorithm.local_steps, 3)) or rule
     _require_agents_apart(name, rule, Sgd(batch=1), problem)
-    _require_complete(name, rule, problem, agents)
+    _require_complete(name, rule, algorithm.estimator, problem, agents)
     if rule.linear:
         MessageCount(rule)  # which raises if it is not
 
@@ -169,7 +182,9 @@ def _require_agents_apart(
         )
 
 
-def _require_complete(name: str, rule: Strategy, problem: _Outline, agents: int) -> None:
+def _require_complete(
+    name: str, rule: Strategy, estimator: Estimator, problem: _Outline, agents: int
+) -> None:
     toy = _Toy(problem, range(1), 1.0)
     seen = {step.what for step in toy.play(rule, Sgd(batch=1), _ROUNDS)}
     if _POINT not in seen:
@@ -182,6 +197,8 @@ def _require_complete(name: str, rule: Strategy, problem: _Outline, agents: int)
             "End its round with s.z = run.project(...).",
             code="rule-unprojected",
         )
+    if toy.has_reused:
+        require_memoryless(estimator)
     if not toy.exchanges and agents > 1:
         warn(
             "rule-unmixed",
@@ -228,6 +245,7 @@ class _Toy:
 
     def __init__(self, problem: _Outline, agents: range, scale: float) -> None:
         self.dim, self.dim_x, self.dtype = problem.dim, problem.dim_x, problem.dtype
+        self.layers, self.tied, self.has_reused = problem.layers, problem.tied, False
         self.setting = _ToyBlock(agents, problem.seed)
         self.rows = None if problem.is_stream else np.full(len(agents), _ROWS)
         self._angles = np.arange(min(self.dim, 2 * _WIDEST))
@@ -247,11 +265,15 @@ class _Toy:
                 # By agent, also where there is a row for each sample.
                 by_agent = array.reshape(len(self._agents), -1)
                 self._note(f"s.{name.rpartition('/')[2]}", by_agent, "")
+        self.has_reused = engine.run._has_reused
         return self._seen
 
     def batch(self, size: int | None) -> Batch:
         size = size and min(size, _ROWS)
         return Batch(Stream.BATCHES.key(0), self._agents, self.rows, size)
+
+    def needing_only(self, columns: slice) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def completion(self, out: Floats, estimate: Floats, z: Floats) -> Callable[[], object]:
         def complete() -> None:

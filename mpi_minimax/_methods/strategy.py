@@ -15,7 +15,7 @@ class Run(Protocol):
     """What `Strategy.round` is handed: gradients, neighbours, steps and random numbers.
 
     Arrays have a row for each agent on this rank, and the columns of z = (x, y). A rule that says
-    ``linear = True`` has only `gradient`, `mix`, `project` and `step`.
+    ``linear = True`` has only `gradient(z)`, `mix`, `project` and `step`.
 
     Attributes
     ----------
@@ -24,6 +24,12 @@ class Run(Protocol):
         ``z + run.step * g`` descends in x and ascends in y. It is read-only.
     x, y : slice
         The columns of each, as in ``g[:, run.x]``.
+    layers : tuple of slice
+        The columns of each parameter tensor of a PyTorch problem, in order. Other problems have
+        those of x and of y. None is empty.
+    tied : tuple of slice
+        Those of `x` and `y` whose projection ties coordinates together: a ball, a simplex or the
+        problem's own. A step must have one scale there, or the rule settles at a wrong point.
     round : int
         The round's number, from 0.
     """
@@ -31,10 +37,24 @@ class Run(Protocol):
     step: Floats
     x: slice
     y: slice
+    layers: tuple[slice, ...]
+    tied: tuple[slice, ...]
     round: int
 
-    def gradient(self, z: Floats) -> Floats:
-        """The estimator's g at z, on a fresh batch, with neither part negated."""
+    def gradient(self, z: Floats, *, only: slice | None = None, same_batch: bool = False) -> Floats:
+        """The estimator's g at z, with neither part negated.
+
+        Parameters
+        ----------
+        z : ndarray
+            A point for each agent.
+        only : slice, optional
+            `run.x` or `run.y`. The other columns of g are then zero, and under the estimator
+            ``sgd`` a PyTorch problem does not work them out.
+        same_batch : bool, default False
+            Whether to take the batch of this round's last gradient again, in place of a fresh one.
+            It needs an estimator that remembers nothing, such as ``sgd``.
+        """
 
     def mix(self, **vectors: Floats) -> Any:
         """W v for each vector, in one exchange with the neighbours.
@@ -87,6 +107,9 @@ class Strategy(Stateful, frozen=True):
         Names of arrays on `s`, shaped like z. They are zero at first, and checkpointed.
     scalars : tuple of str
         The same with one number for each agent, as a column.
+    solution : str, default "z"
+        The name in `state` of what the run reports in place of z, such as an average that `round`
+        keeps. It starts as z does. The result's iterates, metrics and solution are then its.
     linear : bool, default False
         Whether the rule only adds vectors and scales them. It is then compiled, and its stability
         is worked out, which gives it ``auto`` steps.
@@ -119,6 +142,7 @@ class Strategy(Stateful, frozen=True):
     ...         s.last_g = g
     """
 
+    solution: ClassVar[str] = "z"
     linear: ClassVar[bool] = False
     step_bound: ClassVar[float | None] = None
     keeps_sum: ClassVar[tuple[str, ...] | None] = None
@@ -190,6 +214,8 @@ def local_form(rule: Strategy, steps: int) -> Strategy:
         return rule
     own = rule.with_local_steps(steps)
     if isinstance(own, Strategy):
+        if rule.solution != "z" and own.solution == "z":
+            raise TypeError(f"with_local_steps returns a rule that drops s.{rule.solution}.")
         return own
     if own is not None:
         raise TypeError(f"with_local_steps must return a Strategy or None, not {own!r}.")

@@ -86,7 +86,9 @@ class Symbolic:
         strategy.round(s, cast(Run, self))
         self.updates = {name: _linear(getattr(s, name)) for name in names}
 
-    def gradient(self, z: Vector) -> Vector:
+    def gradient(self, z: Vector, *, only: object = None, same_batch: bool = False) -> Vector:
+        if only is not None or same_batch:
+            raise TypeError(f"run.gradient takes only a point: {_NOT_LINEAR}")
         return self._gradient(_linear(z))
 
     def mix(self, **vectors: Vector) -> Any:

@@ -166,6 +166,8 @@ class Problem:
         self._penalized = spec.is_penalized
         self._blocks: list[Block] = []
         maps, columns = [], (slice(0, dim_x), slice(dim_x, self.dim))
+        self.layers = tuple(at for at in columns if at.start < at.stop)
+        self.tied: tuple[slice, ...] = ()  # both as on `Run`
         with self.gate.together():
             for name, at, own in zip(CONSTRAINT_KEYS, columns, own_projections, strict=True):
                 key, constraint = f"problem.{name}", getattr(spec, name)
@@ -174,6 +176,8 @@ class Problem:
                     raise InputError(fact, "Remove it.", code="key-conflict")
                 self._blocks.append(Block(name, at, constraint, own or constraint is not None))
                 maps.append(constraint.map(key, at.stop - at.start) if constraint else Map())
+                if at in self.layers and (own or (constraint and constraint.ties_coordinates)):
+                    self.tied += (at,)
         self._projection = Projection(maps[0], maps[1], dim_x, self.dim)
         self.constrained = any(block.projected for block in self._blocks)
         if self.gate.promise and not self.sends_only_moments:
@@ -205,6 +209,11 @@ class Problem:
         if self.gate.promise and size is not None:
             raise minibatch_refusal(f"this run draws a batch of {size}")
         return Batch(stream.key(self.setting.seed), self.setting.agents, self.rows, size)
+
+    @contextmanager
+    def needing_only(self, columns: slice) -> Iterator[None]:
+        """Around gradients of which only x's or y's columns are used. The rest may be skipped."""
+        yield
 
     def completion(self, out: Floats, estimate: Floats, z: Floats) -> Callable[[], object]:
         """A call that sets `out` to the estimate plus any terms that are known exactly."""

@@ -1,6 +1,6 @@
 """What a spec may ask of x and of y: a set to stay in, or a penalty with a proximal map."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from msgspec import Meta
@@ -16,6 +16,8 @@ Limits = Annotated[
 
 
 class Constraint(Part, frozen=True):
+    ties_coordinates: ClassVar[bool] = True  # whether its map moves each by what the others are
+
     def map(self, key: str, size: int) -> Map:
         """For a block of that many coordinates. `key` names this constraint in the spec."""
         raise NotImplementedError
@@ -54,6 +56,8 @@ def parse_constraint(problem: Section, key: str) -> Constraint:
 
 @CONSTRAINTS.register("box")
 class Box(Constraint, frozen=True):
+    ties_coordinates = False
+
     low: Limits | None = None
     high: Limits | None = None
 
@@ -110,6 +114,8 @@ class Simplex(Constraint, frozen=True):
 
 @CONSTRAINTS.register("l1")
 class L1(Constraint, frozen=True, kw_only=True):
+    ties_coordinates = False
+
     weight: NonNegative
 
     def map(self, key: str, size: int) -> Map:

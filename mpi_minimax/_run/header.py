@@ -40,6 +40,7 @@ def _format_version(resolved: Resolved) -> int:
         bool(resolved.data and (resolved.data.classes or resolved.data.shape)),
         resolved.problem.buffers.size > 0,
         resolved.problem.dim == resolved.problem.dim_x,
+        resolved.algorithm.rule.solution != "z",
     ]
     return 2 if any(needs_format_2) else 1
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from .._core.arrays import Floats
+from .._kernels.state import is_within
 from .._methods.engine import build_engine
 from .._methods.fused import Fused
 from .._methods.plugins import users_rule
@@ -45,7 +46,8 @@ class Solver:
         self._own |= self._gradients.state
         if problem.buffers.size:
             self._own["problem/buffers"] = problem.buffers
-        self.z = self._engine.state["z"]
+        self.z = self._engine.state[algorithm.rule.solution]  # as the run reports it
+        self._reports_z, self._bound = algorithm.rule.solution == "z", problem.bound
         self.round = 0
         self.samples = 0  # per-sample gradients on this rank
         self.seconds = self._busy = 0.0
@@ -57,7 +59,8 @@ class Solver:
 
         A rank that has diverged carries on, since its neighbours wait for it.
         """
-        diverged, step, before = None, self._engine.round, self.costs["bytes"]
+        diverged, before = None, self.costs["bytes"]
+        step = self._engine.round if self._reports_z else self._checked_round
         self._restart_meters()
         with self._guarded() if self._users else nullcontext():
             for round in range(self.round + 1, last + 1):
@@ -104,6 +107,10 @@ class Solver:
         gradients, exchange = self._gradients.seconds, self._links.seconds
         update = self._busy - gradients - exchange
         return {"gradients": gradients, "exchange": exchange, "update": update}
+
+    def _checked_round(self, number: int) -> bool:
+        """An engine watches only the z that it iterates on."""
+        return self._engine.round(number) and is_within(self.z.ravel(), self._bound)
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:

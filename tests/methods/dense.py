@@ -13,6 +13,7 @@ from mpi_minimax._methods.state import Keyed
 SEED, ROUNDS, BATCH = 3, 12, 4
 MU = np.repeat([-0.05, 0.08], [3, 2])
 CLIPPED, MOMENTUM = f"{ROOT}/examples/clipped.py:Clipped", f"{ROOT}/examples/momentum.py:Momentum"
+RULES = f"{ROOT}/tests/methods/training_rules.py"
 
 
 def prox(V, steps=MU):
@@ -162,6 +163,50 @@ def adaptive(tracks):
     return method
 
 
+def adam(W, Z, G):
+    M = V = 0
+    for t in count(1):
+        now = G(Z)
+        M, V = 0.8 * M + 0.2 * now, W @ (0.95 * V + 0.05 * now**2)
+        steps = MU / (np.sqrt(V / (1 - 0.95**t)) + 1e-3)
+        yield (Z := prox(W @ Z + steps * M / (1 - 0.8**t), steps))
+
+
+def alternating(W, Z, G):
+    in_x = np.arange(5) < 3
+    while True:
+        Z = prox(Z + MU * G(Z) * in_x, MU * in_x)
+        yield (Z := prox(W @ Z + MU * G(Z) * ~in_x))
+
+
+def same_sample(W, Z, G):
+    for call in count(0, 2):
+        ahead = prox(Z + MU * gradients(Z, call))
+        yield (Z := prox(W @ Z + MU * gradients(ahead, call)))
+
+
+def layerwise(W, Z, G):
+    while True:
+        parts = [part / np.sqrt((part**2).sum(1))[:, None] for part in np.hsplit(G(Z), [3])]
+        yield (Z := prox(W @ Z + MU * np.hstack(parts)))
+
+
+def averaged(method):
+    def mean_so_far(W, Z, G):
+        seen = []
+        for point in method(W, Z, G):
+            seen.append(point)
+            yield np.mean(seen, axis=0)
+
+    return mean_so_far
+
+
+def smoothed(W, Z, G):
+    mean = Z
+    for point in tracking(atc)(W, Z, G):
+        yield (mean := 0.75 * mean + 0.25 * point)
+
+
 def clipped_skipping(W, Z, G):
     T = last = 0
     for call in count(1):
@@ -204,6 +249,22 @@ CASES = {
     "local sgda": ({"strategy": "gossip", "local_steps": 3}, local("sgda", 3), sgd),
     "adaptive-gt": ({"strategy": "adaptive-gt"}, adaptive(True), sgd),
     "d-adast": ({"method": "d-adast"}, adaptive(False), sgd),
+    "d-adam": ({"method": "d-adam", "beta1": 0.8, "beta2": 0.95, "epsilon": 1e-3}, adam, sgd),
+    "alternating": ({"strategy": f"{RULES}:Alternating"}, alternating, sgd),
+    "alternating, with memory": (
+        {"strategy": f"{RULES}:Alternating", "estimator": MOMENTUM},
+        alternating,
+        lambda: momentum(0.1),
+    ),
+    "alternating, optimistic": (
+        {"strategy": f"{RULES}:Alternating", "optimistic": True},
+        alternating,
+        lambda: optimistic(sgd()),
+    ),
+    "same sample": ({"strategy": f"{RULES}:SameSample"}, same_sample, sgd),
+    "layerwise": ({"strategy": f"{RULES}:Layerwise"}, layerwise, sgd),
+    "averaged": ({"strategy": f"{RULES}:Averaged"}, averaged(alternating), sgd),
+    "smoothed, compiled": ({"strategy": f"{RULES}:Smoothed"}, smoothed, sgd),
     "dream": (
         {"method": "dream", "mixes": 3, "refresh_probability": 0.2, "participation": 0.5},
         dream,

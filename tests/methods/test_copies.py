@@ -23,6 +23,7 @@ CLASSES = {
     "gossip": "Gossip",
     "adaptive-gossip": "AdaptiveGossip",
     "adaptive-gt": "AdaptiveTracking",
+    "adam-gossip": "AdamGossip",
 }
 GAME = {
     "rounds": 6,

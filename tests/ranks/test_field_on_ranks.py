@@ -12,7 +12,11 @@ pytestmark = pytest.mark.mpi
 @pytest.mark.parametrize(
     "case",
     first_only(
-        ["user's estimator", "dream", "extragradient", "local ed", "k-gt", "adaptive-gt"], 3
+        [
+            *("user's estimator", "dream", "extragradient", "d-adam", "averaged"),
+            *("local ed", "k-gt", "adaptive-gt", "same sample", "smoothed, compiled"),
+        ],
+        5,
     ),
 )
 def test_a_method_is_its_dense_statement(shared, case):

@@ -77,7 +77,8 @@ class AgentFunctions:
         x0 = self._vector("x0", local.x0, dtype=dtype)
         y0 = self._vector("y0", local.y0, 0 if _is_empty(local.y0) else None, dtype)
         self.start, self.dim_x = np.concatenate([x0, y0]), len(x0)
-        self.in_place = local.gradient if isinstance(local.gradient, InPlaceGradient) else None
+        gradient: object = local.gradient  # to mypy, no function is an InPlaceGradient
+        self.in_place = gradient if isinstance(gradient, InPlaceGradient) else None
         self.learner = None
         if isinstance(local, Differentiated):  # one copy of a large model's start is enough
             self.local, self.learner = replace(local, x0=(), y0=()), local.learner

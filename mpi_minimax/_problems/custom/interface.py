@@ -161,6 +161,8 @@ class InPlaceGradient:
     """
 
     dtype: Precision  # of its own arithmetic
+    layers: tuple[slice, ...]  # of z
+    needed = slice(0, None)  # the columns of a gradient that are used, if only x's or y's are
 
     def value(self, x: Floats, y: Floats, batch: Integers) -> float:
         raise NotImplementedError

@@ -158,6 +158,7 @@ class Custom(Problem):
         self._samples = np.split(self._whole.samples, self._whole.starts[1:-1])
         self._trial = self._whole
         if first.in_place:  # a module's pass over the data is dear
+            self.layers = first.in_place.layers
             self._trial = self.batch(None if self.gate.promise else _TRIAL_ROWS, Stream.PROBE)
             self._trial.draw(0)
         self._own_metrics: dict[str, str] = self._shared_traits(self._trial)[METRICS]
@@ -200,6 +201,17 @@ class Custom(Problem):
             for row in z[:, block]:
                 if is_within(row, self.bound):  # else diverged, which a projection would hide
                     row[:] = self._deferring(partial(self._agents[0].project, function, row), 1)
+
+    @contextmanager
+    def needing_only(self, columns: slice) -> Iterator[None]:
+        modules = [one.in_place for one in self._agents if one.in_place]
+        for module in modules:
+            module.needed = columns
+        try:
+            yield
+        finally:
+            for module in modules:
+                del module.needed
 
     def curvature(self) -> Curvature:
         is_dear = False

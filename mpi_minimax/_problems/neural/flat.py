@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import Tensor
 from torch.nn import Module
 from torch.nn.modules.module import register_module_forward_hook
 
-from ..._core.arrays import FLOAT32, FLOAT64, Floats, Integers, is_placed, placed_zeros
+from ..._core.arrays import FLOAT32, FLOAT64, Floats, Integers, is_placed, offsets, placed_zeros
 from ..._core.errors import InputError
 from ..._parallel.launch import user_chose_threads
 from ..custom.interface import InPlaceGradient
@@ -106,6 +107,8 @@ class FlatLoss(InPlaceGradient):
         self._in_a_round = _Way(rows_at_once, agent * (self.x.size + self.y.size))
         self.dtype = FLOAT32 if self.x.dtype == torch.float32 else FLOAT64
         self._tensors = self.x.tensors + self.y.tensors
+        self._starts = offsets([tensor.numel() for tensor in self._tensors]).tolist()
+        self.layers = tuple(slice(low, high) for low, high in pairwise(self._starts) if low < high)
         self._loss, self._seed, self._draws = loss, seed, True
         self.measured_at_once = rows_at_once
 
@@ -158,13 +161,18 @@ class FlatLoss(InPlaceGradient):
     def _backward(self, out: Floats, shares: Iterable[Tensor], weight: float) -> float:
         """Adds weight × the shares' gradients to `out`, and returns their sum."""
         value, tensors, dim_x = 0.0, self._tensors, self.x.size
+        columns = range(len(out))[self.needed]
+        needed = [
+            one for one, start in zip(tensors, self._starts, strict=False) if start in columns
+        ]
         with self.x.adding_to(out[:dim_x]) as in_x, self.y.adding_to(out[dim_x:]) as in_y:
             for share in shares:
                 # Only for this step, since a loss may call backward or zero_grad itself.
                 for tensor, gradient in zip(tensors, in_x + in_y, strict=True):
                     tensor.grad = gradient
                 try:
-                    (weight * share).backward(inputs=tensors)
+                    if needed:
+                        (weight * share).backward(inputs=needed)
                 finally:
                     for tensor in tensors:
                         tensor.grad = None
