@@ -38,7 +38,7 @@ COLUMN_ADVICE = {
 
 _MANY = 20  # distinct values, below which only a name makes an identifier
 _RECURS = 10  # rows, in which a word among numbers is no stray
-_FLAGS = {"no": 0.0, "n": 0.0, "false": 0.0, "0": 0.0, "yes": 1.0, "y": 1.0, "true": 1.0, "1": 1.0}
+FLAGS = {"no": 0.0, "n": 0.0, "false": 0.0, "0": 0.0, "yes": 1.0, "y": 1.0, "true": 1.0, "1": 1.0}
 _WORDS = {"number": "numbers", "date": "dates", "category": "text"}
 _ID_NAME = re.compile(
     r"(?i:(?:.*[\W_])?(?:id|uuid|mrn)|id[\W_].*|index|row[\W_]?(?:names?|number|no))|.*[a-z]I[Dd]"
@@ -243,7 +243,7 @@ def _is_scale(column: Column) -> bool:
 
 def _is_flag(column: Column) -> bool:
     """Whether it holds only yes and no, in any of their spellings."""
-    return column.values is None and all(x.lower() in _FLAGS for x in column.categories()[0])
+    return column.values is None and all(x.lower() in FLAGS for x in column.categories()[0])
 
 
 def _spelling(level: str, cased: bool) -> str:
@@ -260,9 +260,9 @@ def _numbers(column: Column) -> Floats:
     if column.values is not None:
         return column.numbers()
     levels, codes = column.categories()
-    others = [at for at, level in enumerate(levels) if level.lower() not in _FLAGS]
+    others = [at for at, level in enumerate(levels) if level.lower() not in FLAGS]
     if not others:
-        return np.array([*(_FLAGS[level.lower()] for level in levels), np.nan])[codes]
+        return np.array([*(FLAGS[level.lower()] for level in levels), np.nan])[codes]
     # Among yes and no, the fault is the word that is neither.
     if len(others) < len(levels) and not any(is_numeral(levels[at]) for at in others):
         row = int(np.isin(codes, others).argmax())

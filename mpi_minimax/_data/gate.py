@@ -19,7 +19,7 @@ from .._core.arrays import Array, Floats, Integers
 from .._core.errors import InputError
 from .._core.notes import collecting, emit, log, warn
 from .._parallel.world import World, by_point, tree_mean
-from .messages import MESSAGES, Extent, numbers_in
+from .messages import MESSAGES, RELEASES, Extent, numbers_in
 from .privacy import Privacy
 
 T = TypeVar("T")
@@ -50,6 +50,8 @@ class Gate:
         What the limits of messages follow from.
     counts : bool
         Whether it keeps a ledger.
+    rows_are_dropped : bool
+        Until they are, a differential promise admits only `RELEASES`.
     """
 
     def __init__(self, world: World, promise: Privacy | None = None) -> None:
@@ -60,6 +62,7 @@ class Gate:
         self.is_root, self.ranks = world.is_root, world.size
         self.ranks_on_node = world.ranks_on_node
         self.extent, self.counts = Extent(), promise is not None
+        self.rows_are_dropped = False
         self._ledger: dict[Entry, float] = {}
 
     def alone(self) -> "Gate":
@@ -67,6 +70,10 @@ class Gate:
         gate = copy.copy(self)
         gate._world, gate.ranks = World(), 1
         return gate
+
+    def for_public_rows(self) -> "Gate":
+        """With no promise, and no ledger."""
+        return Gate(self._world)
 
     def block(self, agents: int, rank: int | None = None) -> range:
         """The agents of this rank, or of another. It sends nothing."""
@@ -132,6 +139,16 @@ class Gate:
             value = work()
             self._admit(name, _ALL, value, site=0)
             return value
+
+        return self._world.on_root(admitted)
+
+    def from_root_for_sites(self, name: str, parts: Sequence[Floats]) -> Floats:
+        """`summaries`, where rank 0 has the rows of all sites."""
+
+        def admitted() -> Floats:
+            for site, part in enumerate(parts):
+                self._admit(name, _ALL, part, site=site)
+            return np.array(parts)
 
         return self._world.on_root(admitted)
 
@@ -272,6 +289,9 @@ class Gate:
                 return 1
         if name not in MESSAGES:
             raise self._refusal(name, "it is not among the messages that may leave a site")
+        assert self.promise
+        if self.promise.is_differential and not (self.rows_are_dropped or name in RELEASES):
+            raise self._refusal(name, "it has no noise")
         limit = MESSAGES[name].limit
         try:
             count = numbers_in(value, plain=limit is None)

@@ -151,7 +151,7 @@ def load_data(
             sets[name], checksums[name] = _held_out(name, files, spec, known, gate)
             with_own_files.append(name)
         else:
-            sets[name], checksums[name] = _one_held_out(name, str(given), opened, recipe, agents)
+            sets[name], checksums[name] = one_held_out(name, str(given), opened, recipe, agents)
 
     record: dict[str, Any] = {"checksums": checksums if gate.is_root else {}}
     if columns := stored.get("columns") if stored else built and built.columns:
@@ -398,7 +398,7 @@ def _held_out(
     return Shards.join(parts), checksums[0] if "" in files else _joined(checksums)
 
 
-def _one_held_out(
+def one_held_out(
     name: str, reference: str, opened: OpenedData, recipe: Recipe | None, agents: int
 ) -> tuple[Shards, str]:
     """Rank 0 reads the file. A promise leaves all its rows there, with the first agent."""
@@ -456,7 +456,7 @@ def _as_data(
     if classifies:
         record["positives"] = positives
     for name, shards in sets.items():
-        _require_usable(name, shards, spec, classifies, gate)
+        require_usable(name, shards, spec, classifies, gate)
         if not gate.promise:
             record[f"{name}_rows"] = gate.rows_to_root("row numbers", shards.origins)
     if gate.is_root and recipe:
@@ -480,9 +480,7 @@ def _as_data(
     )
 
 
-def _require_usable(
-    name: str, shards: Shards, spec: DataSpec, classifies: bool, gate: Gate
-) -> None:
+def require_usable(name: str, shards: Shards, spec: DataSpec, classifies: bool, gate: Gate) -> None:
     own = [len(shards.labels) > 0, bool((shards.labels > 0).any()), bool((shards.labels < 0).any())]
     has_rows, has_positives, has_negatives = gate.max("classes present", own)
     with gate.together():

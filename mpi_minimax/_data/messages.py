@@ -75,6 +75,10 @@ MESSAGES = {
         "each column's count, mean, deviation, common codes and AUC alone", _by_column(32)
     ),
     "checksums": Message("a digest of sums, by which a resume notices changed rows", None),
+    "first noisy release": Message("sums of the label and each column, with noise", _by_column(3)),
+    "second noisy release": Message(
+        "sums of products of two columns, or of one and the label, with noise", _by_pair(1)
+    ),
     # The problem
     "class moments": Message("each class's count, means and second moments", _by_pair(2)),
     "count of non-zero cells": Message("over all training rows and columns", _FEW),
@@ -121,6 +125,10 @@ MESSAGES = {
     # The `sites` command
     "site outcomes": Message("the site's test AUCs, alone and together", _at_most(64)),
 }
+
+
+# Under `differential`, all that passes while a site has its rows.
+RELEASES = ("paths", "row counts", "first noisy release", "second noisy release")
 
 
 def numbers_in(value: object, plain: bool = False) -> int:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._core.arrays import Floats, Integers
+from .._core.arrays import Floats, Integers, offsets
 from .._core.errors import counted, listed
 from .._io.rows import Rows
 from .fields import GAP, Field
@@ -81,6 +81,27 @@ class Affine:
 
 
 @dataclass(frozen=True)
+class ColumnBounds:
+    """The declared range of each encoded column, and the most non-zeros of a row, or 0 for any."""
+
+    low: Floats
+    high: Floats
+    nonzeros: int = 0
+
+    def clamp(self, rows: Rows) -> Rows:
+        """A row keeps its first non-zeros. Where they are limited, a gap counts as zero."""
+        if (self.low > 0).any() or (self.high < 0).any():  # zeros move too
+            return Rows.from_matrix(np.clip(rows.matrix().toarray(), self.low, self.high))
+        values = np.clip(rows.values, self.low[rows.columns], self.high[rows.columns])
+        kept = values != 0
+        if self.nonzeros:
+            kept &= ~np.isnan(values)
+            before = offsets(kept)
+            kept &= before[:-1] - before[rows.starts[rows.owners()]] < self.nonzeros
+        return Rows(offsets(kept)[rows.starts], rows.columns[kept], values[kept], rows.width)
+
+
+@dataclass(frozen=True)
 class Preparation:
     """All that `data.prepare` learned from the encoded training rows."""
 
@@ -88,6 +109,7 @@ class Preparation:
     affine: Affine
     ridge: float  # relative to the loss's curvature
     target: tuple[float, float]  # the centre and scale of real targets
+    bounds: ColumnBounds | None = None  # of columns that were declared
 
 
 @dataclass(frozen=True)
@@ -132,7 +154,9 @@ class Recipe:
 
     def terms(self, encoded: Rows) -> Rows:
         """What the `coefficients` multiply."""
-        return self.preparation.terms.of(encoded) if self.preparation else encoded
+        if not (done := self.preparation):
+            return encoded
+        return done.terms.of(done.bounds.clamp(encoded) if done.bounds else encoded)
 
     def features(self, encoded: Rows) -> Rows:
         """What a problem sees."""
@@ -177,6 +201,7 @@ class Recipe:
         if done:
             steps = schema.fields_record() | vars(done.terms) | vars(done.affine)
             steps |= {"penalty": done.ridge, "target": np.array(done.target)}
+            steps |= vars(done.bounds) if done.bounds else {}
             record["recipe"] = {key: x for key, x in steps.items() if x is not None and np.size(x)}
             record["feature_names"] = self.feature_names if schema.fields or schema.names else None
         return {key: value for key, value in record.items() if value is not None}
@@ -191,6 +216,9 @@ class Recipe:
                 Affine(steps["centres"], steps["factors"], steps.get("whitening")),
                 steps["penalty"],
                 tuple(steps["target"]),
+                ColumnBounds(steps["low"], steps["high"], steps["nonzeros"])
+                if "low" in steps
+                else None,
             )
         return cls(
             schema=Schema.from_record(record),

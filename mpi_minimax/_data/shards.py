@@ -63,7 +63,7 @@ class Data:
     held_out: dict[str, Shards]
     classifies: bool  # into two classes, as ±1
     rows: Integers  # of every agent, on every rank
-    positives: Integers
+    positives: Array  # estimates, beside noisy moments
     record: dict[str, Any]  # what the result keeps; complete on rank 0 only
     prepared: bool = False
     ridge: float = 0.0  # that the prepared features call for, relative to the loss's curvature
@@ -72,3 +72,5 @@ class Data:
     classes: tuple[Any, ...] | None = None  # their labels, if the targets are their numbers
     shape: tuple[int, ...] | None = None  # of a row that was flattened, such as an image
     gate: Gate = field(default_factory=lambda: Gate(World()))  # for all that derives from the rows
+    # Each class's shares, sums and products at this rank's agents, where `train` has only counts.
+    noisy_moments: tuple[Floats, Floats, Floats] | None = None

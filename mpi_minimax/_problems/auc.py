@@ -38,6 +38,8 @@ class AucSpec(LinearSpec, frozen=True):
         train = setting.data.train
         if not setting.gate.promise:
             return Auc(setting, self)
+        if setting.data.noisy_moments:
+            return Auc(setting, self, ClassMoments(*setting.data.noisy_moments))
         # A full batch gives the same gradient from moments as from rows, which it passes twice.
         products = setting.total_agents * train.rows.width**2
         return Auc(

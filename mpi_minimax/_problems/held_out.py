@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -30,6 +31,8 @@ class HeldOut:
     """The metrics of each held-out set. All ranks call its methods together."""
 
     def __init__(self, data: Data, scorer: Scorer) -> None:
+        if data.noisy_moments:  # beside which held-out rows are public
+            data = replace(data, gate=data.gate.for_public_rows())
         self._data, self._gate, self._scorer, self._sets = data, data.gate, scorer, data.held_out
         self._meters: dict[str, Callable[[Floats], Floats]] = {}
         for name, shards in self._sets.items():
@@ -55,7 +58,7 @@ class HeldOut:
     def judge(self, x: Floats, y: Floats) -> dict[str, Any]:
         """A classifier's calibration, the histogram of its test scores, and each site's AUC."""
         data, gate, point = self._data, self._gate, np.concatenate([x, y])[None]
-        if not data.classifies:
+        if not data.classifies or (data.noisy_moments and not self._sets):
             return {}
         sets = {"train": data.train, **self._sets}
         scores = cache(lambda name: self._scorer(sets[name], point)[0])
@@ -72,7 +75,7 @@ class HeldOut:
             model["calibration"] = _calibrate_on_bins(histogram(fitted), spread)
             for name in self._sets:
                 model[f"{name}_auc"], model[f"{name}_auc_bound"] = histogram(name).auc()
-        else:
+        elif fitted != "test":
             model["calibration"] = _calibrate(scores(fitted), sets[fitted].labels > 0, sums)
         if "test" in sets:
             model["test_histogram"] = histogram("test")._asdict()
@@ -83,6 +86,8 @@ class HeldOut:
 
     def _set_to_calibrate_on(self) -> str:
         """Training rows flatter a model, but a few validation rows would say too little."""
+        if self._data.noisy_moments:  # with no training rows. Test rows only place the bins
+            return "validation" if "validation" in self._sets else "test"
         if "validation" not in self._sets:
             return "train"
         labels = self._sets["validation"].labels

@@ -13,6 +13,7 @@ import numpy as np
 from .._core.costs import COSTS
 from .._core.limits import size_text
 from .._core.notes import Note
+from .._data.privacy import budget_in_words
 from .layout import Layout
 from .reader import Result
 from .record import final_by_agent
@@ -24,6 +25,8 @@ _LISTED_SITES = 12
 def summary_text(result: Result, with_details: bool = True) -> str:
     """Without details it closes a run, which has just given its other notes."""
     rows = _details(result) if with_details else {}
+    if "epsilon" in (privacy := result.spec.get("privacy", {})):
+        rows["privacy"] = budget_in_words(privacy)
     if label := label_in_words(result):
         rows["label"] = label
     for name, value in result.final.items():

@@ -11,6 +11,7 @@ from .._core.documents import dump_yaml
 from .._core.errors import listed
 from .._core.limits import machine_memory, size_text
 from .._core.notes import collecting
+from .._data.privacy import budget_in_words
 from .._network.matrix import describe
 from .._tuning.theory import proven_bounds, spectral_constants
 from .footprint import (
@@ -30,7 +31,7 @@ _LISTED_AGENTS = 32
 
 def check(spec: Spec) -> Resolved:
     """Meets every refusal that the spec alone can cause, in one process."""
-    resolved = resolve(spec)
+    resolved = resolve(spec, dry=True)
     problem = resolved.problem
     require_memory_for(resolved, resolved.agents, 1)
     if spec.stop_at:
@@ -45,13 +46,18 @@ def check(spec: Spec) -> Resolved:
 
 def report(resolved: Resolved) -> str:
     """The resolved spec, then facts as YAML comments, so that the whole is a spec again."""
-    sections = _network(resolved), _samples(resolved), _theory(resolved), _footprint(resolved)
+    spec, sections = resolved.spec, [_network(resolved), _samples(resolved)]
+    if spec.privacy and spec.privacy.is_differential:  # whose steps follow from the releases
+        spec = replace(spec, algorithm=resolved.given.algorithm)
+    else:
+        sections.append(_theory(resolved))
+    sections.append(_footprint(resolved))
     facts = [line for section in sections for line in ("", *section)]
     if resolved.problem.gate.counts:
         facts += ["", *_leaving(resolved)]
     if verdict := resolved.problem.self_test():
         facts += ["", f"Gradient: {verdict}"]
-    return dump_yaml(resolved.spec.document()) + "\n".join(f"# {line}".rstrip() for line in facts)
+    return dump_yaml(spec.document()) + "\n".join(f"# {line}".rstrip() for line in facts)
 
 
 def _network(resolved: Resolved) -> Iterator[str]:
@@ -65,7 +71,8 @@ def _samples(resolved: Resolved) -> Iterator[str]:
     yield f"Problem: {problem.dim_x:,} coordinates in x, {problem.dim - problem.dim_x:,} in y"
     yield f"  rows per agent: {'a stream' if resolved.rows is None else _per_agent(resolved.rows)}"
     if data and data.classifies:
-        yield f"  positives per agent: {_per_agent(data.positives)}"
+        if not data.noisy_moments:
+            yield f"  positives per agent: {_per_agent(data.positives)}"
         yield f"  positive label: {data.record['positive_label']!r}"
     if data and data.classes:
         yield f"  {len(data.classes):,} classes: {listed(list(map(repr, data.classes)), 12)}"
@@ -118,7 +125,10 @@ def _leaving(resolved: Resolved) -> Iterator[str]:
     one_round = replace(resolved.spec, rounds=min(resolved.spec.rounds, 1))
     with collecting(hold=True):
         sent = run_in_memory(dataclasses.replace(resolved, spec=one_round)).sent
-    if promise := resolved.problem.gate.promise:
+    if (promise := resolved.problem.gate.promise) and promise.is_differential:
+        yield f"Privacy: {budget_in_words(promise.settings())}"
+        yield "  This check spent none of it: it used no cell, so `auto` stays unresolved"
+    elif promise:
         yield f"Privacy: {promise.kind}. Nothing below has an entry for each row"
     else:
         yield "Privacy: none. Other ranks can rebuild a site's rows from what is below"

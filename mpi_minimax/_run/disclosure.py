@@ -9,7 +9,7 @@ from .._core.notes import warn
 from .._core.plugins import is_object
 from .._data.gate import Gate
 from .._data.load import OpenedData
-from .._data.messages import MESSAGES
+from .._data.messages import MESSAGES, RELEASES
 from .spec import Spec
 
 EXPOSED = "privacy-unset"
@@ -27,6 +27,12 @@ def warn_of_exposure(spec: Spec, opened: OpenedData) -> None:
         )
 
 
+def _description(what: str, gate: Gate) -> str:
+    if gate.rows_are_dropped and what not in RELEASES:
+        return "worked out from the noisy releases alone"
+    return MESSAGES[what].description if what in MESSAGES else ""
+
+
 def sent_group(gate: Gate, earlier: Mapping[str, Any]) -> dict[str, Any]:
     """On rank 0, a result's `/sent`, added to that of the run that is being resumed.
 
@@ -41,6 +47,6 @@ def sent_group(gate: Gate, earlier: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "what": [what for what, _ in sent],
         "to": [to for _, to in sent],
-        "description": [MESSAGES[what].description if what in MESSAGES else "" for what, _ in sent],
+        "description": [_description(what, gate) for what, _ in sent],
         "numbers": np.array(list(sent.values())).T,
     }

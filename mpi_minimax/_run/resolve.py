@@ -11,6 +11,8 @@ from msgspec.structs import replace
 
 from .._core.errors import InputError
 from .._core.notes import collecting
+from .._data.differential.load import load_releases, open_sites
+from .._data.gate import Gate
 from .._data.load import READING, load_data, open_data
 from .._data.privacy import promise_of
 from .._network.matrix import MixingMatrix, build_matrix
@@ -35,10 +37,12 @@ def resolve(
     *,
     make_matrix: Callable[[Spec], MixingMatrix] = new_matrix,
     stored_data: Mapping[str, Any] | None = None,
+    dry: bool = False,
 ) -> Resolved:
     """All ranks call this together, and only rank 0's notes are shown.
 
-    A resumed run passes what restores its matrix, and on rank 0 its record of the data.
+    A resumed run passes what restores its matrix, and on rank 0 its record of the data. A `dry`
+    run, which only checks the spec, spends no budget of privacy.
     """
     world, spec, promise = world or World(), given, promise_of(given.privacy)
     with collecting(hold=not world.is_root) as notes, np.errstate(all="ignore"):
@@ -50,7 +54,12 @@ def resolve(
         # Rows and files are counted first, since a large graph's spectrum takes minutes.
         opened = None
         with collecting() as on_opening:
-            if spec.data:
+            if spec.data and promise and promise.is_differential:
+                opened = open_sites(
+                    spec.data, spec.network.agents, Gate(world, promise), stored_data
+                )
+                spec = with_sites(spec, opened.sites)
+            elif spec.data:
                 reading = world.broadcast(stored_data["reading"] if stored_data else READING)
                 opened = open_data(spec.data, spec.network.agents, world, reading, promise)
                 warn_of_exposure(spec, opened)
@@ -64,7 +73,9 @@ def resolve(
 
         data = None
         with collecting() as on_loading:
-            if opened:
+            if opened and promise and promise.is_differential:
+                data = load_releases(opened, world, spec.seed, agents, stored_data, dry)
+            elif opened:
                 data = load_data(
                     opened,
                     spec.seed,

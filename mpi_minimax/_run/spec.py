@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -120,11 +121,15 @@ class Spec(msgspec.Struct, frozen=True):
                 "Remove it. data.positive names the labels that count as positive.",
                 code="pairing-refused",
             )
+        parse_data = DataSpec.parse
+        if stated and stated.is_differential:
+            is_linear_auc = kind.name == "auc" and "model" not in problem
+            parse_data = partial(stated.parse_data, is_linear_auc=is_linear_auc)
         return cls(
             seed,
             rounds,
             kind.parse(problem),
-            DataSpec.parse(data) if reads_data else None,
+            parse_data(data) if reads_data else None,
             NetworkSpec.parse(network),
             Algorithm.parse(algorithm, private=promise_of(stated) is not None),
             output.only(Output),
@@ -133,6 +138,16 @@ class Spec(msgspec.Struct, frozen=True):
             precision,
             privacy=stated,
         )
+
+    def for_study(self) -> Self:
+        """Itself, if it may run on the same rows again and again."""
+        if self.privacy and self.privacy.is_differential and self.privacy.public_seed is None:
+            raise InputError(
+                "each run of a study would spend the budget of privacy: differential again.",
+                "Make one run, or study rows that are public and set privacy.public_seed.",
+                code="privacy-refused",
+            )
+        return self
 
     @property
     def dtype(self) -> Precision:

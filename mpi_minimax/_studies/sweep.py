@@ -225,7 +225,7 @@ def _axes(document: Document) -> dict[str, list[Any]]:
 def _point(name: str, base: Document, choice: dict[str, Any]) -> Task:
     blocks_first = dict(sorted(choice.items(), key=lambda item: item[0].count(".")))
     try:
-        return Task(name, Spec.parse(with_values(base, blocks_first)))
+        return Task(name, Spec.parse(with_values(base, blocks_first)).for_study())
     except InputError as error:
         raise error.within(f"at the sweep's point {name.removesuffix('.h5')}") from None
 

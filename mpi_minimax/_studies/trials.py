@@ -263,7 +263,7 @@ class Trials:
         for name in documents:
             self._results.pop(name, None)
         yield from completed(
-            [Task(place(name), Spec.parse(one)) for name, one in documents.items()]
+            [Task(place(name), Spec.parse(one).for_study()) for name, one in documents.items()]
         )
 
     def _result(self, name: str) -> Result:

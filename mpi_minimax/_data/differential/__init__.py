@@ -1,0 +1,1 @@
+"""`privacy: differential`: each site releases two noisy sums, and the run sees nothing else."""
