@@ -281,3 +281,12 @@ def test_a_custom_problem_is_tuned_and_run_on_all_its_rows_only(tmp_path):
     problem = {"kind": "custom", "factory": least_squares}
     result = solve(spec_for(tmp_path, tables()) | {"problem": problem})
     assert sizes == {True} and result.final["stationarity"] < 1e-3 * result.initial["stationarity"]
+
+
+def test_a_site_with_few_test_rows_of_a_class_has_no_auc(tmp_path):
+    sites = tables((200, 150, 300, 80))
+    sites[3][1][:] = np.arange(80) < 12
+    document = spec_for(tmp_path, sites)
+    result = solve(document)
+    assert list(np.isnan(result.model["site_test_auc"])) == [False, False, False, True]
+    assert result.model["site_test_positives"][3] == 0
