@@ -4,7 +4,8 @@
     python -m benchmarks.sums [SEEDS] [SITES]
 
 A fifth of each table is set aside, and the rest dealt at random to the sites' files. Both models
-are scored exactly on that fifth. The bound is the one printed for the sites' own test rows.
+are scored exactly on that fifth. The bound is the one printed for the sites' own test rows. Where
+no site has enough of those, `sums` refuses them, and both models are trained with `data.test: 0`.
 """
 
 import contextlib
@@ -28,19 +29,24 @@ def trial(frame: pd.DataFrame, label: str, seed: int, sites: int, folder: Path) 
     for site, rows in enumerate(np.array_split(rest, sites)):
         frame.iloc[rows].to_csv(folder / f"site-{site}.csv", index=False)
     frame.iloc[aside].to_csv(folder / "aside.csv", index=False)
-    found = []
-    for privacy in ("none", "sums"):
+
+    def fit(privacy: str, test: float) -> tuple[float, float]:
         spec = {
             "seed": seed,
             "privacy": privacy,
-            "data": {"train": folder / "site-*.csv", "label": label, "prepare": True},
+            "data": {"train": folder / "site-*.csv", "label": label, "prepare": True, "test": test},
             "output": {"iterates_every": 0, "metrics_every": 0},
         }
         with contextlib.redirect_stderr(io.StringIO()):
             result = mpi_minimax.run(spec, folder / "run.h5", force=True)
             scores = result.predict(folder / "aside.csv")
-        found.append(roc_auc_score(frame[label].iloc[aside], scores))
-    return [*found, result.final["test_auc_bound"]]
+        bound = result.final.get("test_auc_bound", np.nan)
+        return roc_auc_score(frame[label].iloc[aside], scores), bound
+
+    try:
+        return [fit("none", 0.2)[0], *fit("sums", 0.2)]
+    except mpi_minimax.InputError:
+        return [fit("none", 0)[0], *fit("sums", 0)]
 
 
 def main(seeds: int = 3, sites: int = 5) -> None:
