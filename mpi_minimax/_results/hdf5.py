@@ -97,11 +97,13 @@ def write_group(group: h5py.Group, values: Mapping[str, Any]) -> None:
             write(group, name, value)
 
 
-def write_rows(dataset: h5py.Dataset, first: int, rows: Array, within: int = 0) -> None:
-    """From row `first` on, and along the second axis from `within` on."""
+def write_rows(
+    dataset: h5py.Dataset, first: int, rows: Array, within: Sequence[int] = (0, 0)
+) -> None:
+    """From row `first` on, and along the other axes from `within` on."""
     if rows.size:
         space = dataset.id.get_space()
-        space.select_hyperslab((first, within, 0)[: rows.ndim], rows.shape)
+        space.select_hyperslab((first, *within)[: rows.ndim], rows.shape)
         dataset.id.write(h5s.create_simple(rows.shape), space, np.ascontiguousarray(rows))
 
 

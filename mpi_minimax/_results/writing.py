@@ -217,17 +217,14 @@ def _rows(segment: Segment, column: str) -> int:
 def _copy_rows(source: h5py.Dataset, count: int, target: h5py.Dataset, start: int) -> None:
     # Every step opens each share that it needs, so many shares call for longer steps.
     size = COPY_BYTES * max(1, len(list(pieces_of(source))) // 4)
-    at_once = size // max(1, source.dtype.itemsize * math.prod(source.shape[1:]))
-    if not at_once and source.ndim == 3:  # one round of all agents' iterates is too much
-        agents = max(1, size // (source.dtype.itemsize * source.shape[2]))
-        for row, first in product(range(count), range(0, source.shape[1], agents)):
-            rows = read_rows(source, range(row, row + 1), slice(first, first + agents))
-            write_rows(target, start + row, rows, first)
-        return
-    at_once = max(1, at_once)
-    for first in range(0, count, at_once):
-        rows = read_rows(source, range(first, min(first + at_once, count)))
-        write_rows(target, start + first, rows)
+    # Of each axis, as much at once as fits beside the later ones. A large model's row does not.
+    shape, room = (count, *source.shape[1:]), size // source.dtype.itemsize
+    steps = [max(1, room // max(1, math.prod(shape[axis + 1 :]))) for axis in range(len(shape))]
+    for corner in product(*map(range, [0] * len(shape), shape, steps)):
+        spans = [slice(first, first + step) for first, step in zip(corner, steps, strict=True)]
+        inner = spans[1:] if steps[0] == 1 else []
+        rows = read_rows(source, range(count)[spans[0]], *inner)
+        write_rows(target, start + corner[0], rows, corner[1:])
 
 
 def name_axes(file: h5py.File) -> None:
