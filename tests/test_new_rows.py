@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from raw_tables import clinic, fitted, saved, trained
 from studies import assert_refused, invoke, notes, refusal
-from support import Notes, codes_in, refused
+from support import Notes, codes_in, refused, solve
 
 from mpi_minimax import AUCClassifier, load
 
@@ -92,6 +92,19 @@ def test_a_model_no_better_than_guessing_is_noted(shuffled):
         rows["ill"] = np.random.default_rng(0).permutation(rows.ill)
     said = [note.text for note in fitted(rows).notes if note.code == "auc-within-chance"]
     assert len(said) == shuffled and all("120 rows" in text for text in said)
+
+
+@pytest.mark.parametrize(("high", "noted"), [(0, True), (1, False)])
+def test_an_unprepared_model_no_better_than_guessing_is_noted(high, noted):
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    spec = {
+        "rounds": 500,
+        "data": {"train": (X, X.sum(axis=1) > 0)},
+        "problem": {"constraint_x": {"kind": "box", "low": 0, "high": high}},
+        "network": {"agents": 2},
+    }
+    said = [note.text for note in solve(spec).notes if note.code == "auc-within-chance"]
+    assert len(said) == noted and all("constraint_x" in text for text in said)
 
 
 def test_only_a_site_with_reversed_labels_is_noted(tmp_path):

@@ -13,7 +13,7 @@ import numpy as np
 
 from .._core.arrays import FLOAT64, Floats, Integers, Precision
 from .._core.errors import InputError
-from .._core.notes import warn
+from .._core.notes import inform, warn
 from .._core.plugins import is_users
 from .._core.random import Stream
 from .._kernels.loss import Loss, PythonLoss
@@ -134,6 +134,14 @@ def _rehearse(algorithm: Algorithm, role: str, problem: _Outline, agents: int) -
     _require_complete(name, rule, algorithm.estimator, problem, agents)
     if rule.linear:
         MessageCount(rule)  # which raises if it is not
+    named = algorithm.strategy
+    if type(rule).round is not type(named).round:
+        inform(
+            "rule-replaced",
+            f"With algorithm.local_steps, {named.name}.with_local_steps puts {rule.name} in its "
+            f"place. If you changed {named.name}.round, change {rule.name}.round too, or remove "
+            "with_local_steps from the class and its bases.",
+        )
 
 
 def _require_agents_apart(

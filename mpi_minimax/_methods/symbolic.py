@@ -12,7 +12,7 @@ from .strategy import Run, Strategy
 Factor = float | Floats
 _NOT_LINEAR = (
     "a rule with linear = True may only add vectors, and multiply them by numbers or run.step. "
-    "Remove that line to write any NumPy."
+    "To write any NumPy, put linear = False in the class, with a step_bound for `auto` steps."
 )
 
 

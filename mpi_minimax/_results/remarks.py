@@ -129,18 +129,22 @@ def _on_trend(result: Record) -> Iterator[Note]:
 
 def _on_chance(result: Record) -> Iterator[Note]:
     data, area = result.data, result.final.get("test_auc")
-    if area is None or "recipe" not in data:
+    if area is None or "positives" not in data:
+        return
+    if "recipe" not in data and result.rounds_done < _ENOUGH_ROUNDS:  # raw columns start slowly
         return
     share, bins = data["positives"].sum() / data["rows"].sum(), result.model.get("test_histogram")
-    rows = (
-        int(bins["positives"].sum() + bins["negatives"].sum()) if bins else len(data["test_rows"])
-    )
-    if area < 0.5 + _CLEARLY * auc_error_by_chance(rows, rows**2 * share * (1 - share)):
-        yield Note(
-            "auc-within-chance",
-            f"on {rows:,} rows, a test AUC of {area:.3f} is within chance. "
-            "Check data.label, and whether there are enough rows and telling columns.",
+    rows = len(data.get("test_rows", ()))  # none, if the metric is a custom problem's own
+    if bins:
+        rows = int(bins["positives"].sum() + bins["negatives"].sum())
+    if rows and area < 0.5 + _CLEARLY * auc_error_by_chance(rows, rows**2 * share * (1 - share)):
+        text = (
+            f"on {rows:,} rows, a test AUC of {area:.3f} is no better than chance. "
+            "Check data.label, and whether there are enough rows and telling columns."
         )
+        if "constraint_x" in result.spec["problem"]:
+            text += " Or problem.constraint_x may leave the model too little room."
+        yield Note("auc-within-chance", text)
 
 
 def _on_sites(result: Record) -> Iterator[Note]:

@@ -64,7 +64,7 @@ def outcome(spec, strategy, overrides):
         return error.code
     chosen = dict(result.spec["algorithm"])
     chosen |= chosen.pop("strategy_options", {}) | {"strategy": None}
-    notes = [note.code for note in result.notes]
+    notes = [note.code for note in result.notes if note.code != "rule-replaced"]  # of users' rules
     return chosen, result.spec["network"], notes, iterates(result).tobytes(), result.final["bytes"]
 
 
@@ -98,6 +98,35 @@ def test_the_file_imports_public_names_only():
             assert {alias.name for alias in node.names} <= set(mpi_minimax.__all__)
         if isinstance(node, ast.Attribute) and node.attr.startswith("_"):
             assert node.attr == "_move"  # its own
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "noted"),
+    [("AtcTracking", 3, True), ("AtcTracking", 1, False), ("Extragradient", 3, False)],
+)
+def test_a_copy_whose_round_does_not_run_is_told_which_one_does(copy, name, steps, noted):
+    keys = {"algorithm.strategy": f"{copy}:{name}", "algorithm.local_steps": steps}
+    said = [note.text for note in solve(GAME, overrides=keys).notes if note.code == "rule-replaced"]
+    assert len(said) == noted and all(name in text and "LocalTracking" in text for text in said)
+
+
+class Clipping(strategies.ExactDiffusion):
+    def round(self, s, run):
+        u = s.z + run.step * np.clip(run.gradient(s.z), -1, 1)
+        s.z = run.mix(z=u + s.correction)
+        s.correction = s.z - u
+
+
+class FreeClipping(Clipping):
+    linear = False
+    step_bound = 1.0
+
+
+def test_a_rule_that_only_inherits_linear_is_told_how_to_use_numpy():
+    with refused("code-raised", "linear = False", "step_bound"):
+        solve(GAME, overrides={"algorithm.strategy": Clipping})
+    final = solve(GAME, overrides={"algorithm.strategy": FreeClipping, "rounds": 300}).final
+    assert final["distance"] < 1e-3
 
 
 class Halved(strategies.AtcTracking):
