@@ -106,6 +106,55 @@ def test_what_few_rows_have_changes_nothing_in_the_result(name, tmp_path):
             np.testing.assert_equal(value, stored[1][key], key)
 
 
+@pytest.mark.parametrize("name", SECRETS)
+def test_a_site_alone_is_told_which_columns_were_concealed(name, tmp_path):
+    by_site = tables()
+    SECRETS[name](by_site["north"], 1)
+    with Notes() as notes:
+        result = solve(spec(saved(tmp_path / "sites", by_site), test=0))
+    [text] = notes.naming("cells-concealed")
+    column, other = ("ward", "sodium") if "category" in name else ("sodium", "ward")
+    assert column in text and "north" in text
+    assert not any(word in text for word in (other, "'age'", "east", "west"))
+    assert not {"cells-concealed", "site-note"} & {note.code for note in result.notes}
+
+
+def test_a_site_alone_is_told_of_a_few_rows_with_no_label(tmp_path):
+    by_site = tables()
+    by_site["north"].loc[:1, "ill"] = ""
+    with Notes() as notes:
+        result = solve(spec(saved(tmp_path / "sites", by_site)))
+    [text] = notes.naming("rows-unlabelled")
+    assert "north.csv has 2 rows" in text
+    assert "cells-concealed" not in notes.codes
+    assert "rows-unlabelled" not in [note.code for note in result.notes]
+
+
+@pytest.mark.parametrize(
+    ("column", "data"),
+    [
+        ("name", {"id": "number"}),
+        ("name", {"id": "number", "categories": ["name"]}),
+        ("mrn", {"drop": ["number"]}),
+    ],
+)
+def test_many_visits_do_not_make_a_person_a_category(column, data, tmp_path):
+    by_site = tables()
+    for site, rows in by_site.items():
+        rows["number"] = rows.index // 20
+        rows[column] = [f"Smith {site} {number}" for number in rows.number]
+    result = solve(spec(saved(tmp_path / "sites", by_site), **data), tmp_path / "a.h5")
+    assert b"Smith" not in (tmp_path / "a.h5").read_bytes()
+    assert list(result.data["recipe"]["levels"]) == ["medical", "surgery"]
+
+
+def test_rows_with_no_id_count_as_different_people(tmp_path):
+    by_site = {site: rows.assign(number=np.nan) for site, rows in tables().items()}
+    by_site["north"].loc[:9, "number"] = 7
+    result = solve(spec(saved(tmp_path / "sites", by_site), id="number"))
+    assert list(result.data["recipe"]["levels"]) == ["medical", "surgery"]
+
+
 def test_a_class_with_few_rows_is_left_out_and_said():
     by_site = tables()
     healthy = by_site["north"].query("ill == 'no'")

@@ -64,6 +64,12 @@ def concealed(rows: Rows, categories: Sequence[slice], least: int) -> Rows:
     return Rows.from_matrix(matrix)
 
 
+def changed_columns(before: Rows, after: Rows) -> Integers:
+    """Those in which `concealed` changed a cell."""
+    old, new = (replace(x, values=np.nan_to_num(x.values, nan=np.inf)) for x in (before, after))
+    return np.unique((old.matrix() != new.matrix()).nonzero()[1])
+
+
 def _evened(cells: Floats, least: int) -> Floats:
     """One column of numbers, with NaN for a gap."""
     gaps = np.isnan(cells)

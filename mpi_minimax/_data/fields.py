@@ -156,14 +156,31 @@ def _survey_site(site: SiteRows, spec: DataSpec, least: int) -> list[_Survey]:
             )
         categorical.append(column)
     rows, chosen = site.sets["train"], bool(spec.features)
+    people = _people(source.id, rows) if least and source.id else None
     with advising(COLUMN_ADVICE):
-        return [_survey(x, rows, x in categorical, chosen, least) for x in source.columns]
+        return [_survey(x, rows, x in categorical, chosen, least, people) for x in source.columns]
 
 
-def _survey(column: Column, rows: Integers, categorical: bool, chosen: bool, least: int) -> _Survey:
+def _people(ids: Column, rows: Integers) -> Integers | None:
+    """A number for each row, the same for rows with one id. None if no id repeats."""
+    people = ids.categories()[1][rows].astype(np.int64)
+    people = np.where(people < 0, -1 - rows, people)
+    distinct, people = np.unique(people, return_inverse=True)
+    return people if len(distinct) < len(rows) else None
+
+
+def _survey(
+    column: Column,
+    rows: Integers,
+    categorical: bool,
+    chosen: bool,
+    least: int,
+    people: Integers | None,
+) -> _Survey:
     """A column that the user has `chosen` by name is never an identifier.
 
-    Fewer than `least` filled cells count as none, and so do as few gaps.
+    Fewer than `least` filled cells count as none, and so do as few gaps. A category is named only
+    if as many `people` have it, since one who comes often would make their own name common.
     """
     filled = int((~column.gaps()[rows]).sum())
     if filled < max(least, 1):
@@ -185,8 +202,12 @@ def _survey(column: Column, rows: Integers, categorical: bool, chosen: bool, lea
     levels, codes = column.categories()
     counts = np.bincount(codes[rows] + 1, minlength=len(levels) + 1)
     share = 0.1 if _is_named_like_id(column.name) else 0.5
-    if not (chosen or categorical) and np.count_nonzero(counts[1:]) >= max(_MANY, share * filled):
+    many = np.count_nonzero(counts[1:]) >= max(_MANY, share * filled)
+    if not (chosen or categorical) and (many or (least and _is_named_like_id(column.name))):
         return _Survey("category", filled, identifies=True)
+    if people is not None:
+        pairs = np.unique(people * len(counts) + codes[rows] + 1)
+        counts = np.bincount(pairs % len(counts), minlength=len(counts))
     names, common = (GAP, *levels), np.flatnonzero(counts >= max(RARE, least))
     return _Survey("category", filled, tuple(names[at] for at in common))
 

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.arrays import Floats
-from .._core.errors import InputError
+from .._core.errors import InputError, listed
 from .._core.limits import require_memory
 from .._core.notes import inform, warn
 from .._io.rows import Rows
 from .._parallel.world import World
 from .checks import check_columns, check_duplicates
-from .concealing import concealed, digest_of_sums
+from .concealing import changed_columns, concealed, digest_of_sums
 from .fields import COLUMN_ADVICE
 from .gate import Gate
 from .privacy import Privacy
@@ -190,6 +190,9 @@ def _build(
             concealed(rows.take(site.sets["train"]), schema.categories, gate.min_rows)
             for site, rows in zip(sites, encoded, strict=True)
         ]
+    if gate.min_rows:
+        with gate.at_site():
+            _tell_of_concealing(sites, encoded, train, schema, gate.min_rows)
     if not schema.prepared:
         recipe = Recipe(schema, None, spec.scale, fit_divisors(spec.scale, train, gate))
     elif stored:
@@ -268,6 +271,28 @@ def _tell_of_one_table(agents: int, gate: Gate) -> None:
             "privacy-shared",
             "rank 0 reads all rows from one table, and hands each agent its own. privacy covers "
             "what is sent after that, and the result. A file for each site keeps rows there.",
+        )
+
+
+def _tell_of_concealing(
+    sites: Sequence[SiteRows],
+    encoded: Sequence[Rows],
+    train: Sequence[Rows],
+    schema: Schema,
+    least: int,
+) -> None:
+    """For these sites' own eyes: which of their columns the run does not see as written."""
+    names = [field.name for field in schema.used for _ in field.outputs] or schema.encoded_names
+    places = []
+    for site, rows, own in zip(sites, encoded, train, strict=True):
+        changed = changed_columns(rows.take(site.sets["train"]), own)
+        if columns := list(dict.fromkeys(repr(names[at]) for at in changed)):
+            places.append(f"{listed(columns)} at {site.title}")
+    if places:
+        inform(
+            "cells-concealed",
+            f"cells that set under {least} rows apart, which is privacy.min_rows, are made like "
+            f"the rest of their column: {listed(places)}. Other ranks are not told.",
         )
 
 

@@ -12,7 +12,7 @@ from typing import Self, TypeVar
 import numpy as np
 
 from .._core.arrays import Floats, Integers
-from .._core.errors import InputError, listed
+from .._core.errors import InputError, counted, listed
 from .._core.notes import inform
 from .._core.plugins import held, is_object
 from .concealing import require_true_header, without_rare_indices
@@ -126,6 +126,9 @@ def _read_for_training(reference: str, spec: DataSpec, reading: int, gate: Gate)
     if not gate.promise:
         return source
     require_true_header(source, spec)
+    if 0 < (unlabelled := len(source) - len(source.usable)) < gate.min_rows:  # more, all are told
+        rows = counted(unlabelled, "row")
+        inform("rows-unlabelled", f"{source.name} has {rows} with no label, left out of the run.")
     return without_rare_indices(source, gate.min_rows)
 
 
