@@ -10,6 +10,8 @@ from precisions import DIM, custom
 from support import PAIRINGS, QUIET, ROOT, Notes, assert_same_run, iterates, plan_of, refused, solve
 
 import mpi_minimax
+from mpi_minimax._results.hdf5 import create_joined
+from mpi_minimax._results.writing import _copy_rows
 
 CLIPPED, MOMENTUM = f"{ROOT}/examples/clipped.py:Clipped", f"{ROOT}/examples/momentum.py:Momentum"
 NETWORKS = CONDITIONS | REMEMBERING | {"signs": SIGNS}
@@ -204,6 +206,23 @@ def test_a_wide_run_is_measured_and_stored_a_piece_at_a_time(tmp_path):
     np.testing.assert_array_equal(result.x[1], np.full((WIDE, 3), [0.5, 1, 1.5]).T)
     np.testing.assert_array_equal(result.solution.x, np.ones(WIDE))
     assert result.final["consensus_error"] == pytest.approx(WIDE / 6)
+
+
+def test_ranks_shares_of_wide_rows_are_merged_in_little_memory(tmp_path):
+    rows = np.arange(4 * WIDE, dtype=np.float32).reshape(2, -1)
+    for rank, row in enumerate(rows):
+        with h5py.File(tmp_path / f"{rank}.h5", "w") as file:
+            file["z"] = row[None]
+    with h5py.File(tmp_path / "whole.h5", "w") as file:
+        pieces = [(f"{rank}.h5", (1, 2 * WIDE)) for rank in range(2)]
+        joined = create_joined(file, "z", pieces, 0, rows.dtype)
+        merged = file.create_dataset("merged", rows.shape, rows.dtype)
+        tracemalloc.start()
+        _copy_rows(joined, 2, merged, 0)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        np.testing.assert_array_equal(merged, rows)
+    assert peak < rows[0].nbytes
 
 
 def test_a_users_rule_is_rehearsed_without_the_memory_of_many_wide_agents():

@@ -223,17 +223,18 @@ def read_rows(dataset: h5py.Dataset, rows: Integers | range, *spans: slice) -> A
         return np.asarray(dataset[(_as_slice(rows), *spans)])
     spans += (slice(None),) * (dataset.ndim - 1 - len(spans))
     others = [range(size)[span] for size, span in zip(dataset.shape[1:], spans, strict=True)]
-    wanted = [np.asarray(rows), *(np.arange(span.start, span.stop) for span in others)]
-    found = np.empty([len(indices) for indices in wanted], dataset.dtype)
-    for path, *corners in pieces:
-        places, within = [], []
-        for indices, first, last in zip(wanted, *corners, strict=True):
-            places.append(slice(*np.searchsorted(indices, [first, last + 1])))
-            within.append(indices[places[-1]] - first)
-        if all(map(len, within)):
+    wanted = np.asarray(rows)
+    found = np.empty([len(wanted), *map(len, others)], dataset.dtype)
+    for path, firsts, lasts in pieces:
+        places = [slice(*np.searchsorted(wanted, [firsts[0], lasts[0] + 1]))]
+        own, inner = wanted[places[0]] - firsts[0], []
+        for span, first, last in zip(others, firsts[1:], lasts[1:], strict=True):
+            low, high = max(span.start, first), min(span.stop, last + 1)
+            places.append(slice(low - span.start, high - span.start))
+            inner.append(slice(low - first, high - first))
+        if all(place.start < place.stop for place in places):
             with reading(path) as file:
-                inner = (slice(indices[0], indices[-1] + 1) for indices in within[1:])
-                found[tuple(places)] = read_rows(file[dataset.name], within[0], *inner)
+                found[tuple(places)] = read_rows(file[dataset.name], own, *inner)
     return found
 
 
