@@ -58,6 +58,12 @@ def test_damage_to_any_part_is_found_as_a_command_starts(stopped, tmp_path, dama
         assert (done.returncode, codes_in(done.stderr)) == (2, ["result-damaged"]), command
 
 
+@pytest.mark.parametrize("suffix", [".parts", ".parts/checkpoint.h5"])
+def test_a_run_is_loaded_by_the_name_of_its_parts(stopped, suffix):
+    found, expected = (iterates(mpi_minimax.load(f"{stopped}{end}")) for end in (suffix, ""))
+    np.testing.assert_array_equal(found, expected)
+
+
 def test_a_segment_of_another_run_is_found(stopped):
     with h5py.File(f"{stopped}.parts/segment-000002.h5", "r+") as segment:
         segment.attrs["run_id"] = "another"

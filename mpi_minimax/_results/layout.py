@@ -40,8 +40,11 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, path: str | os.PathLike[str]) -> "Layout":
-        """Through any link, and also from the name of the parts' folder."""
-        return cls(Path(str(Path(path).resolve()).removesuffix(".parts")))
+        """Through any link, and also from the name of the parts' folder or of its checkpoint."""
+        named = Path(path).resolve()
+        if named.match("*.parts/checkpoint.h5"):
+            named = named.parent
+        return cls(Path(str(named).removesuffix(".parts")))
 
     @property
     def parts(self) -> Path:
