@@ -111,6 +111,10 @@ class Section:
         is_name = shorthand and isinstance(values, str)
         return Section(self._prefix + key, {shorthand: values} if is_name else values)
 
+    def default(self, **values: object) -> None:
+        """As if those that are not given had been."""
+        self._left = values | self._left
+
     def lend(self, key: str, inner: "Section") -> None:
         """Lets a key stand here or in that section."""
         self._valid.append(key)

@@ -27,12 +27,7 @@ class LinearSpec(ProblemSpec, frozen=True):
         return solution.x[: solution.features], 0.0
 
     def scorer(self, solution: StoredSolution, factory: Factory | None) -> Callable[[Rows], Floats]:
-        if factory is not None:
-            raise InputError(
-                f"{solution.source} solves {self.name}, which is built in.",
-                f"Leave out {option('--factory')}.",
-                code="option-conflict",
-            )
+        refuse_factory(solution, factory, self.name)
         weights, intercept = self.coefficients(solution)
         return lambda rows: linear_scores(rows, weights[None])[0] + intercept
 
@@ -64,6 +59,15 @@ class LinearProblem(Problem):
                 f"problem.constraint_x.weight is {weight:g}, and from {steepest:.3g} on the "
                 "solution is x = 0, which scores all rows alike. Lower it.",
             )
+
+
+def refuse_factory(solution: StoredSolution, factory: Factory | None, problem: str) -> None:
+    if factory is not None:
+        raise InputError(
+            f"{solution.source} solves {problem}, which is built in.",
+            f"Leave out {option('--factory')}.",
+            code="option-conflict",
+        )
 
 
 def _scores(shards: Shards, points: Floats, intercept: bool) -> Floats:

@@ -14,7 +14,7 @@ from .._data.recipe import Recipe
 from .._data.sources import Source
 from .._io.rows import Rows
 from .._kernels.scoring import linear_scores
-from .._problems import PROBLEMS
+from .._problems import problem_kind
 from .._problems.base import Factory, StoredSolution
 from .._problems.held_out import auc, mean_squared_error, probabilities
 from .record import Record
@@ -70,7 +70,7 @@ class Model:
     def __init__(self, run: Record) -> None:
         _require_model(run)
         section = Section("problem", run.spec["problem"])
-        self._problem = PROBLEMS[section.choose("kind", PROBLEMS)].parse(section)
+        self._problem = problem_kind(section).parse(section)
         self._data_spec, self._recipe = run.spec["data"], Recipe.from_record(run.data)
         self._solution = StoredSolution(
             source=str(run.path),
@@ -115,7 +115,7 @@ class Model:
 
         recipe, own = self._recipe, self._problem.coefficients(self._solution)
         if own is None or recipe.scale == "unit-rows":
-            reason = "scales each row" if own else f"solves a {self._problem.name} problem"
+            reason = "scales each row" if own else "has no linear score"
             raise InputError(
                 f"{self._solution.source} {reason}, so its columns have no weights of their own.",
                 "Read its point from the result's solution.",

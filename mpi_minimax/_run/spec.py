@@ -31,7 +31,8 @@ from .._data.spec import DataSpec
 from .._io import format_of
 from .._methods.algorithm import Algorithm
 from .._network.spec import NetworkSpec
-from .._problems import PROBLEMS, ProblemSpec
+from .._problems import ProblemSpec, problem_kind
+from .._problems.perceptron import PerceptronSpec
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 Seed = Annotated[int, Meta(ge=0, le=2**63 - 1, description="a whole number from 0 to 2^63 - 1")]
@@ -98,7 +99,9 @@ class Spec(msgspec.Struct, frozen=True):
         has_privacy, privacy = "privacy" in top, top.section("privacy", shorthand="kind")
         top.take("sweep", Literal[None])  # only so that a misspelt `sweep` is recognised
         top.finish()
-        kind = PROBLEMS[problem.choose("kind", PROBLEMS, "auc")]
+        kind = problem_kind(problem)
+        if issubclass(kind, PerceptronSpec):
+            kind.set_defaults(data, algorithm, output)
         if has_data and kind.data_use == "never":
             raise InputError(
                 f"problem {kind.name} generates its own data.",

@@ -1,0 +1,142 @@
+"""`problem.model`: `auc` and `dro` with a small network in place of the linear score."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from itertools import pairwise
+from typing import Annotated, Any, Self
+
+import numpy as np
+from msgspec import Meta
+
+from .._core.arrays import Floats, Precision
+from .._core.errors import InputError
+from .._core.keys import NonNegative, Part, Registry, Section
+from .._core.plugins import hold, holding
+from .._data.recipe import Recipe
+from .._io.rows import Rows
+from .base import Factory, Problem, ProblemSetting, ProblemSpec, StoredSolution
+from .custom.interface import Agent, LocalProblem
+from .custom.problem import Custom, CustomSpec
+from .linear import refuse_factory
+
+Widths = Annotated[
+    list[Annotated[int, Meta(ge=1, le=10_000)]],
+    Meta(min_length=1, max_length=20, description="a list of 1 to 20 widths from 1 to 10,000"),
+]
+_ROWS_AT_ONCE = 4096
+
+
+class Layers(Part, frozen=True):
+    hidden: Widths
+
+
+class PerceptronSpec(ProblemSpec, frozen=True, kw_only=True):
+    """Linear layers with ReLU between them. x holds each one's weights and then its biases."""
+
+    data_use = "always"
+    needs_classes = has_float32 = True
+
+    model: Layers
+    ridge: NonNegative = 1e-4
+
+    @classmethod
+    def parse(cls, section: Section) -> Self:
+        layers = section.section("model", meant=lambda _: "{hidden: [64]}").only(Layers)
+        section.default(model=layers.settings())
+        return super().parse(section)
+
+    @classmethod
+    def set_defaults(cls, data: Section, algorithm: Section, output: Section) -> None:
+        """Of the other sections, whose usual ones suit a linear score."""
+        data.default(prepare=True)
+        output.default(iterates_every="auto", metrics_every="auto")  # each is a pass over all rows
+        if not any(key in algorithm for key in ("method", "estimator", "strategy")):
+            algorithm.default(method="gt-sgda")
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"model": self.model.settings()}
+
+    def build(self, setting: ProblemSetting) -> Problem:
+        with setting.gate.together():
+            if not find_spec("torch"):
+                raise InputError(
+                    "problem.model needs PyTorch.",
+                    "Install it with pip install 'mpi-minimax[torch]'.",
+                    code="extra-missing",
+                )
+        with holding():
+            factory = hold("problem.model", partial(self._describe, dtype=setting.dtype))
+            keys: dict[str, Any] = {
+                "constraint_x": self.constraint_x,
+                "constraint_y": self.constraint_y,
+            }
+            return Perceptron(setting, CustomSpec(factory=factory, **keys))
+
+    def scorer(self, solution: StoredSolution, factory: Factory | None) -> Callable[[Rows], Floats]:
+        """In NumPy, so that predicting needs no PyTorch."""
+        refuse_factory(solution, factory, self.name)
+        layers, rest = [], solution.x.astype(np.float64)
+        classes = Recipe.from_record(solution.data).labels.classes
+        for inputs, outputs in self._shapes(solution.features, len(classes or ())):
+            weights, biases, rest = np.split(rest, [inputs * outputs, (inputs + 1) * outputs])
+            layers.append((weights.reshape(outputs, inputs).T, biases))
+        return partial(_forward, layers)
+
+    def objective(self, agent: Agent, network: Callable[[], Any]) -> LocalProblem:
+        raise NotImplementedError
+
+    def _shapes(self, features: int, classes: int) -> list[tuple[int, int]]:
+        return list(pairwise([features, *self.model.hidden, classes or 1]))
+
+    def _describe(self, agent: Agent, dtype: Precision) -> LocalProblem:
+        import torch
+
+        def network() -> Any:
+            assert agent.features is not None
+            layers = []
+            for shape in self._shapes(agent.features.shape[1], len(agent.classes or ())):
+                layers += [torch.nn.Linear(*shape), torch.nn.ReLU()]
+            return torch.nn.Sequential(*layers[:-1]).to(getattr(torch, dtype.name))
+
+        return self.objective(agent, network)
+
+
+PERCEPTRONS = Registry[PerceptronSpec]()
+
+
+@PERCEPTRONS.register("auc")
+class AucPerceptronSpec(PerceptronSpec, frozen=True, kw_only=True):
+    def objective(self, agent: Agent, network: Callable[[], Any]) -> LocalProblem:
+        from .neural.objectives import auc
+
+        return auc(agent, network, ridge=self.ridge)
+
+
+@PERCEPTRONS.register("dro")
+class DroPerceptronSpec(PerceptronSpec, frozen=True, kw_only=True):
+    takes_many_classes = True
+
+    rho: NonNegative = 1.0
+
+    def objective(self, agent: Agent, network: Callable[[], Any]) -> LocalProblem:
+        from .neural.objectives import dro
+
+        return dro(agent, network, rho=self.rho, ridge=self.ridge)
+
+
+class Perceptron(Custom):
+    def __init__(self, setting: ProblemSetting, spec: CustomSpec) -> None:
+        super().__init__(setting, spec)
+        self.checksum = ""  # the code is the package's, and a run must resume after an upgrade
+
+
+def _forward(layers: list[tuple[Floats, Floats]], rows: Rows) -> Floats:
+    matrix, blocks = rows.matrix(), []
+    for first in range(0, len(rows), _ROWS_AT_ONCE):
+        values = matrix[first : first + _ROWS_AT_ONCE]
+        for weights, biases in layers[:-1]:
+            values = np.maximum(values @ weights + biases, 0)
+        blocks.append(values @ layers[-1][0] + layers[-1][1])
+    scores = np.concatenate(blocks)
+    return scores[:, 0] if scores.shape[1] == 1 else scores
