@@ -131,7 +131,7 @@ def test_calibration_is_that_of_the_rows_in_each_group(study):
 
 def test_sites_coefficients_and_columns_are_those_of_the_rows(study):
     result, page, train, test = study
-    sites = page.table("sites")
+    sites, columns = page.table("sites"), page.table("columns")
     for site, own in test.groupby("home"):
         _, low, high = auc_interval(own.score.to_numpy(), 2.0 * own.ill.to_numpy() - 1)
         expected = roc_auc_score(own.ill, own.score), low, high
@@ -140,6 +140,10 @@ def test_sites_coefficients_and_columns_are_those_of_the_rows(study):
             f"{len(own)}",
             f"{own.ill.sum()}",
         ]
+    for heading, own in [("All rows", train), ("At s1", train[train.home == "s1"])]:
+        expected = own.dose.mean(), own.dose.std(ddof=0), round(100 * own.dose.isna().mean())
+        assert numbers(columns[heading]["dose"]) == pytest.approx(expected, rel=1e-3)
+        assert columns[heading]["ward=west"] == f"{(own.ward == 'west').mean():.1%}"
 
     weights = page.table("coefficients")
     assert dict(weights.Weight.astype(float)) == pytest.approx(dict(result.coefficients), rel=1e-3)
@@ -148,6 +152,20 @@ def test_sites_coefficients_and_columns_are_those_of_the_rows(study):
     pair = pd.concat([test[:1], test[:1].assign(pressure=test.pressure[:1] + step)])
     before, after = (p / (1 - p) for p in result.predict_table(pair).probability)
     assert numbers(weights["Odds, per step"]["pressure"]) == pytest.approx([after / before], 0.01)
+
+
+def test_the_page_says_what_was_promised_and_sent(study):
+    result, page, *_ = study
+    assert set(page.text) >= ALWAYS | OF_SCORES
+    lines = [line for note in result.notes for line in note.text.splitlines()]
+    assert lines and all(line in page.text["warnings"] + page.text["notes"] for line in lines)
+    if result.spec["privacy"]["kind"] == "none":
+        assert "sent" not in page.text and "privacy: sums" in page.text["privacy"]
+        return
+    [shared] = [note.text for note in result.notes if note.code == "privacy-shared"]
+    assert shared in page.text["privacy"]
+    assert 5 in numbers(page.text["privacy"]) and "absent" not in page.text
+    assert all(text in page.text["sent"] for text in (*result.sent.what, *result.sent.description))
 
 
 def test_users_text_stays_text_and_nothing_is_loaded(tmp_path):
@@ -174,10 +192,11 @@ def test_long_tables_show_their_most_telling_rows_and_fold_the_rest(tmp_path):
     spec = spec_of(saved(rows, tmp_path / "all.csv"), None, site="home", prepare=True)
     result = solve(spec, tmp_path / "run.h5")
     page = Page(result.path)
-    assert page.path.read_text().count("<details>") >= 2
+    assert page.path.read_text().count("<details>") == 3
     sites, weights = page.table("sites"), page.table("coefficients")
     assert (len(sites), len(weights), weights.index[0]) == (50, 60, "x37")
     assert sites.index[0] == result.data["sites"][result.model["site_test_auc"].argmin()]
+    assert page.table("columns").shape == (60, 3)
 
 
 @pytest.mark.parametrize("kind", ["game", "diverged", "regression"])

@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from raw_tables import clinic
+from sklearn.metrics import roc_auc_score
 from studies import assert_refused, invoke, labelled_rows, notes, write_spec
 from support import command
 
+from mpi_minimax import load
 from mpi_minimax._studies.intervals import gain_interval
 
 
@@ -65,3 +67,37 @@ def test_ranks_give_the_numbers_of_one_process_but_never_pool(privacy, tmp_path)
     assert two[pooled].isna().all(axis=None) and two.drop(columns=pooled).notna().all(axis=None)
     assert one.pooled.notna().all() == (privacy == "none")
     assert done.stdout.count("s2 ") == 1
+
+
+def test_under_sums_a_site_with_few_test_rows_of_a_class_tells_nothing_of_them(tmp_path):
+    method = {"method": "gt-sgda", "batch": "full"}  # with and without the promise
+    spec = clinics(tmp_path, privacy={"kind": "sums", "min_rows": 8}, algorithm=method)
+    rows = clinic(200, 2)
+    rare = pd.concat([rows[rows.ill == 1].head(15), rows[rows.ill == 0]])  # 6 are held out
+    rare.to_csv(tmp_path / "s2.csv", index=False)
+    invoke("sites", spec, "-o", tmp_path / "sums")
+    invoke("sites", spec, "-o", tmp_path / "none", "--set", "privacy=none")
+    private, public = table_in(tmp_path / "sums"), table_in(tmp_path / "none")
+    assert public.test_positives["s2"] == 6 and public.loc["s2"].notna().all()
+    assert private.loc["s2"].dropna().to_dict() == {
+        "train_rows": public.train_rows["s2"],
+        "test_rows": public.test_rows["s2"] - 6,
+        "test_positives": 0,
+    }
+    assert private.alone[:2].equals(public.alone[:2])
+    together = load(tmp_path / "sums/together.h5").model["site_test_auc"]
+    np.testing.assert_allclose(private.together, together)
+
+
+def test_each_site_is_judged_on_its_own_test_file(tmp_path):
+    spec, tests = clinics(tmp_path, privacy="sums"), [clinic(80, 5 + at) for at in range(3)]
+    (tmp_path / "later").mkdir()
+    for at, rows in enumerate(tests):
+        rows.to_csv(tmp_path / f"later/s{at}.csv", index=False)
+    invoke("sites", spec, "-o", tmp_path / "out", f"--set=data.test={tmp_path}/later/*.csv")
+    table, together = table_in(tmp_path / "out"), load(tmp_path / "out/together.h5")
+    assert table.train_rows.tolist() == [150, 200, 120] and table.alone.notna().all()
+    expected = [roc_auc_score(rows.ill, together.predict(rows)) for rows in tests]
+    np.testing.assert_allclose(table.together, expected)
+    shared = "sites", spec, "-o", tmp_path / "no", f"--set=data.test={tmp_path}/later/s0.csv"
+    assert_refused(shared, "key-value", "data.test")

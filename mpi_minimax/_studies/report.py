@@ -212,10 +212,8 @@ class _Page:
         return np.array([mean, np.sqrt(variance), filled.sum(axis=0)])
 
     def sent_table(self) -> Tabular | None:
-        if (sent := getattr(self._result, "sent", None)) is None:
-            return None
         rows = []
-        for (what, to), own in sent.groupby(["what", "to"], sort=False):
+        for (what, to), own in self._result.sent.groupby(["what", "to"], sort=False):
             least, most = own.numbers.min(), own.numbers.max()
             numbers = f"{most:,}" if least == most else f"{least:,} to {most:,}"
             text = f"{what}\n{own.description.iloc[0]}"

@@ -15,6 +15,7 @@ from .._data.load import split_sites, training_rows
 from .._data.privacy import promise_of
 from .._data.recipe import Recipe
 from .._data.sites import SiteRows
+from .._data.spec import are_several
 from .._parallel.signals import stop_requested
 from .._parallel.world import World
 from .._results.model import Model
@@ -48,7 +49,8 @@ class SiteOutcome(NamedTuple):
     @classmethod
     def of(cls, name: str, site: SiteRows, scores: Mapping[str, Floats]) -> Self:
         """From the scores of its test rows, by each model that could be trained."""
-        labels = site.labels[site.sets["test"]]
+        tested = _tested(site)
+        labels = tested.labels[tested.sets["test"]]
         estimates = dict.fromkeys((*_WAYS, "gain"), Interval())
         if len(set(labels)) == 2:
             estimates |= {way: auc_interval(own, labels) for way, own in scores.items()}
@@ -100,8 +102,9 @@ def _require_sites(spec: Spec) -> None:
     if spec.privacy and spec.privacy.kind not in ("none", "sums"):
         fact = f"sites looks at the rows outside the budget of privacy: {spec.privacy.kind}."
         raise InputError(fact, "Use privacy: sums.", code="privacy-refused")
-    if "test" not in spec.data.fractions():
-        remedy = "Set data.test to a fraction."
+    test = spec.data.test
+    if not (test if isinstance(test, float) else are_several(test)):
+        remedy = "Set data.test to a fraction, or to a file for each site."
         raise InputError("each site is judged on its own rows.", remedy, code="key-value")
 
 
@@ -178,10 +181,15 @@ def _train_one_agent(
 
 def _scores(spec: Spec, model: Model, sites: Sequence[SiteRows]) -> list[Floats]:
     """Of each site's test rows. A table that sites share is scored once."""
-    factory = getattr(spec.problem, "factory", None)
+    factory, sites = getattr(spec.problem, "factory", None), list(map(_tested, sites))
     sources = {id(site.source): site.source for site in sites}
     scores = {key: model.scores(source, factory) for key, source in sources.items()}
     return [scores[id(site.source)][site.sets["test"]] for site in sites]
+
+
+def _tested(site: SiteRows) -> SiteRows:
+    """The rows that hold its test set."""
+    return site.files.get("test", site)
 
 
 def _present(
