@@ -52,7 +52,7 @@ class PerceptronSpec(ProblemSpec, frozen=True, kw_only=True):
         data.default(prepare=True)
         output.default(iterates_every="auto", metrics_every="auto")  # each is a pass over all rows
         if not any(key in algorithm for key in ("method", "estimator", "strategy")):
-            algorithm.default(method="gt-sgda")
+            algorithm.default(method="d-adam")
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"model": self.model.settings()}
