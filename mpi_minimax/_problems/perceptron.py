@@ -11,7 +11,7 @@ from msgspec import Meta
 
 from .._core.arrays import Floats, Precision
 from .._core.errors import InputError
-from .._core.keys import NonNegative, Part, Registry, Section
+from .._core.keys import Auto, NonNegative, Part, Registry, Section
 from .._core.plugins import hold, holding
 from .._data.recipe import Recipe
 from .._io.rows import Rows
@@ -23,6 +23,9 @@ from .linear import refuse_factory
 Widths = Annotated[
     list[Annotated[int, Meta(ge=1, le=10_000)]],
     Meta(min_length=1, max_length=20, description="a list of 1 to 20 widths from 1 to 10,000"),
+]
+Ridge = Annotated[
+    Annotated[float, Meta(ge=0, le=1e100)] | Auto, Meta(description="a number, 0 or more, or auto")
 ]
 _ROWS_AT_ONCE = 4096
 
@@ -38,7 +41,7 @@ class PerceptronSpec(ProblemSpec, frozen=True, kw_only=True):
     needs_classes = has_float32 = True
 
     model: Layers
-    ridge: NonNegative = 1e-4
+    ridge: Ridge = "auto"
 
     @classmethod
     def parse(cls, section: Section) -> Self:
@@ -65,8 +68,11 @@ class PerceptronSpec(ProblemSpec, frozen=True, kw_only=True):
                     "Install it with pip install 'mpi-minimax[torch]'.",
                     code="extra-missing",
                 )
+        assert setting.data is not None
+        # As a standard normal prior on each weight would, so a small table is held back most.
+        ridge = 1 / int(setting.data.rows.sum()) if self.ridge == "auto" else self.ridge
         with holding():
-            factory = hold("problem.model", partial(self._describe, dtype=setting.dtype))
+            factory = hold("problem.model", partial(self._describe, ridge, setting.dtype))
             keys: dict[str, Any] = {
                 "constraint_x": self.constraint_x,
                 "constraint_y": self.constraint_y,
@@ -83,13 +89,13 @@ class PerceptronSpec(ProblemSpec, frozen=True, kw_only=True):
             layers.append((weights.reshape(outputs, inputs).T, biases))
         return partial(_forward, layers)
 
-    def objective(self, agent: Agent, network: Callable[[], Any]) -> LocalProblem:
+    def objective(self, agent: Agent, network: Callable[[], Any], ridge: float) -> LocalProblem:
         raise NotImplementedError
 
     def _shapes(self, features: int, classes: int) -> list[tuple[int, int]]:
         return list(pairwise([features, *self.model.hidden, classes or 1]))
 
-    def _describe(self, agent: Agent, dtype: Precision) -> LocalProblem:
+    def _describe(self, ridge: float, dtype: Precision, agent: Agent) -> LocalProblem:
         import torch
 
         def network() -> Any:
@@ -99,7 +105,7 @@ class PerceptronSpec(ProblemSpec, frozen=True, kw_only=True):
                 layers += [torch.nn.Linear(*shape), torch.nn.ReLU()]
             return torch.nn.Sequential(*layers[:-1]).to(getattr(torch, dtype.name))
 
-        return self.objective(agent, network)
+        return self.objective(agent, network, ridge)
 
 
 PERCEPTRONS = Registry[PerceptronSpec]()
@@ -107,10 +113,10 @@ PERCEPTRONS = Registry[PerceptronSpec]()
 
 @PERCEPTRONS.register("auc")
 class AucPerceptronSpec(PerceptronSpec, frozen=True, kw_only=True):
-    def objective(self, agent: Agent, network: Callable[[], Any]) -> LocalProblem:
+    def objective(self, agent: Agent, network: Callable[[], Any], ridge: float) -> LocalProblem:
         from .neural.objectives import auc
 
-        return auc(agent, network, ridge=self.ridge)
+        return auc(agent, network, ridge=ridge)
 
 
 @PERCEPTRONS.register("dro")
@@ -119,10 +125,10 @@ class DroPerceptronSpec(PerceptronSpec, frozen=True, kw_only=True):
 
     rho: NonNegative = 1.0
 
-    def objective(self, agent: Agent, network: Callable[[], Any]) -> LocalProblem:
+    def objective(self, agent: Agent, network: Callable[[], Any], ridge: float) -> LocalProblem:
         from .neural.objectives import dro
 
-        return dro(agent, network, rho=self.rho, ridge=self.ridge)
+        return dro(agent, network, rho=self.rho, ridge=ridge)
 
 
 class Perceptron(Custom):
