@@ -26,13 +26,14 @@ def spec_of(table, kind, **data):
         "problem": {"kind": kind, "model": MODEL},
         "data": {"train": table, "label": "ring", **data},
         "network": {"agents": 2},
+        "algorithm": {"step": 0.02},  # the default is for more rounds
     }
 
 
 @pytest.mark.parametrize("kind", ["auc", "dro"])
 def test_it_learns_what_no_linear_score_can_and_predicts_with_no_factory(rings, kind):
     spec = spec_of(rings, kind, positive=0)
-    result = solve(spec, overrides={"problem.model.hidden": [16], "rounds": 300})
+    result = solve(spec, overrides={"problem.model.hidden": [16]})
     assert result.final["test_auc"] > 0.95
     assert solve(spec, overrides={"problem.model": None}).final["test_auc"] < 0.65
     test = rings.iloc[result.data["test_rows"]]
@@ -51,7 +52,7 @@ def test_dro_takes_many_classes_in_float32(rings):
 
 def test_a_run_resumes_with_the_same_bits_and_the_command_predicts(rings, tmp_path):
     rings.to_csv(table := tmp_path / "rings.csv", index=False)
-    spec = spec_of(table, "auc", positive=0) | {"rounds": 20, "algorithm": {"step": 0.05}}
+    spec = spec_of(table, "auc", positive=0) | {"rounds": 20}
     solve(spec, path := tmp_path / "run.h5", {"rounds": 10})
     assert_same_run(solve(spec, path, resume=True), solve(spec))
     with refused("resume-changed", "problem.model.hidden"):
@@ -75,6 +76,13 @@ def test_a_run_resumes_with_the_same_bits_and_the_command_predicts(rings, tmp_pa
 def test_a_wrong_key_is_named(problem, code, key):
     with refused(code, key):
         solve({"problem": problem, "data": {"train": "digits"}, "network": {"agents": 2}})
+
+
+def test_differential_privacy_is_refused():
+    privacy = {"kind": "differential", "epsilon": 1, "delta": 1e-5, "columns": {"a": ["x", "y"]}}
+    data = {"train": ["a.csv", "b.csv"], "label": "ill", "positive": 1}
+    with refused("privacy-refused"):
+        solve({"problem": {"model": MODEL}, "data": data, "privacy": privacy})
 
 
 @pytest.mark.full

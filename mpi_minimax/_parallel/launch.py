@@ -8,7 +8,7 @@ import sys
 import sysconfig
 import threading
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -93,6 +93,16 @@ def failure_ends_other_tasks() -> bool:
 
 def user_chose_threads() -> bool:
     return any(name in os.environ for name in THREAD_VARIABLES)
+
+
+def limited_threads() -> AbstractContextManager[object]:
+    """One thread in each library that is loaded by now, unless the user chose a number."""
+    if user_chose_threads():
+        return nullcontext()
+    from threadpoolctl import threadpool_limits
+
+    limits: AbstractContextManager[object] = threadpool_limits(1)
+    return limits
 
 
 def srun_plugin() -> str | None:

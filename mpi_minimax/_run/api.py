@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._core.notes import emit
 from .._core.plugins import holding
-from .._parallel.launch import join_world, on_terminal, user_chose_threads
+from .._parallel.launch import join_world, limited_threads, on_terminal
 from .._parallel.signals import catching_stop_signals
 from .._parallel.world import World
 from .output import output_path
@@ -74,10 +74,7 @@ def run(
     >>> result = mpi_minimax.run(spec, "a9a.h5")
     >>> result.final["test_auc"]
     """
-    from threadpoolctl import threadpool_limits
-
-    threads = threadpool_limits(None if user_chose_threads() else 1)
-    with threads, catching_stop_signals(), holding():
+    with limited_threads(), catching_stop_signals(), holding():
         world = join_world(comm)
         style: Style | None = None if progress else "none"
         with world.ending_all_on_crash():

@@ -16,6 +16,7 @@ from .._data.gate import Gate
 from .._data.load import READING, load_data, open_data
 from .._data.privacy import promise_of
 from .._network.matrix import MixingMatrix, build_matrix
+from .._parallel.launch import limited_threads
 from .._parallel.world import World
 from .._problems import ProblemSetting
 from .._tuning.batches import with_full_batches
@@ -105,7 +106,8 @@ def resolve(
             notes=(),
             data_warnings=tuple(dict.fromkeys(doubts)),
         )
-        return dataclasses.replace(tried(guess), notes=tuple(notes))
+        with limited_threads():  # building the problem may have loaded more libraries
+            return dataclasses.replace(tried(guess), notes=tuple(notes))
 
 
 def with_sites(spec: Spec, sites: tuple[str, ...] | None) -> Spec:

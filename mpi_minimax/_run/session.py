@@ -11,6 +11,7 @@ import numpy as np
 
 from .._core.errors import InputError, counted, nearest, option
 from .._core.notes import Note, collecting
+from .._parallel.launch import limited_threads
 from .._parallel.provenance import require_same_code
 from .._parallel.signals import stop_requested
 from .._parallel.watchdog import Watchdog
@@ -122,7 +123,8 @@ class Session:
     def run(self, watchdog: Watchdog | None = None) -> Outcome:
         """All ranks call this together, once. Only rank 0's notes are shown."""
         held = collecting(hold=not self._world.is_root)
-        with held as self._notes, np.errstate(all="ignore"):  # divergence is reported once
+        # Divergence is reported once. Building the problem may have loaded more libraries.
+        with held as self._notes, np.errstate(all="ignore"), limited_threads():
             try:
                 outcome = self._run(watchdog)
             finally:
