@@ -203,6 +203,7 @@ def test_the_report_states_the_budget_or_that_it_is_void(spec, keys, tmp_path):
     page = (tmp_path / "a.html").read_text()
     assert "ε = 2" in page and "second noisy release" in page
     assert ("NOT private" in page) == (keys is SEEDED)
+    assert ">Weight<" in page and ">Step<" not in page  # no deviation is known
 
 
 def test_a_public_validation_file_calibrates(spec, tmp_path):

@@ -169,7 +169,8 @@ class _Page:
             "Term": [names[at] for at in order],
             "Weight": [f"{weight:+.4g}" for weight in weights[order]],
         }
-        if steps is not None:
+        # Under noise, the recipe's factors are in proportion to the deviations at best.
+        if steps is not None and self.privacy["kind"] != "differential":
             columns["Step"] = list(map(_number, steps[order]))
             if "calibration" in self._model:
                 odds = np.exp(self._model["calibration"][0] * effects[order])
