@@ -10,10 +10,12 @@ from .._core.errors import listed, option
 from .._core.notes import Note
 from .._data.labels import LabelRule
 from .layout import Layout, is_held
-from .record import Record, trend_of
+from .record import Record, metric_columns, trend_of
 
-_RISE, _FALL = 100, 0.5  # of stationarity, from its first value to its last
+RISE = 100  # of stationarity, from its first value to its last
+_FALL = 0.5  # of an error. Stationarity is the square of one
 _ENOUGH_ROUNDS = 500
+_LATE = 0.75  # of the rounds
 _APART = 0.3  # agents' spread, as a share of their centroid's length
 _AGREED = 1e-3  # its square, as a share of the first stationarity: for a solution near zero
 _CLEARLY = NormalDist().inv_cdf(0.95)  # standard errors
@@ -47,7 +49,7 @@ def blew_up(metrics: Container[str], ends: Callable[[str], Any]) -> bool:
 
     def rose(metric: str) -> bool:
         first, last = ends(metric)
-        return bool(last > _RISE * first > 0)
+        return bool(last > RISE * first > 0)
 
     if "stationarity" not in metrics or not rose("stationarity"):
         return False
@@ -81,11 +83,10 @@ def _on_progress(result: Record) -> Iterator[Note]:
         if ":" in result.spec["algorithm"]["strategy"]:
             text += " In your own rule, check the signs: run.step is already negative in x."
         yield Note("run-unstable", text)
-    elif last > _FALL * first > 0 and result.rounds_done >= _ENOUGH_ROUNDS:
+    elif last > _FALL**2 * first > 0 and result.rounds_done >= _ENOUGH_ROUNDS:
         yield Note("run-stalled", f"Stationarity only went {change}.")
-    elif result.rounds_done >= _ENOUGH_ROUNDS and (name := _lagging_error(result)):
-        text = f"{name} went from {result.initial[name]:.3g} to {result.final[name]:.3g}"
-        yield Note("run-stalled", f"Stationarity fell {change}, but {text}.")
+    elif result.rounds_done >= _ENOUGH_ROUNDS and (doubt := _lagging_error(result)):
+        yield Note("run-stalled", f"Stationarity fell {change}, but {doubt}.")
     spread, solution = result.final["consensus_error"], result.solution
     size = float(solution.x @ solution.x + solution.y @ solution.y)
     if result.rounds_done >= _ENOUGH_ROUNDS and spread > max(_APART**2 * size, _AGREED * first):
@@ -103,7 +104,19 @@ def _lagging_error(result: Record) -> str | None:
     most = {name: _FALL * first[name] for name in ("duality_gap", "distance") if first.get(name)}
     if "primal_value" in first:
         most["primal_value"] = first["primal_value"] + abs(first["primal_value"]) / 100
-    return next((name for name in most if last[name] > most[name]), None)
+    for name in most:
+        if last[name] > most[name]:
+            return f"{name} went from {first[name]:.3g} to {last[name]:.3g}"
+    if "primal_value" in first and "objective" in first:
+        left = last["primal_value"] - last["objective"]  # the duality gap is at least this
+        if left > most["primal_value"] - last["primal_value"]:
+            return f"y could still raise J by {left:.3g}, more than primal_value has fallen"
+    # In noise the last value may be a lucky one.
+    rounds, levels = metric_columns(result, ["round", "stationarity"])
+    highest = levels[rounds >= _LATE * result.rounds_done].max(initial=0)
+    if highest > _FALL * first["stationarity"] > 0:
+        return f"it was still {highest:.3g} in the last quarter of the run"
+    return None
 
 
 def _on_trend(result: Record) -> Iterator[Note]:
@@ -112,7 +125,7 @@ def _on_trend(result: Record) -> Iterator[Note]:
     looks = {at: value for at, value in trend_of(result, name).items() if at < done}
     if len(looks) < _LOOKS or done < result.spec["rounds"]:  # or `stop_at` was met
         return
-    round = max(at for at in looks if at < 0.75 * done)
+    round = max(at for at in looks if at < _LATE * done)
     before, last = looks[round], result.final[name]
     unit = -result.initial[name] if name.endswith("mse") else 1
     if not (unit and (last - before) / unit > _WORTH_DOUBLING * math.log2(done / round)):
