@@ -29,6 +29,42 @@ LINKS = [
 ]
 # Rows, the spread of the columns' scales, and the share of cells that are not zero.
 TABLES = {"plain": (150, 1, 1.0), "sparse": (400, 1, 0.4), "skewed": (200, 4, 0.8)}
+# What the survey draws from, written out so that a new method does not change its specs.
+SURVEYED = {
+    "methods": [
+        "dsgda",
+        "dama",
+        "dm-hsgd",
+        "gt-srvr",
+        "gt-sgda",
+        "gossip-sgda",
+        "dream",
+        "d-adast",
+    ],
+    "estimators": [
+        "zerosarah",
+        "grace",
+        "storm",
+        "page",
+        "loopless-sarah",
+        "partial-page",
+        "spider",
+        "sgd",
+    ],
+    "strategies": [
+        "ed",
+        "extra",
+        "atc-gt",
+        "semi-atc-gt",
+        "non-atc-gt",
+        "damped-gt",
+        "project-gt",
+        "extragradient",
+        "gossip",
+        "adaptive-gossip",
+        "adaptive-gt",
+    ],
+}
 
 
 def write_tables(folder):
@@ -45,7 +81,7 @@ def write_tables(folder):
         (folder / f"bipartite-{agents}.txt").write_text("".join(pairs))
 
 
-def draw(seed, folder):
+def draw(seed, folder, methods=RECIPES, estimators=ESTIMATORS, strategies=STRATEGIES):
     random = np.random.default_rng([20, seed])
 
     def one(*choices):
@@ -83,7 +119,7 @@ def draw(seed, folder):
         network |= sometimes(0.4, weights=one("max-degree", "best-constant", "best-constant"))
 
     algorithm = one(
-        {"method": one(*RECIPES)}, {"estimator": one(*ESTIMATORS), "strategy": one(*STRATEGIES)}
+        {"method": one(*methods)}, {"estimator": one(*estimators), "strategy": one(*strategies)}
     )
     algorithm |= sometimes(0.4, local_steps=one(2, 2, 3, 8))
     algorithm |= sometimes(0.7 if problem["kind"] == "matrix-game" else 0.15, optimistic=True)

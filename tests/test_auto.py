@@ -177,15 +177,52 @@ def pieces(size, count):
 
 @pytest.mark.parametrize("seeds", pieces(20, 25), ids=lambda seeds: str(seeds.start))
 def test_a_random_spec_is_refused_with_a_remedy_or_converges_or_says_that_it_did_not(seeds, tables):
-    verdicts = Counter()
-    for seed in seeds:
-        spec = random_specs.draw(seed, tables)
-        try:
-            result = solve(spec)
-        except mpi_minimax.InputError as error:
-            assert error.remedy and error.code in ("pairing-refused", "method-unstable"), spec
-            continue
-        verdicts[verdict := random_specs.verdict(spec, result)] += 1
-        assert verdict != "diverged", spec
-        assert verdict == "converged" or DOUBTS & {note.code for note in result.notes}, spec
+    verdicts = Counter(outcome(random_specs.draw(seed, tables)) for seed in seeds)
     assert verdicts["converged"] > len(seeds) / 2
+
+
+def surveyed(seed, tables):
+    return random_specs.draw(seed, tables, **random_specs.SURVEYED)
+
+
+def outcome(spec):
+    """The verdict on a spec, which must not diverge, nor fail without a word."""
+    try:
+        result = solve(spec)
+    except mpi_minimax.InputError as error:
+        assert error.remedy and error.code in ("pairing-refused", "method-unstable"), spec
+        return "refused"
+    verdict = random_specs.verdict(spec, result)
+    assert verdict != "diverged", spec
+    assert verdict == "converged" or DOUBTS & {note.code for note in result.notes}, spec
+    return verdict
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [20565, 20642]
+    + [pytest.param(n, marks=pytest.mark.full) for n in (20263, 20297, 20667, 21163, 21366, 21794)],
+)
+def test_rounds_that_hover_a_hundredfold_above_their_start_get_shorter_steps(seed, tables):
+    spec = surveyed(seed, tables)
+    assert fall(solve(given(spec, first_guess(spec)))) > 100
+    result = solve(spec)
+    assert fall(result) <= 100 and "run-stalled" in {note.code for note in result.notes}
+
+
+@pytest.mark.parametrize("seed", [20363, 21378, 21533], ids=["lucky-end", "bias", "no-solution"])
+def test_a_useless_run_says_so_although_its_stationarity_halved(seed, tables):
+    result = solve(spec := surveyed(seed, tables))
+    assert random_specs.verdict(spec, result) == "useless" and fall(result) < 0.5
+    assert "run-stalled" in {note.code for note in result.notes}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("first", "most_refused"), [(20000, 49), (20400, 56), (20800, 47), (21200, 57), (21600, 55)]
+)
+@pytest.mark.timeout(1800)
+def test_none_of_2000_specs_diverges_soars_or_fails_in_silence(first, most_refused, tables):
+    verdicts = {seed: outcome(surveyed(seed, tables)) for seed in range(first, first + 400)}
+    assert [seed for seed in verdicts if verdicts[seed] == "rose"] == []
+    assert Counter(verdicts.values())["refused"] <= most_refused

@@ -16,6 +16,7 @@ from .._core.arrays import Floats, squared_norms
 from .._core.errors import Failure
 from .._core.notes import collecting, inform
 from .._methods.estimator import filled
+from .._results.remarks import RISE
 from .._tuning.stability import circles
 from .._tuning.steps import rounded
 from .footprint import require_memory_for
@@ -48,8 +49,12 @@ class _Look(NamedTuple):
 
 
 class _Verdict(NamedTuple):
-    kind: Literal["contracts", "hovers", "explodes"]
+    kind: Literal["contracts", "hovers", "soars", "explodes"]  # to soar is to hover far too high
     last: _Look = _Look(math.inf, math.inf, math.inf, math.inf)
+
+    @property
+    def is_high(self) -> bool:
+        return self.kind in ("hovers", "soars")
 
 
 class _UsersFailure(Exception):
@@ -73,23 +78,29 @@ def tried(guess: Resolved) -> Resolved:
 
 
 def _mended(guess: Resolved) -> Resolved:
-    """Where the rounds hover above their start, takes each change that lowers them."""
+    """Takes each change that lowers rounds which do not contract, the least harmful first."""
     verdict = _judge(guess, is_first=True)
     if verdict.kind == "explodes" and (damped := _with_half_gamma(guess)):
         found = _judge(damped)
         if found.kind != "explodes":
             guess, verdict = damped, found
-    best, verdict = _calmed(guess, verdict)
-    if verdict.kind == "hovers" and (whole := _with_all_rows(guess)):
-        whole, found = _calmed(whole, _judge(whole))
+    best, verdict = _calmed(guess, verdict, "explodes")
+    if verdict.is_high and (whole := _with_all_rows(guess)):
+        whole, found = _calmed(whole, _judge(whole), "explodes")
         if found.last.level < verdict.last.level:
             best, verdict = whole, found
+    best, verdict = _balanced(best, verdict)
+    # Cutting both keeps a run near its start, which looks calm and is slow, so it comes last.
+    return _calmed(best, verdict, "soars")[0]
+
+
+def _balanced(best: Resolved, verdict: _Verdict) -> tuple[Resolved, _Verdict]:
+    """Halves, then doubles, the step of the side further from rest, while that lowers the level."""
     for factor in (0.5, 2):
         for _ in range(_MOST_CUTS):
-            if verdict.kind != "hovers":
-                return best
+            if not verdict.is_high:
+                return best, verdict
             last = verdict.last
-            # Cutting both keeps a run near its start, which looks calm and is useless.
             shares = (factor, 1.0) if last.in_x > last.in_y else (1.0, factor)
             if factor < 1 and last.spread > _APART * last.size:
                 shares = factor, factor
@@ -97,17 +108,19 @@ def _mended(guess: Resolved) -> Resolved:
             if not (found := _judge(other)).last.level < 0.9 * last.level:
                 break
             best, verdict = other, found
-    return best
+    return best, verdict
 
 
-def _calmed(guess: Resolved, verdict: _Verdict) -> tuple[Resolved, _Verdict]:
-    """Halves the steps until the rounds do not explode. If they always do, the guess stays."""
-    candidate = guess
-    for _ in range(_MOST_CUTS):
-        if verdict.kind == "explodes":
+def _calmed(guess: Resolved, verdict: _Verdict, fault: str) -> tuple[Resolved, _Verdict]:
+    """Halves both steps until the fault is gone. If it never is, the guess stays."""
+    candidate, found = guess, verdict
+    if verdict.kind == fault:
+        for _ in range(_MOST_CUTS):
             candidate = _scaled(candidate, 0.5, 0.5)
-            verdict = _judge(candidate)
-    return guess if verdict.kind == "explodes" else candidate, verdict
+            found = _judge(candidate)
+            if found.kind not in (fault, "explodes"):
+                return candidate, found
+    return guess, verdict
 
 
 def _judge(candidate: Resolved, is_first: bool = False) -> _Verdict:
@@ -136,20 +149,17 @@ def _judge(candidate: Resolved, is_first: bool = False) -> _Verdict:
                 continue
             if learns or (last.level <= start.level and not _is_growing(before, last)):
                 return _Verdict("contracts", last)
-        if _explodes(start, last, trial.look(), learns):  # too late for a mean to show it
-            return _Verdict("explodes")
+        final = trial.look()
+    if _explodes(start, last, final, learns):  # too late for a mean to show it
+        return _Verdict("explodes")
     is_hopeless = problem.bilinear and circles(candidate.algorithm)
     is_falling = rounds > _LONGEST and last.level < 0.8 * before.level
     is_too_soon = rounds < _SETTLED
-    if (
-        learns
-        or is_too_soon
-        or is_hopeless
-        or is_falling
-        or not last.level > _ABOVE * start.level > 0
-    ):
+    if learns or is_too_soon or is_hopeless or is_falling:
         return _Verdict("contracts", last)
-    return _Verdict("hovers", last)
+    if max(last.level, final.level) > RISE * start.level > 0 and not problem.is_uncharted:
+        return _Verdict("soars", last)
+    return _Verdict("hovers" if last.level > _ABOVE * start.level > 0 else "contracts", last)
 
 
 def _is_growing(before: _Look, last: _Look) -> bool:
@@ -244,7 +254,10 @@ def _say_what_changed(guess: Resolved, chosen: Resolved) -> None:
     elif max(np.divide(new.steps, old.steps)) > 1:
         inform("steps-lengthened", f"{first} learned too slowly for this run. {taken}.")
     elif chosen.spec != guess.spec:
-        inform("steps-shortened", f"{first} did not contract. {taken}.")
+        text = f"{first} did not contract. {taken}."
+        if isinstance(guess.given.algorithm.estimator.batch, int):
+            text += " A larger batch may allow longer steps."
+        inform("steps-shortened", text)
 
 
 class _Trial:
