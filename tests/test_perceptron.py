@@ -59,6 +59,7 @@ def test_a_run_resumes_with_the_same_bits_and_the_command_predicts(rings, tmp_pa
         solve(spec, path, {"problem.model.hidden": [4, 8]}, resume=True)
     assert cli("predict", path, table, "-o", tmp_path / "scores.csv").returncode == 0
     written = pd.read_csv(tmp_path / "scores.csv")["score"]
+    assert mpi_minimax.load(path).attributes["format_version"] == 2
     np.testing.assert_allclose(written, mpi_minimax.load(path).predict(rings))
 
 

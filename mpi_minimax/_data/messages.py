@@ -46,84 +46,84 @@ _FEW, _BY_ROUND, _BINS = _at_most(16), _at_most(2 * _ROUNDS_AT_ONCE), _at_most(1
 _ANY = _at_most(2**62)
 
 
-class Message(NamedTuple):
+class Allowed(NamedTuple):
     description: str
     limit: Limit | None  # None for names, flags and counts alone: no array, and no real number
 
 
 MESSAGES = {
     # Loading
-    "paths": Message("the names of the files that a pattern matches", None),
-    "site names": Message("the sites that data.site names", None),
-    "shared rows": Message("each agent's own rows of the one table that rank 0 read", _ANY),
-    "sites with notes": Message("that the site printed a note of its own", None),
-    "column names": Message("the header, whether there are gaps, and the unlabelled rows", None),
-    "common labels": Message("the labels that min_rows rows or more have", _FEW),
-    "classes present": Message("whether each set has rows of each class", _FEW),
-    "sets thinned": Message("that a set lost a class with under min_rows rows", None),
-    "column kinds and categories": Message(
+    "paths": Allowed("the names of the files that a pattern matches", None),
+    "site names": Allowed("the sites that data.site names", None),
+    "shared rows": Allowed("each agent's own rows of the one table that rank 0 read", _ANY),
+    "sites with notes": Allowed("that the site printed a note of its own", None),
+    "column names": Allowed("the header, whether there are gaps, and the unlabelled rows", None),
+    "common labels": Allowed("the labels that min_rows rows or more have", _FEW),
+    "classes present": Allowed("whether each set has rows of each class", _FEW),
+    "sets thinned": Allowed("that a set lost a class with under min_rows rows", None),
+    "column kinds and categories": Allowed(
         "each column's kind and filled cells, and the categories that min_rows rows have", None
     ),
-    "row counts": Message("the number of training rows", _FEW),
-    "class counts": Message("the numbers of training rows and of positive ones", _FEW),
-    "gap counts": Message("the empty cells of each column", _by_column(1)),
-    "moments": Message("for each column, sums of its cells, powers and logarithms", _by_column(2)),
-    "label moments": Message("the mean and variance of the labels", _FEW),
-    "products": Message("sums of products of two columns, or of one and the label", _by_pair(1)),
-    "recipe": Message("how to prepare a row, which rank 0 works out from the sums", _by_pair(2)),
-    "column summaries": Message(
+    "row counts": Allowed("the number of training rows", _FEW),
+    "class counts": Allowed("the numbers of training rows and of positive ones", _FEW),
+    "gap counts": Allowed("the empty cells of each column", _by_column(1)),
+    "moments": Allowed("for each column, sums of its cells, powers and logarithms", _by_column(2)),
+    "label moments": Allowed("the mean and variance of the labels", _FEW),
+    "products": Allowed("sums of products of two columns, or of one and the label", _by_pair(1)),
+    "recipe": Allowed("how to prepare a row, which rank 0 works out from the sums", _by_pair(2)),
+    "column summaries": Allowed(
         "each column's count, mean, deviation, common codes and AUC alone", _by_column(32)
     ),
-    "checksums": Message("a digest of sums, by which a resume notices changed rows", None),
-    "first noisy release": Message("sums of the label and each column, with noise", _by_column(3)),
-    "second noisy release": Message(
+    "checksums": Allowed("a digest of sums, by which a resume notices changed rows", None),
+    "first noisy release": Allowed("sums of the label and each column, with noise", _by_column(3)),
+    "second noisy release": Allowed(
         "sums of products of two columns, or of one and the label, with noise", _by_pair(1)
     ),
     # The problem
-    "class moments": Message("each class's count, means and second moments", _by_pair(2)),
-    "count of non-zero cells": Message("over all training rows and columns", _FEW),
-    "size of the targets": Message("their mean square", _FEW),
-    "most rows": Message("the number of training rows", _FEW),
-    "curvature": Message("bounds on the curvature of the site's loss", _FEW),
-    "traits of the functions": Message("what a custom problem offers, and its start", _ANY),
-    "gradient at the start": Message("over all training rows", _by_coordinate(1)),
-    "least-squares gradient": Message("over all training rows, for the steps", _by_coordinate(1)),
-    "fingerprints of frozen weights": Message("digests of what a module does not train", _ANY),
-    "trial of the steps": Message(
+    "class moments": Allowed("each class's count, means and second moments", _by_pair(2)),
+    "count of non-zero cells": Allowed("over all training rows and columns", _FEW),
+    "size of the targets": Allowed("their mean square", _FEW),
+    "most rows": Allowed("the number of training rows", _FEW),
+    "curvature": Allowed("bounds on the curvature of the site's loss", _FEW),
+    "traits of the functions": Allowed("what a custom problem offers, and its start", _ANY),
+    "gradient at the start": Allowed("over all training rows", _by_coordinate(1)),
+    "least-squares gradient": Allowed("over all training rows, for the steps", _by_coordinate(1)),
+    "fingerprints of frozen weights": Allowed("digests of what a module does not train", _ANY),
+    "trial of the steps": Allowed(
         "how the site's loss and model fare at each trial step", _by_coordinate(1)
     ),
     # Rounds
-    "method's messages": Message("iterates and gradient trackers, in each round", _ANY),
-    "iterates": Message("the site's own model, in each recorded round", _by_coordinate(1)),
-    "centroid": Message("the site's model, and its distance from the mean", _by_coordinate(1)),
-    "checkpoint": Message("the method's state: models and gradients", _by_coordinate(4)),
-    "gradient": Message("over all training rows, in each measured round", _by_coordinate(1)),
-    "gradient and loss": Message("over all training rows, when measured", _by_coordinate(2)),
-    "buffers": Message("a module's running means and variances", _ANY),
-    "changed tensors": Message("the name of a frozen weight that has changed", None),
-    "loss": Message("the mean over all training rows, when measured", _FEW),
-    "loss of each group": Message(
+    "method's messages": Allowed("iterates and gradient trackers, in each round", _ANY),
+    "iterates": Allowed("the site's own model, in each recorded round", _by_coordinate(1)),
+    "centroid": Allowed("the site's model, and its distance from the mean", _by_coordinate(1)),
+    "checkpoint": Allowed("the method's state: models and gradients", _by_coordinate(4)),
+    "gradient": Allowed("over all training rows, in each measured round", _by_coordinate(1)),
+    "gradient and loss": Allowed("over all training rows, when measured", _by_coordinate(2)),
+    "buffers": Allowed("a module's running means and variances", _ANY),
+    "changed tensors": Allowed("the name of a frozen weight that has changed", None),
+    "loss": Allowed("the mean over all training rows, when measured", _FEW),
+    "loss of each group": Allowed(
         "the site's mean loss, when measured", lambda run: _ROUNDS_AT_ONCE * run.sites
     ),
-    "worst loss and accuracy": Message("the site's means", _at_most(8 * _ROUNDS_AT_ONCE)),
-    "the problem's own metrics": Message("what the user's code returns", _ANY),
-    "metrics by agent": Message("the site's value of a metric, when measured", _BY_ROUND),
-    "held-out counts": Message("the numbers of held-out rows, by class, and of pairs", _FEW),
-    "ordered pairs": Message("how many held-out pairs the model orders rightly", _BY_ROUND),
-    "held-out squared error": Message("summed over the held-out rows, when measured", _FEW),
-    "held-out loss and accuracy": Message("means over the held-out rows, when measured", _FEW),
-    "sums of measures": Message("a module's losses and accuracy, summed over rows", _FEW),
-    "rows of each class": Message("and how many of them the model gets right", _FEW),
-    "accuracy": Message("that of the site's worst class", _BY_ROUND),
+    "worst loss and accuracy": Allowed("the site's means", _at_most(8 * _ROUNDS_AT_ONCE)),
+    "the problem's own metrics": Allowed("what the user's code returns", _ANY),
+    "metrics by agent": Allowed("the site's value of a metric, when measured", _BY_ROUND),
+    "held-out counts": Allowed("the numbers of held-out rows, by class, and of pairs", _FEW),
+    "ordered pairs": Allowed("how many held-out pairs the model orders rightly", _BY_ROUND),
+    "held-out squared error": Allowed("summed over the held-out rows, when measured", _FEW),
+    "held-out loss and accuracy": Allowed("means over the held-out rows, when measured", _FEW),
+    "sums of measures": Allowed("a module's losses and accuracy, summed over rows", _FEW),
+    "rows of each class": Allowed("and how many of them the model gets right", _FEW),
+    "accuracy": Allowed("that of the site's worst class", _BY_ROUND),
     # The end
-    "calibration sums": Message("the count, sum and sum of squares of the scores", _FEW),
-    "rows by score": Message("held-out rows in each range of the score, masked", _BINS),
-    "bins of the score": Message("which ranges of the score hold enough rows", _BINS),
-    "histogram of the score": Message("held-out rows of each class by score, masked", _BINS),
-    "summed histogram": Message("that of all sites together", _BINS),
-    "test AUC of each site": Message("with its error, and the site's class counts", _FEW),
+    "calibration sums": Allowed("the count, sum and sum of squares of the scores", _FEW),
+    "rows by score": Allowed("held-out rows in each range of the score, masked", _BINS),
+    "bins of the score": Allowed("which ranges of the score hold enough rows", _BINS),
+    "histogram of the score": Allowed("held-out rows of each class by score, masked", _BINS),
+    "summed histogram": Allowed("that of all sites together", _BINS),
+    "test AUC of each site": Allowed("with its error, and the site's class counts", _FEW),
     # The `sites` command
-    "site outcomes": Message("the site's test AUCs, alone and together", _at_most(64)),
+    "site outcomes": Allowed("the site's test AUCs, alone and together", _at_most(64)),
 }
 
 

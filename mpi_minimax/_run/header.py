@@ -41,6 +41,7 @@ def _format_version(resolved: Resolved) -> int:
         resolved.problem.buffers.size > 0,
         resolved.problem.dim == resolved.problem.dim_x,
         resolved.algorithm.rule.solution != "z",
+        "model" in resolved.spec.problem.settings(),
     ]
     return 2 if any(needs_format_2) else 1
 
