@@ -203,11 +203,16 @@ def outcome(spec):
     [20565, 20642]
     + [pytest.param(n, marks=pytest.mark.full) for n in (20263, 20297, 20667, 21163, 21366, 21794)],
 )
-def test_rounds_that_hover_a_hundredfold_above_their_start_get_shorter_steps(seed, tables):
+def test_rounds_that_end_a_hundredfold_above_their_start_get_shorter_steps(seed, tables):
     spec = surveyed(seed, tables)
     assert fall(solve(given(spec, first_guess(spec)))) > 100
     result = solve(spec)
     assert fall(result) <= 100 and "run-stalled" in {note.code for note in result.notes}
+
+
+def test_noisy_rounds_that_end_less_high_keep_the_step_of_x(tables):
+    result = solve(spec := surveyed(21734, tables))
+    assert 10 < fall(result) <= 100 and steps(result)[0] == first_guess(spec)[0]
 
 
 @pytest.mark.parametrize("seed", [20363, 21378, 21533], ids=["lucky-end", "bias", "no-solution"])

@@ -49,7 +49,7 @@ class _Look(NamedTuple):
 
 
 class _Verdict(NamedTuple):
-    kind: Literal["contracts", "hovers", "soars", "explodes"]  # to soar is to hover far too high
+    kind: Literal["contracts", "hovers", "soars", "explodes"]  # to soar is to end far too high
     last: _Look = _Look(math.inf, math.inf, math.inf, math.inf)
 
     @property
@@ -157,7 +157,8 @@ def _judge(candidate: Resolved, is_first: bool = False) -> _Verdict:
     is_too_soon = rounds < _SETTLED
     if learns or is_too_soon or is_hopeless or is_falling:
         return _Verdict("contracts", last)
-    if max(last.level, final.level) > RISE * start.level > 0 and not problem.is_uncharted:
+    at_end = final if rounds <= _LONGEST else last  # where the trial is the whole run, it knows
+    if at_end.level > RISE * start.level > 0 and not problem.is_uncharted:
         return _Verdict("soars", last)
     return _Verdict("hovers" if last.level > _ABOVE * start.level > 0 else "contracts", last)
 
