@@ -132,11 +132,13 @@ def _on_trend(result: Record) -> Iterator[Note]:
         return
     values = [value / unit for value in (*looks.values(), last)]
     if correlation([math.log(at) for at in (*looks, done)], values) > _STEADY:
+        remedy = f"continue with {option('--resume')}"
+        if "schedule" in result.spec["algorithm"]:  # whose steps may have run out
+            remedy = "run again"
         yield Note(
             "run-improving",
             f"{name} was still improving when the run ended: from {before:.4g} at round "
-            f"{round:,} to {last:.4g} at {done:,}. Raise rounds, and continue with "
-            f"{option('--resume')}.",
+            f"{round:,} to {last:.4g} at {done:,}. Raise rounds, and {remedy}.",
         )
 
 
