@@ -75,7 +75,8 @@ def resolve(
         data = None
         with collecting() as on_loading:
             if opened and promise and promise.is_differential:
-                data = load_releases(opened, world, spec.seed, agents, stored_data, dry)
+                stored = world.broadcast(stored_data)  # which holds nothing but releases
+                data = load_releases(opened, spec.seed, agents, stored, dry)
             elif opened:
                 data = load_data(
                     opened,

@@ -60,7 +60,7 @@ def test_a_bad_file_of_one_agent(agent, tmp_path, out):
     ids=["rank 0", "rank 1", "both"],
 )
 def test_an_unexpected_crash(ranks, quadratic_spec, unbroken_quadratic, out):
-    fault = {"do": "crash", "before": "_run.solver.Solver.advance", "call": 3, "ranks": ranks}
+    fault = {"do": "crash", "before": "_run.session.Session._block", "call": 3, "ranks": ranks}
     with Job(quadratic_spec, out, fault=fault) as job:
         message = job.error(1, "internal-error")
     assert "ZeroDivisionError: a bug" in message

@@ -25,7 +25,7 @@ RUN = {
     "algorithm": {"method": "dsgda", "batch": 8},
     "output": {"checkpoint_seconds": 0, "metrics_every": 10},
 }
-FREEZE_WEST = {"do": "freeze", "before": "_run.solver.Solver.advance", "call": 3, "ranks": [2]}
+FREEZE_WEST = {"do": "freeze", "before": "_run.session.Session._block", "call": 3, "ranks": [2]}
 RULE = b"""
 from mpi_minimax import Strategy
 class Plain(Strategy):

@@ -12,7 +12,6 @@ from ..._core.limits import require_memory
 from ..._core.notes import collecting, inform, warn
 from ..._core.random import Stream
 from ..._io.rows import Rows
-from ..._parallel.world import World
 from ..gate import Gate
 from ..load import READING, OpenedData, Record, one_held_out, require_usable
 from ..privacy import Privacy
@@ -55,15 +54,19 @@ def open_sites(spec: DataSpec, agents: int | None, gate: Gate, stored: Record | 
 
 
 def load_releases(
-    opened: OpenedData, world: World, seed: int, agents: int, stored: Record | None, dry: bool
+    opened: OpenedData, seed: int, agents: int, stored: Record | None, dry: bool
 ) -> Data:
-    """All ranks call this together. A `dry` run takes all rows as blank, and so spends nothing."""
+    """All ranks call this together, each with any `stored` record.
+
+    A `dry` run takes all rows as blank, and so spends nothing.
+    """
     from threadpoolctl import threadpool_limits
 
     spec, gate, privacy = opened.spec, opened.gate, opened.gate.promise
     assert privacy
     with gate.together():
         declared = DeclaredColumns.of(privacy, spec)
+        releases = _stored(stored, declared)
         require_memory(
             8 * declared.width**2 * (agents + 8 * len(gate.block(agents))),
             f"the moments of {declared.width:,} features at {agents:,} sites",
@@ -77,7 +80,6 @@ def load_releases(
         _public_sets(opened, _recipe(declared, Affine(zeros, zeros + 1), 1), agents)
 
     with threadpool_limits(1):  # for the same bits on any ranks
-        releases = world.on_root(lambda: _stored(stored, declared))
         releases = releases or _release(opened, declared, seed, agents, dry)
         gate.rows_are_dropped = True
         scaling = mechanism.scaling_from(releases.first, releases.rows, declared, privacy)
