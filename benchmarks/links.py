@@ -92,11 +92,11 @@ def round_costs(scratch: Path) -> None:
 
 
 def large_ring() -> None:
-    def check(agents: int) -> None:
+    def checked(agents: int) -> None:
         problem = {"kind": "quadratic", "samples": 4, "dim_x": 2, "dim_y": 2}
         report(check(Spec.parse({"problem": problem, "network": {"agents": agents}})))
 
-    many, few = best_seconds({n: partial(check, n) for n in (100_000, 10_000)}, 3).values()
+    many, few = best_seconds({n: partial(checked, n) for n in (100_000, 10_000)}, 3).values()
     show("`check` on a ring: 100,000 agents / 10,000", f"{many:.2f} s / {few:.2f} s", many / few)
 
 

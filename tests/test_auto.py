@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import random_specs
-from support import QUIET, assert_same_run, plan_of, solve
+from support import QUIET, assert_same_run, first_only, plan_of, solve
 
 import mpi_minimax
 from mpi_minimax import LocalProblem
@@ -81,7 +81,7 @@ def test_a_step_that_the_spec_gives_stays():
     assert steps(result)[1] == step_y and steps(result)[0] < first_guess(LINE)[0]
 
 
-@pytest.mark.parametrize("method", ["gt-sgda", "dm-hsgd"])
+@pytest.mark.parametrize("method", first_only(["gt-sgda", "dm-hsgd"]))
 def test_dro_by_rows_converges_with_an_estimator_whose_noise_lasts(method, tables):
     spec = {
         "problem": {"kind": "dro", "groups": "rows", "rho": 0.1},
@@ -96,6 +96,7 @@ def test_dro_by_rows_converges_with_an_estimator_whose_noise_lasts(method, table
     assert fall(result) < 1e-6 and fall(result, "primal_stationarity") < 1e-6
 
 
+@pytest.mark.full
 def test_an_explosion_in_the_very_last_rounds_counts(tables):
     spec = {
         "seed": 1,
@@ -215,7 +216,9 @@ def test_noisy_rounds_that_end_less_high_keep_the_step_of_x(tables):
     assert 10 < fall(result) <= 100 and steps(result)[0] == first_guess(spec)[0]
 
 
-@pytest.mark.parametrize("seed", [20363, 21378, 21533], ids=["lucky-end", "bias", "no-solution"])
+@pytest.mark.parametrize(
+    "seed", first_only([20363, 21378, 21533]), ids=["lucky-end", "bias", "no-solution"]
+)
 def test_a_useless_run_says_so_although_its_stationarity_halved(seed, tables):
     result = solve(spec := surveyed(seed, tables))
     assert random_specs.verdict(spec, result) == "useless" and fall(result) < 0.5

@@ -64,7 +64,9 @@ def test_libsvm_files_that_count_from_different_bases_are_noted(tmp_path):
 
 def test_slow_progress_on_tiny_features_is_not_called_unstable():
     sections = {"rounds": 2000, "problem": {"kind": "robust-regression"}}
-    result = fitted((NORMAL * 1e-8, NORMAL @ [1, 2] + 1), sections=sections)
+    rows = NORMAL * 1e-8, NORMAL @ [1, 2] + 1
+    untried = fitted(rows, sections=sections | {"rounds": 0}).spec["algorithm"]
+    result = fitted(rows, sections=sections | {"algorithm": untried})
     first, last = result.metrics.stationarity
     codes = [note.code for note in result.notes]
     assert last > 100 * first and "run-unstable" not in codes and "column-scale" in codes

@@ -7,7 +7,18 @@ import numpy as np
 import pytest
 from networks import CONDITIONS, REMEMBERING, SIGNS
 from precisions import DIM, custom
-from support import PAIRINGS, QUIET, ROOT, Notes, assert_same_run, iterates, plan_of, refused, solve
+from support import (
+    PAIRINGS,
+    QUIET,
+    ROOT,
+    Notes,
+    assert_same_run,
+    first_only,
+    iterates,
+    plan_of,
+    refused,
+    solve,
+)
 
 import mpi_minimax
 from mpi_minimax._results.hdf5 import create_joined
@@ -250,7 +261,7 @@ def test_a_rule_that_knows_a_wide_problem_s_width_is_rehearsed_at_that_width():
         plan_of(custom(factory=make, strategy=Scaled))
 
 
-@pytest.mark.parametrize("every", [0, 1])
+@pytest.mark.parametrize("every", first_only([1, 0]))
 def test_a_wide_run_that_diverges_keeps_its_last_good_round(every):
     """Its block holds one round, which is the solver's own z and no copy."""
     spec = custom({"agents": 1}, factory=wide, strategy="gossip", step=1e5 + 1)

@@ -26,6 +26,7 @@ from .constraints import L1, Constraint, parse_constraint
 from .held_out import HeldOut
 
 DIVERGENCE_FACTOR = 1e12
+UNSTABLE_RISE = 100  # of stationarity, from its first value to its last
 CONSTRAINT_KEYS = ("constraint_x", "constraint_y")
 
 DESCRIPTIONS = {

@@ -9,10 +9,10 @@ from .._core.arrays import auc_error_by_chance
 from .._core.errors import listed, option
 from .._core.notes import Note
 from .._data.labels import LabelRule
+from .._problems.base import UNSTABLE_RISE
 from .layout import Layout, is_held
 from .record import Record, metric_columns, trend_of
 
-RISE = 100  # of stationarity, from its first value to its last
 _FALL = 0.5  # of an error. Stationarity is the square of one
 _ENOUGH_ROUNDS = 500
 _LATE = 0.75  # of the rounds
@@ -49,7 +49,7 @@ def blew_up(metrics: Container[str], ends: Callable[[str], Any]) -> bool:
 
     def rose(metric: str) -> bool:
         first, last = ends(metric)
-        return bool(last > RISE * first > 0)
+        return bool(last > UNSTABLE_RISE * first > 0)
 
     if "stationarity" not in metrics or not rose("stationarity"):
         return False

@@ -16,7 +16,7 @@ from .._core.arrays import Floats, squared_norms
 from .._core.errors import Failure
 from .._core.notes import collecting, inform
 from .._methods.estimator import filled
-from .._results.remarks import RISE
+from .._problems.base import UNSTABLE_RISE
 from .._tuning.stability import circles
 from .._tuning.steps import rounded
 from .footprint import require_memory_for
@@ -158,7 +158,7 @@ def _judge(candidate: Resolved, is_first: bool = False) -> _Verdict:
     if learns or is_too_soon or is_hopeless or is_falling:
         return _Verdict("contracts", last)
     at_end = final if rounds <= _LONGEST else last  # where the trial is the whole run, it knows
-    if at_end.level > RISE * start.level > 0 and not problem.is_uncharted:
+    if at_end.level > UNSTABLE_RISE * start.level > 0 and not problem.is_uncharted:
         return _Verdict("soars", last)
     return _Verdict("hovers" if last.level > _ABOVE * start.level > 0 else "contracts", last)
 

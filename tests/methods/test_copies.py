@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import Notes, assert_same_run, iterates, refused, solve, write_rows
+from support import Notes, assert_same_run, first_only, iterates, refused, solve, write_rows
 
 import mpi_minimax
 from mpi_minimax import Estimator, InputError, Strategy, strategies
@@ -68,7 +68,7 @@ def outcome(spec, strategy, overrides):
     return chosen, result.spec["network"], notes, iterates(result).tobytes(), result.final["bytes"]
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", first_only(CASES, 5))
 @pytest.mark.parametrize("name", CLASSES)
 def test_a_copy_has_the_same_steps_notes_refusals_and_bits(copy, name, case):
     overrides, refusals = CASES[case]

@@ -2,7 +2,7 @@
 
 import pytest
 import random_specs
-from support import assert_same_run, solve
+from support import assert_same_run, first_only, solve
 from test_auto import LINE, bowl_spec, changes
 
 import mpi_minimax
@@ -11,7 +11,7 @@ from mpi_minimax._core.plugins import holding
 pytestmark = pytest.mark.mpi
 
 
-@pytest.mark.parametrize("case", ["shortened", "lengthened", "batch", "gamma"])
+@pytest.mark.parametrize("case", first_only(["shortened", "lengthened", "batch", "gamma"], 2))
 def test_a_trial_chooses_alike_on_any_ranks(comm, shared, case):
     if comm.rank == 0:
         random_specs.write_tables(shared)

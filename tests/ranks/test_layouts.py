@@ -138,7 +138,8 @@ def test_costs_are_what_goes_through_mpi(comm, shared, monkeypatch, strategy):
         "rounds": 9,
         "problem": {"kind": "quadratic"},
         "network": {"agents": 4, "topology": "star"},
-        "algorithm": {"estimator": "page", "strategy": strategy},
+        # With a step, since the rounds of `auto`'s trial are no cost of the method.
+        "algorithm": {"estimator": "page", "strategy": strategy, "step": 0.01},
     }
     final = mpi_minimax.run(spec, shared / "run.h5").final
     assert (final["exchanges"], final["bytes"]) == (len(sent), comm.allreduce(sum(sent)))
