@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import mpi_minimax
-from mpi_minimax._run.check import report
+from mpi_minimax._run.check import check, report
 from mpi_minimax._run.spec import Spec
 
 from .common import NO_RECORDING, a9a_spec, best_seconds, launch, round_seconds, show
