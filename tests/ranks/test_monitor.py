@@ -17,7 +17,7 @@ from mpi_minimax._results import store
 from mpi_minimax._results.summary import summary_text
 from mpi_minimax._run import output
 from mpi_minimax._run.resolve import resolve
-from mpi_minimax._run.session import run_in_memory
+from mpi_minimax._run.session import Session, run_in_memory
 from mpi_minimax._run.solver import Solver
 
 pytestmark = pytest.mark.mpi
@@ -108,12 +108,12 @@ def test_inspect_names_the_rank_that_the_others_wait_for(comm, shared, monkeypat
 
 
 def test_a_stop_leaves_shares_that_one_process_resumes(comm, shared, monkeypatch):
-    world, advance = join_world(comm), Solver.advance
+    world, block = join_world(comm), Session._block
     expected = world.on_root(lambda: solve(GAME))
     with monkeypatch.context() as patch:
         patch.setattr(output, "LEAST_SHARE_BYTES", 1)
         patch.setattr(store, "COPIED_AT_A_STOP", 0)
-        patch.setattr(Solver, "advance", lambda *given: stop_requested.set() or advance(*given))
+        patch.setattr(Session, "_block", lambda session: stop_requested.set() or block(session))
         assert mpi_minimax.run(GAME, shared / "run.h5").status == "stopped"
     stop_requested.clear()
     assert list(shared.glob("run.h5.parts/segment-*.*.h5"))
