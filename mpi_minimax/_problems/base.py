@@ -344,6 +344,10 @@ class ProblemSpec(Part, frozen=True, kw_only=True):
         given = {key: parse_constraint(section, key) for key in CONSTRAINT_KEYS if key in section}
         return replace(section.only(cls, PROBLEMS), **given)
 
+    @classmethod
+    def set_defaults(cls, data: Section, algorithm: Section, output: Section) -> None:
+        """Of the spec's other sections, where the usual ones do not suit this problem."""
+
     def settings(self) -> dict[str, Any]:
         return {
             key: value.document() if isinstance(value, Constraint) else value

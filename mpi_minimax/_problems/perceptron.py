@@ -51,7 +51,6 @@ class PerceptronSpec(ProblemSpec, frozen=True, kw_only=True):
 
     @classmethod
     def set_defaults(cls, data: Section, algorithm: Section, output: Section) -> None:
-        """Of the other sections, whose usual ones suit a linear score."""
         data.default(prepare=True)
         output.default(iterates_every="auto", metrics_every="auto")  # each is a pass over all rows
         if not any(key in algorithm for key in ("method", "estimator", "strategy")):

@@ -6,10 +6,12 @@ from .._core.arrays import FLOAT32, Integers, Precision
 from .._core.errors import InputError
 from .._core.notes import warn
 from .._methods.algorithm import Algorithm
+from .._methods.estimator import filled
 from .._methods.schedules import Cosine
 from .._network.spec import NetworkSpec
 from .._network.spectrum import Spectrum
 from .._problems import ProblemSpec
+from .._problems.base import minibatch_refusal
 from .stability import circles, instability, is_stable
 
 USE_TRACKING = "Use a tracking strategy, such as algorithm.strategy: atc-gt."
@@ -110,6 +112,24 @@ def _require_tracker(algorithm: Algorithm, problem: ProblemSpec, cause: str, rem
             f"{remedy} Box, ball and simplex constraints stay exact.",
             code="pairing-refused",
         )
+
+
+def with_full_batches(algorithm: Algorithm) -> Algorithm:
+    """As `privacy` asks. `Problem.batch` refuses what a user's estimator draws beyond its keys."""
+    estimator = algorithm.estimator
+    if estimator.state_by_sample:
+        raise InputError(
+            f"estimator {estimator.name} keeps a gradient for each row, which under privacy may "
+            "not enter a result.",
+            "Name no method, or set algorithm.estimator: sgd. Full batches need no reduction of "
+            "variance.",
+            code="privacy-refused",
+        )
+    sizes = {"batch": estimator.batch} | algorithm.batches
+    for key, size in sizes.items():
+        if isinstance(size, int):
+            raise minibatch_refusal(f"algorithm.{key} is {size}")
+    return algorithm.with_estimator(filled(estimator, dict.fromkeys(sizes, "full")))
 
 
 def require_enough_rows(algorithm: Algorithm, problem: str, rows: Integers | None) -> None:
