@@ -1,13 +1,13 @@
 """Notes: all that the package tells a user, short of an error. `logging` carries them."""
 
 import logging
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
 from .errors import is_on_command_line
+from .progress import say
 
 log = logging.getLogger("mpi_minimax")
 
@@ -73,7 +73,7 @@ class _Printer(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if is_on_command_line() or not (log.handlers[1:] or logging.root.handlers):
-            print(Note(vars(record)["code"], record.getMessage()), file=sys.stderr, flush=True)
+            say(str(Note(vars(record)["code"], record.getMessage())))
 
 
 log.addHandler(_Printer())

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from .._core.errors import InputError
 from .._core.notes import collecting
+from .._core.progress import phase, timing
 from .._data.differential.load import load_releases, open_sites
 from .._data.gate import Gate
 from .._data.load import READING, load_data, open_data
@@ -46,7 +47,7 @@ def resolve(
     run, which only checks the spec, spends no budget of privacy.
     """
     world, spec, promise = world or World(), given, promise_of(given.privacy)
-    with collecting(hold=not world.is_root) as notes, np.errstate(all="ignore"):
+    with collecting(hold=not world.is_root) as notes, np.errstate(all="ignore"), timing() as took:
         with world.together():
             require_composable(spec)
             if promise:
@@ -54,7 +55,7 @@ def resolve(
 
         # Rows and files are counted first, since a large graph's spectrum takes minutes.
         opened = None
-        with collecting() as on_opening:
+        with collecting() as on_opening, phase("loading", "loading the data"):
             if spec.data and promise and promise.is_differential:
                 opened = open_sites(
                     spec.data, spec.network.agents, Gate(world, promise), stored_data
@@ -67,13 +68,14 @@ def resolve(
                 spec = with_sites(spec, opened.sites)
 
         built = cache(lambda: make_matrix(spec))
-        agents, edges, lazy = world.on_root(lambda: _outline(built(), world.size))
-        blocks = [world.block(agents, rank) for rank in range(world.size)]
-        around = world.scatter(lambda: map(built().around, blocks))
+        with phase("network", "building the network"):
+            agents, edges, lazy = world.on_root(lambda: _outline(built(), world.size))
+            blocks = [world.block(agents, rank) for rank in range(world.size)]
+            around = world.scatter(lambda: map(built().around, blocks))
         matrix = built() if world.is_root else None
 
         data = None
-        with collecting() as on_loading:
+        with collecting() as on_loading, phase("loading", "loading the data"):
             if opened and promise and promise.is_differential:
                 stored = world.broadcast(stored_data)  # which holds nothing but releases
                 data = load_releases(opened, spec.seed, agents, stored, dry)
@@ -87,10 +89,13 @@ def resolve(
                     stored=stored_data,
                 )
                 spec = _as_prepared(spec) if data.prepared else spec
-            problem = spec.problem.build(ProblemSetting(world, agents, spec.seed, data, spec.dtype))
+            with phase("preparing", "building the problem"):
+                setting = ProblemSetting(world, agents, spec.seed, data, spec.dtype)
+                problem = spec.problem.build(setting)
         problem.gate.extent.coordinates = problem.dim
 
-        tuned = tune(spec, problem, matrix)
+        with phase("tuning", "choosing the steps"):
+            tuned = tune(spec, problem, matrix)
         network = replace(tuned.conditions.spec, agents=agents, lazy=lazy)
         doubts = [note.text for note in on_opening + on_loading if note.level >= logging.WARNING]
         guess = Resolved(
@@ -106,9 +111,12 @@ def resolve(
             tuned=tuned,
             notes=(),
             data_warnings=tuple(dict.fromkeys(doubts)),
+            seconds={},
         )
-        with limited_threads():  # building the problem may have loaded more libraries
-            return dataclasses.replace(tried(guess), notes=tuple(notes))
+        # Building the problem may have loaded more libraries.
+        with limited_threads(), phase("tuning", "trying the steps"):
+            resolved = tried(guess)
+        return dataclasses.replace(resolved, notes=tuple(notes), seconds=dict(took))
 
 
 def with_sites(spec: Spec, sites: tuple[str, ...] | None) -> Spec:

@@ -1,6 +1,7 @@
 """What `resolve` gives, and a session or a trial runs."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -37,6 +38,7 @@ class Resolved:
     tuned: Tuned
     notes: tuple[Note, ...]  # that resolving gave
     data_warnings: tuple[str, ...]  # the texts of those that doubt the data or the problem
+    seconds: Mapping[str, float]  # that this rank took to come so far, by phase
 
     @property
     def algorithm(self) -> Algorithm:
