@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Container, Mapping, Sequence
+from time import perf_counter
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -91,6 +92,8 @@ class Recorder:
         self.latest: dict[str, float] = {}
         self._measured: tuple[Snapshots, dict[str, Array]] | None = None
         self.by_agent: list[str] = []  # the metrics that are kept for each agent
+        # By series, this rank's time for one row, in the latest block that recorded any.
+        self.row_seconds = dict.fromkeys(self._grids, 0.0)
         # The latest round known to be within the bound. Between blocks, its z is the solver's own.
         self.last = self._now()
         self._spare: Floats | None = None  # holds that z while a block runs
@@ -132,7 +135,10 @@ class Recorder:
         elif count:
             self.last = good.pick(slice(count - 1, count))
         for series, grid in self._grids.items():
-            self._record(series, good.pick(grid.holds(good.rounds)))
+            began, rows = perf_counter(), good.pick(grid.holds(good.rounds))
+            if len(rows.rounds):
+                self._record(series, rows)
+                self.row_seconds[series] = (perf_counter() - began) / len(rows.rounds)
 
     def record_ends(self, on_the_grid: bool) -> None:
         """The first round, which is on the grid, or the last, unless the grid has had it."""
@@ -172,8 +178,6 @@ class Recorder:
         )
 
     def _record(self, series: str, snapshots: Snapshots) -> None:
-        if not len(snapshots.rounds):
-            return
         rounds, dim_x = snapshots.rounds.copy(), self._problem.dim_x
         if series == "iterates":
             self._problem.gate.show_iterates(snapshots.z)
