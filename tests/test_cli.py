@@ -28,7 +28,7 @@ def test_run_starts_its_own_ranks_and_inspect_reads_the_result(spec, tmp_path):
     assert "3 agents on 2 ranks" in done.stderr and "\r" not in done.stderr
     facts = json.loads(cli("inspect", tmp_path / "my spec.h5", "--json").stdout)
     assert (facts["status"], facts["ranks"], facts["metrics"]["exchanges"]) == ("finished", 2, 50)
-    assert set(facts["timing"]) == {"gradients", "exchange", "update", "measuring", "writing"}
+    assert set(facts["timing"]) > {"gradients", "exchange", "update", "measuring", "writing"}
     assert all(0 < phase["mean"] <= phase["slowest"] for phase in facts["timing"].values())
     assert "time, exchange" in cli("inspect", tmp_path / "my spec.h5").stdout
 

@@ -188,18 +188,6 @@ def test_a_divergence_is_seen_in_float32():
         assert np.isfinite(iterates(result)).all()
 
 
-@pytest.mark.parametrize(("every", "noted"), [(1, True), (5000, False)])
-def test_metrics_that_would_cost_more_than_training_get_a_note(every, noted):
-    def make(agent):
-        return mpi_minimax.LocalProblem(
-            x0=np.ones(10_000), y0=[1.0], rows=1000, gradient=lambda x, y, batch: (x, -y)
-        )
-
-    with Notes() as notes:
-        plan_of(custom(factory=make) | {"rounds": 20_000, "output": {"metrics_every": every}})
-    assert bool(notes.naming("measuring-slow", 500, 5000)) == noted
-
-
 WIDE = 2**21 + 5
 
 

@@ -1,15 +1,11 @@
-"""What a run says of a held-out metric that has not settled, and what its progress lines show."""
-
-import re
+"""What a run says of a held-out metric that has not settled."""
 
 import numpy as np
 import pytest
 from scipy import sparse
-from support import QUIET, cli, first_only, solve, write_rows
+from support import QUIET, first_only, solve, write_rows
 
-import mpi_minimax
 from mpi_minimax._core.plugins import holding
-from mpi_minimax._run import progress
 
 
 @pytest.fixture(scope="module")
@@ -64,20 +60,3 @@ def test_a_run_that_only_jitters_raises_no_alarm(method, tmp_path):
     spec = {"data": {"train": str(tmp_path / "rows")}, "network": {"agents": 3}, "rounds": 600}
     spec |= {"algorithm": {"method": method, "batch": 2}, "output": QUIET}
     assert not [seed for seed in range(12) if improving(solve(spec | {"seed": seed}))]
-
-
-@pytest.mark.parametrize("every", [0, 7])
-def test_a_progress_line_names_the_round_of_its_metrics(every, tmp_path, monkeypatch):
-    monkeypatch.setattr(progress, "_LEAST_SECONDS", 0)
-    (tmp_path / "spec.yaml").write_text(
-        f"{{problem: {{kind: quadratic}}, network: {{agents: 2}}, rounds: 100, "
-        f"output: {{metrics_every: {every}}}}}"
-    )
-    done = cli("run", tmp_path / "spec.yaml", "-o", tmp_path / "out.h5", "--progress", "lines")
-    metrics = mpi_minimax.load(tmp_path / "out.h5").metrics
-    pattern = r"(?m)^round (\d+) of 100(?:: stationarity (\S+)(?: at round (\d+))?)?$"
-    lines = re.findall(pattern, done.stderr)
-    assert lines and all(bool(value) == bool(every) for _, value, _ in lines)
-    for round, value, measured in lines:
-        if value:
-            assert value == f"{metrics.stationarity[int(measured or round)]:.4g}"

@@ -16,6 +16,12 @@ from typing import Any, Literal
 
 Style = Literal["bar", "lines", "none"]
 
+# Those whose times a result keeps, in the order in which a run meets them.
+PHASES = (
+    *("loading", "network", "preparing", "tuning"),
+    *("gradients", "exchange", "update", "measuring", "writing"),
+)
+
 _TICK_SECONDS = 0.2
 _LEAST_SECONDS, _MOST_SECONDS = 2.0, 1800.0  # between lines in a log
 

@@ -13,6 +13,7 @@ import numpy as np
 from .._core.costs import COSTS
 from .._core.limits import size_text
 from .._core.notes import Note
+from .._core.progress import PHASES
 from .._data.privacy import budget_in_words
 from .layout import Layout
 from .reader import Result
@@ -120,7 +121,8 @@ def _costs(result: Result) -> dict[str, str]:
 def _times(result: Result) -> dict[str, str]:
     rows = {
         f"time, {phase}": f"{took['slowest']:.3g} s on the slowest rank, mean {took['mean']:.3g} s"
-        for phase, took in result.timing.items()
+        for phase in PHASES
+        if (took := result.timing.get(phase))
     }
     if "slowest_rank" in result.attributes:
         name, ratio = (result.attributes[f"slowest_rank_{key}"] for key in ("name", "ratio"))

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from .._core.notes import emit
 from .._core.plugins import holding
+from .._core.progress import Style
 from .._parallel.launch import join_world, limited_threads, on_terminal
 from .._parallel.signals import catching_stop_signals
 from .._parallel.world import World
 from .output import output_path
-from .progress import Progress, Style
 from .session import Outcome, run_to_file
 from .spec import Source, Spec, hold_objects, read_document
 
@@ -109,4 +109,4 @@ def run_spec(
     parsed = world.on_root(lambda: Spec.parse(read_document(spec, overrides)))
     path = world.on_root(lambda: output_path(spec, output))
     style = style or ("bar" if world.is_root and on_terminal() else "lines")
-    return path, run_to_file(parsed, path, world, Progress(style), resume=resume, force=force)
+    return path, run_to_file(parsed, path, world, style, resume=resume, force=force)

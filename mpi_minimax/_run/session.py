@@ -1,7 +1,7 @@
 """One run on all ranks, from a resolved spec to its outcome."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from time import perf_counter
@@ -11,6 +11,7 @@ import numpy as np
 
 from .._core.errors import InputError, counted, nearest, option
 from .._core.notes import Note, collecting
+from .._core.progress import PHASES, Style, Task, announce, phase, showing
 from .._parallel.launch import limited_threads
 from .._parallel.provenance import require_same_code
 from .._parallel.signals import stop_requested
@@ -18,9 +19,9 @@ from .._parallel.watchdog import Watchdog
 from .._parallel.world import World
 from .._tuning.tune import divergence_remedy
 from .disclosure import sent_group
-from .footprint import require_disk_for, require_memory_for, warn_of_slow_recording
+from .footprint import require_disk_for, require_memory_for
 from .output import FileSink, MemorySink, Sink
-from .progress import Progress
+from .overhead import Overhead, tell_of_heavy_recording
 from .recorder import Recorder
 from .resolve import Resolved, resolve
 from .resume import Earlier
@@ -37,6 +38,7 @@ TARGET_EVERY = 100  # rounds between looks at `stop_at`
 _BLOCK_SECONDS = 0.5  # how long a signal or a divergence may go unnoticed
 _MOST_BLOCK_SECONDS = 4.0
 _MAX_BLOCK = 65536
+_HEADLINES = ("test_auc", "within_site_test_auc", "test_accuracy", "test_mse", "stationarity")
 
 
 class Outcome(NamedTuple):
@@ -61,7 +63,7 @@ def run_to_file(
     spec: Spec,
     path: Path,
     world: World | None = None,
-    progress: Progress | None = None,
+    style: Style = "none",
     *,
     resume: bool = False,
     force: bool = False,
@@ -71,7 +73,8 @@ def run_to_file(
     The output is locked, and an existing one refused, before anything slow is loaded.
     """
     world = world or World()
-    with Watchdog(world, spec.stall_seconds).running() as watchdog:
+    shown = showing(style if world.is_root else "none")
+    with Watchdog(world, spec.stall_seconds).running() as watchdog, shown:
         require_same_code(world, spec.document())
         with world.together():
             if resume and force:
@@ -82,9 +85,9 @@ def run_to_file(
                 )
         with FileSink(world, path, spec) as sink:
             if force or not world.on_root(lambda: _continues(path, resume)):
-                return Session(resolve(spec, world), sink, progress).run(watchdog)
+                return Session(resolve(spec, world), sink).run(watchdog)
             earlier = Earlier(world, sink.path, spec)
-            return Session(earlier.resolve(), sink, progress, earlier).run(watchdog)
+            return Session(earlier.resolve(), sink, earlier).run(watchdog)
 
 
 def _continues(path: Path, resume: bool) -> bool:
@@ -105,16 +108,10 @@ def _continues(path: Path, resume: bool) -> bool:
 class Session:
     """Runs the rounds a block at a time. Every decision rests on values that all ranks share."""
 
-    def __init__(
-        self,
-        resolved: Resolved,
-        sink: Sink,
-        progress: Progress | None = None,
-        earlier: Earlier | None = None,
-    ) -> None:
+    def __init__(self, resolved: Resolved, sink: Sink, earlier: Earlier | None = None) -> None:
         self._resolved, self._sink, self._earlier = resolved, sink, earlier
         self._spec, self._problem, self._world = resolved.spec, resolved.problem, resolved.world
-        self._progress = progress or Progress("none")
+        self._overhead = Overhead(resolved)
         self._length = 1  # of the next block, in rounds
         # Of the quickest meeting so far, where ranks are far apart.
         self._latency = math.inf if len(set(self._world.hosts)) > 1 else 0.0
@@ -125,11 +122,10 @@ class Session:
         held = collecting(hold=not self._world.is_root)
         # Divergence is reported once. Building the problem may have loaded more libraries.
         with held as self._notes, np.errstate(all="ignore"), limited_threads():
-            try:
+            with phase("starting", "measuring and saving"):
                 outcome = self._run(watchdog)
-            finally:
-                self._progress.end()
-            self._sink.end(outcome.status)
+            with phase("writing", "putting the result together"):
+                self._sink.end(outcome.status)
         self._world.close_channels()
         return outcome
 
@@ -150,8 +146,10 @@ class Session:
         status = "finished" if self._is_finished() else "running"
         if status == "running" and world.max([stop_requested.is_set()])[0]:
             status = "stopped"  # with no new round, a batch script sees that requeueing is futile
-        while status == "running":
-            status = self._block()
+        with phase("training", total=self._spec.rounds) as task:
+            while status == "running":
+                self._show(task)
+                status = self._block()
         self._recorder.record_ends(on_the_grid=False)
         ending = self._ending(status)
         self._commit(status, ending)
@@ -175,9 +173,9 @@ class Session:
 
     def _begin(self) -> None:
         resolved, earlier, round = self._resolved, self._earlier, self._solver.round
-        warn_of_slow_recording(resolved)
+        tell_of_heavy_recording(resolved)
         if self._world.is_root:
-            self._progress.begin(_title(resolved, round), round, self._spec.rounds)
+            announce(_title(resolved, round))
         if path := self._sink.path:
             self._world.on_root(
                 lambda: require_disk_for(resolved, path, round if earlier else None)
@@ -198,6 +196,11 @@ class Session:
             return False
         return target.is_met(self._recorder.measure_last()[target.metric])
 
+    def _show(self, task: Task) -> None:
+        task.done = done = self._solver.round
+        values = _headlines(self._recorder.latest, done)
+        task.what = f"round {done} of {self._spec.rounds}: {values}".removesuffix(": ")
+
     def _block(self) -> str:
         solver, recorder, spec = self._solver, self._recorder, self._spec
         first, began = solver.round, perf_counter()
@@ -206,7 +209,9 @@ class Session:
         if spec.stop_at:
             last = min(last, (first // TARGET_EVERY + 1) * TARGET_EVERY)
         last, wanted = recorder.schedule(last)
+        spent = solver.seconds
         diverged = solver.advance(last, wanted, recorder.capture)
+        spent = solver.seconds - spent
         earliest = -self._world.max([-(diverged or math.inf)])[0]
         self._diverged_at = None if earliest == math.inf else int(earliest)
         recorder.record_block(self._diverged_at)
@@ -222,10 +227,9 @@ class Session:
         allowed = min(max(_BLOCK_SECONDS, 100 * latency), _MOST_BLOCK_SECONDS)
         affordable = int((last - first) * allowed / max(seconds, 1e-9))
         self._length = max(1, min(4 * self._length, affordable, _MAX_BLOCK))
-        if self._world.is_root:
-            self._progress.update(last, recorder.latest)
         if self._diverged_at:
             return "diverged"
+        self._overhead.watch(seconds, last, spent / (last - first), recorder.row_seconds)
         if self._is_finished():
             return "finished"
         if stop:
@@ -252,7 +256,7 @@ class Session:
             self._problem.raise_deferred()
         seconds = self._solver.timing() | {"writing": self._sink.seconds}
         seconds["measuring"] = perf_counter() - self._began - sum(seconds.values())
-        groups["timing"] = self._timing(seconds)
+        groups["timing"] = self._timing({**self._resolved.seconds, **seconds})
         if (gate := self._problem.gate).counts:
             gate.show_state(self._solver.state, saved=status != "diverged")
             groups["sent"] = sent_group(gate, self._earlier.sent if self._earlier else {})
@@ -275,12 +279,12 @@ class Session:
 
     def _timing(self, seconds: dict[str, float]) -> dict[str, dict[str, float]]:
         """Over ranks, from this one's seconds in each phase, added to an earlier run's."""
-        own, world = list(seconds.values()), self._world
+        own, world = [seconds.get(name, 0.0) for name in PHASES], self._world
         kinds = {"slowest": world.max(own), "mean": world.sum(own) / world.size}
         before = self._earlier.timing if self._earlier else {}
         return {
-            phase: {kind: kinds[kind][i] + before.get(phase, {}).get(kind, 0) for kind in kinds}
-            for i, phase in enumerate(seconds)
+            name: {kind: kinds[kind][i] + before.get(name, {}).get(kind, 0) for kind in kinds}
+            for i, name in enumerate(PHASES)
         }
 
     def _slowest(self, computing: float) -> dict[str, Any]:
@@ -318,6 +322,14 @@ def _title(resolved: Resolved, round: int) -> str:
         f"{algorithm.step_x:g} and {algorithm.step_y:g}"
     )
     return f"{title}, from round {round}" if round else title
+
+
+def _headlines(metrics: Mapping[str, float], done: int) -> str:
+    """The latest, which may be an earlier round's. Those of the start say nothing of progress."""
+    if not (round := metrics.get("round")):
+        return ""
+    values = ", ".join(f"{name} {metrics[name]:.4g}" for name in _HEADLINES if name in metrics)
+    return values if round == done else f"{values} at round {round}"
 
 
 def _divergence_advice(resolved: Resolved, round: int) -> str:

@@ -32,7 +32,6 @@ from .._io import format_of
 from .._methods.algorithm import Algorithm
 from .._network.spec import NetworkSpec
 from .._problems import ProblemSpec, problem_kind
-from .._problems.perceptron import PerceptronSpec
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 Seed = Annotated[int, Meta(ge=0, le=2**63 - 1, description="a whole number from 0 to 2^63 - 1")]
@@ -93,15 +92,15 @@ class Spec(msgspec.Struct, frozen=True):
         stall_seconds = top.take("stall_seconds", AutoSeconds, "auto")
         precision = top.take("precision", PrecisionName, "float64")
         has_data, has_target = "data" in top, "stop_at" in top
-        problem, data, network, algorithm, output, stop_at = map(
-            top.section, ("problem", "data", "network", "algorithm", "output", "stop_at")
+        problem, data, network, algorithm, stop_at = map(
+            top.section, ("problem", "data", "network", "algorithm", "stop_at")
         )
+        output = top.section("output", meant=lambda _: "{metrics_every: 100}, or be auto")
         has_privacy, privacy = "privacy" in top, top.section("privacy", shorthand="kind")
         top.take("sweep", Literal[None])  # only so that a misspelt `sweep` is recognised
         top.finish()
         kind = problem_kind(problem)
-        if issubclass(kind, PerceptronSpec):
-            kind.set_defaults(data, algorithm, output)
+        kind.set_defaults(data, algorithm, output)
         if has_data and kind.data_use == "never":
             raise InputError(
                 f"problem {kind.name} generates its own data.",
@@ -231,15 +230,26 @@ def with_values(document: Document, values: Mapping[str, Any]) -> Document:
         # The keys of a sweep block are themselves dotted.
         *parents, last = dotted.split(".", 1 if dotted.startswith("sweep.") else -1)
         place = document
-        for parent in parents:
-            inner = place.get(parent)
+        for depth, parent in enumerate(parents, 1):
+            inner = _spelled_out(".".join(parents[:depth]), place.get(parent))
             if not isinstance(inner, dict | None):
                 raise InputError(
                     f"cannot set {dotted}: {parent} is a value, not a section.", code="key-value"
                 )
             place[parent] = place = dict(inner or {})  # a copy, in case it is a YAML alias
         place[last] = copy.deepcopy(value)
+    if "output" in document:
+        document["output"] = _spelled_out("output", document["output"])
     return document
+
+
+def _spelled_out(key: str, value: Any) -> Any:
+    """The keys that one word stands for, where a section may be given so."""
+    if not isinstance(value, str):
+        return value
+    if key == "output" and value.strip().lower() == "auto":
+        return {"iterates_every": "auto", "metrics_every": "auto"}
+    return {"kind": value} if key in ("privacy", "algorithm.schedule") else value
 
 
 def _plain(value: Any, key: str = "") -> Any:
