@@ -51,8 +51,17 @@ def test_a_terminal_gets_a_bar(spec, tmp_path, launcher):
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 100))
     words = ["timeout", "100", *launcher, sys.executable, "-m", "mpi_minimax", "run", spec]
-    subprocess.run(words, stdin=subprocess.DEVNULL, stderr=terminal, cwd=tmp_path, check=True)
-    assert "0/50" in os.read(screen, 65536).decode()
+    words += ["--set=rounds=1e12", "--set=output=auto"]  # until its bar has been seen
+    job = subprocess.Popen(words, stdin=subprocess.DEVNULL, stderr=terminal, cwd=tmp_path)
+    os.close(terminal)
+    shown = b""
+    try:
+        while b"%|" not in shown:
+            shown += os.read(screen, 65536)  # which fails once the job has gone
+    finally:
+        job.terminate()
+        job.wait()
+    assert b"\rround " in shown
 
 
 @pytest.mark.parametrize(
