@@ -70,3 +70,9 @@ def test_both_versions_of_yaml_read_every_awkward_value_alike():
     values = {"texts": texts.split(), "yes": [1e-6, 1e22, -2.5e-300, 0.1, float("inf"), True, 10]}
     text = dump_yaml(values)
     assert repr(yaml.safe_load(text)) == repr(parse_yaml(text, "text")) == repr(values)
+
+
+@pytest.mark.parametrize("spec", [None, [("rounds", 5)]])
+def test_what_is_no_spec_is_refused(spec, tmp_path):
+    with refused("option-value", type(spec).__name__):
+        mpi_minimax.run(spec, tmp_path / "run.h5")

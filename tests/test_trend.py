@@ -60,3 +60,16 @@ def test_a_run_that_only_jitters_raises_no_alarm(method, tmp_path):
     spec = {"data": {"train": str(tmp_path / "rows")}, "network": {"agents": 3}, "rounds": 600}
     spec |= {"algorithm": {"method": method, "batch": 2}, "output": QUIET}
     assert not [seed for seed in range(12) if improving(solve(spec | {"seed": seed}))]
+
+
+def test_a_short_run_on_raw_columns_that_learnt_nothing_says_so():
+    random = np.random.default_rng(0)
+    rows, labels = random.normal(size=(4000, 3)), random.random(4000) < 0.5
+    rows[:, 0] += 2 * labels
+    rows[:, 1] = 1e4 * random.random(4000)
+    for prepare in (False, True):
+        spec = {"data": {"train": (rows, labels), "prepare": prepare}, "network": {"agents": 2}}
+        with holding():
+            result = solve(spec | {"rounds": 100})
+        assert (result.final["test_auc"] > 0.85) == prepare
+        assert ("auc-within-chance" in [note.code for note in result.notes]) != prepare

@@ -138,11 +138,14 @@ def final_by_agent(record: Record) -> dict[str, Array]:
     return {name: rows[0] for name, rows in last.items() if name != "round"}
 
 
-def trend_of(record: Record, metric: str) -> dict[int, float]:
-    """A held-out metric at a few late rounds, in order. Older results have none."""
-    state, prefix = record._source.header.groups["state"], f"trend/{metric}/"
-    rounds = [int(name.removeprefix(prefix)) for name in state if name.startswith(prefix)]
-    return {round: state[f"{prefix}{round}"] for round in sorted(rounds)}
+def trend_of(record: Record) -> tuple[str, dict[int, float]]:
+    """A held-out metric's name, and its values at a few late rounds. Older results have none."""
+    metric, values = "", {}
+    for path, value in record._source.header.groups["state"].items():
+        if path.startswith("trend/"):
+            _, metric, round = path.split("/")
+            values[int(round)] = value
+    return metric, dict(sorted(values.items()))
 
 
 def stored_notes(record: Record) -> list[Note]:

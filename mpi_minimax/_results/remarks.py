@@ -19,11 +19,6 @@ _LATE = 0.75  # of the rounds
 _APART = 0.3  # agents' spread, as a share of their centroid's length
 _AGREED = 1e-3  # its square, as a share of the first stationarity: for a solution near zero
 _CLEARLY = NormalDist().inv_cdf(0.95)  # standard errors
-_HELD_OUT = [
-    metric.format(rows)
-    for rows in ("test", "validation")
-    for metric in ("{}_auc", "within_site_{}_auc", "{}_accuracy", "{}_mse")
-]
 _WORTH_DOUBLING = 0.005  # a gain in AUC or accuracy, or as a share of the first squared error
 _LOOKS, _STEADY = 5, 0.9  # jitter seldom has such a correlation with the logarithm of the round
 
@@ -121,8 +116,8 @@ def _lagging_error(result: Record) -> str | None:
 
 def _on_trend(result: Record) -> Iterator[Note]:
     """A held-out metric that improved all through the run's later part, and still does."""
-    done, name = result.rounds_done, next((x for x in _HELD_OUT if x in result.initial), "")
-    looks = {at: value for at, value in trend_of(result, name).items() if at < done}
+    done, (name, looks) = result.rounds_done, trend_of(result)
+    looks = {at: value for at, value in looks.items() if at < done}
     if len(looks) < _LOOKS or done < result.spec["rounds"]:  # or `stop_at` was met
         return
     round = max(at for at in looks if at < _LATE * done)
@@ -144,9 +139,7 @@ def _on_trend(result: Record) -> Iterator[Note]:
 
 def _on_chance(result: Record) -> Iterator[Note]:
     data, area = result.data, result.final.get("test_auc")
-    if area is None or "positives" not in data:
-        return
-    if "recipe" not in data and result.rounds_done < _ENOUGH_ROUNDS:  # raw columns start slowly
+    if area is None or "positives" not in data or not result.rounds_done:
         return
     share, bins = data["positives"].sum() / data["rows"].sum(), result.model.get("test_histogram")
     rows = len(data.get("test_rows", ()))  # none, if the metric is a custom problem's own
@@ -157,6 +150,8 @@ def _on_chance(result: Record) -> Iterator[Note]:
             f"on {rows:,} rows, a test AUC of {area:.3f} is no better than chance. "
             "Check data.label, and whether there are enough rows and telling columns."
         )
+        if "recipe" not in data:
+            text += " Raw columns can start slowly: raise rounds, or set data.prepare: true."
         if "constraint_x" in result.spec["problem"]:
             text += " Or problem.constraint_x may leave the model too little room."
         yield Note("auc-within-chance", text)

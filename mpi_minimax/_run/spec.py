@@ -177,8 +177,13 @@ def read_document(spec: Source, overrides: Mapping[str, Any] | None = None) -> D
     """With every path absolute: a file's are relative to it, and others to the working folder."""
     if isinstance(spec, Mapping):
         document = _plain(spec)
-    else:
+    elif isinstance(spec, str | os.PathLike):
         document = _anchor("", _read_file(Path(spec)), Path(spec).absolute().parent)
+    else:
+        raise InputError(
+            f"a spec is the path of a YAML file or a mapping, not a {type(spec).__name__}.",
+            code="option-value",
+        )
     anchored: Document = _anchor("", with_values(document, _plain(overrides or {})), Path.cwd())
     return anchored
 
