@@ -27,7 +27,7 @@ _LEAST_SECONDS, _MOST_SECONDS = 2.0, 1800.0  # between lines in a log
 
 
 @dataclass(eq=False)
-class Task:
+class Phase:
     """The work itself moves `done` towards `total`, and may reword `what`."""
 
     name: str
@@ -46,7 +46,7 @@ class Task:
 class _Followed:
     """The phases under way, from the outermost in, and the seconds of those that have ended."""
 
-    tasks: list[Task] = field(default_factory=list)
+    tasks: list[Phase] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     display: "_Display | None" = None
 
@@ -55,9 +55,9 @@ _followed: ContextVar[_Followed | None] = ContextVar("followed", default=None)
 
 
 @contextmanager
-def phase(name: str, what: str = "", total: float | None = None) -> Iterator[Task]:
+def phase(name: str, what: str = "", total: float | None = None) -> Iterator[Phase]:
     """Time counts towards the innermost phase's `name`, and its `what` is shown."""
-    followed, task = _followed.get() or _Followed(), Task(name, what or name, total)
+    followed, task = _followed.get() or _Followed(), Phase(name, what or name, total)
     followed.tasks.append(task)
     try:
         yield task
@@ -114,10 +114,10 @@ def _following(followed: _Followed) -> Iterator[_Followed]:
 
 
 class _Display(threading.Thread):
-    def __init__(self, tasks: list[Task]) -> None:
+    def __init__(self, tasks: list[Phase]) -> None:
         super().__init__(name="progress", daemon=True)
         self._tasks, self._ended, self._printing = tasks, threading.Event(), threading.Lock()
-        self._shown: Task | None = None
+        self._shown: Phase | None = None
 
     def run(self) -> None:
         while not self._ended.wait(_TICK_SECONDS):
@@ -135,7 +135,7 @@ class _Display(threading.Thread):
             self._clear()
             print(text, file=sys.stderr, flush=True)
 
-    def _show(self, task: Task) -> None:
+    def _show(self, task: Phase) -> None:
         raise NotImplementedError
 
     def _clear(self) -> None:
@@ -145,11 +145,11 @@ class _Display(threading.Thread):
 class _Lines(_Display):
     """A line for each tenth of a task or, with no total, each time that it has doubled its age."""
 
-    def __init__(self, tasks: list[Task]) -> None:
+    def __init__(self, tasks: list[Phase]) -> None:
         super().__init__(tasks)
         self._said_at, self._share = perf_counter(), 0.0
 
-    def _show(self, task: Task) -> None:
+    def _show(self, task: Phase) -> None:
         now = perf_counter()
         if task is not self._shown:
             is_news = True
@@ -166,7 +166,7 @@ class _Lines(_Display):
 class _Bar(_Display):
     _bar: Any = None
 
-    def _show(self, task: Task) -> None:
+    def _show(self, task: Phase) -> None:
         from tqdm import tqdm
 
         if task is not self._shown:
@@ -185,3 +185,6 @@ class _Bar(_Display):
         if self._shown:
             self._bar.close()
             self._shown = None
+
+
+Task = Phase
