@@ -1,4 +1,4 @@
-# `make figures` runs the sweeps behind docs/experiments.md, then writes its figures and tables.
+# `make figures` runs the sweeps behind docs/explanations/claims.md, and draws its figures.
 # Finished runs are reused: remove $(RUNS) to start afresh. SWEEP_FLAGS can hold `--jobs 4`.
 RUNS ?= results/figures
 FIGURES ?= docs/figures
@@ -14,7 +14,7 @@ FIGURE_TARGETS := $(addprefix figure-,a9a $(DSGDA_SWEEPS) $(DAMA_SWEEPS))
 figures: $(FIGURE_TARGETS)
 
 standings: $(INSTALLED)
-	python -m standings docs
+	python -m standings docs/explanations
 
 $(SWEEP_TARGETS): runs/%: $(INSTALLED)
 	mpi-minimax sweep configs/$*.yaml -o $(RUNS)/$* $(SWEEP_FLAGS)

@@ -1,4 +1,4 @@
-"""Analyses a result with h5py alone, following docs/results.md.
+"""Analyses a result with h5py alone, following docs/reference/result-file.md.
 
 python examples/analyse_with_h5py.py RESULT.h5
 """

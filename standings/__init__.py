@@ -1,1 +1,1 @@
-"""Writes docs/standings.md and its figures. Run `make standings`."""
+"""Writes docs/explanations/standings.md and its figures. Run `make standings`."""

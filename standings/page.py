@@ -72,7 +72,7 @@ def page(problems: Sequence[Outcome], networks: Sequence[Outcome]) -> str:
     blocks = [
         "# Standings",
         "Every recipe but `d-adam`, and a few variants, each tuned for the same budget by the "
-        f"search of [`compare --keep-ratio`](analysis.md#compare) on {TUNING_SEEDS} seeds, and "
+        f"search of [`compare --keep-ratio`](../how-to/sweeps.md) on {TUNING_SEEDS} seeds, and "
         f"ranked on {SEEDS} others. `make standings` writes this page, from "
         "`standings/contests.py`.",
         f"There are {AGENTS} agents on a ring with `lazy: true`, so that all methods share one W. "
@@ -123,7 +123,7 @@ def _claims(outcomes: Sequence[Outcome]) -> Iterator[str]:
         "DAMA's bounds put ED ahead of "
         "ATC-GT on sparse networks. DREAM's abstract reports a lead over earlier methods. Here "
         "each is tried with both sides tuned, on AUC and DRO only, as none covers a bilinear "
-        "game. [Experiments](experiments.md) uses the papers' own settings."
+        "game. [Another page](claims.md) uses the papers' own settings."
     )
     rows: list[list[Cell]] = []
     for paper, method, rival, cost in CLAIMS:

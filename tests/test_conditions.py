@@ -43,7 +43,7 @@ def notes_of(document):
 
 def cells_of_the_table():
     """All refusals run by default, and one other cell of each row, in a column that moves on."""
-    page = (ROOT / "docs/networks.md").read_text()
+    page = (ROOT / "docs/explanations/networks.md").read_text()
     table = page[page.index("| strategy | with") :].split("\n\n")[0].replace("`", "")
     head, _, *rows = (
         [cell.strip() for cell in line.split("|")[1:-1]] for line in table.split("\n")

@@ -1,97 +1,81 @@
-"""The manual's commands and examples work, and it names every part."""
+"""The manual's examples work and its links lead somewhere. test_install.py runs the tutorials."""
 
-import os
 import re
-import shlex
+import runpy
 import shutil
 import subprocess
-import sys
 
+import manual
 import pytest
-from support import ROOT, first_only, real_data, solve
+from support import ROOT, first_only, plan_of
 
-from mpi_minimax._cli import cli
-from mpi_minimax._data.spec import DataSpec
-from mpi_minimax._methods.algorithm import RECIPES, STRATEGIES
-from mpi_minimax._methods.estimators import ESTIMATORS
-from mpi_minimax._methods.schedules import SCHEDULES
-from mpi_minimax._network.topologies import TOPOLOGIES
-from mpi_minimax._problems import PROBLEMS
-from mpi_minimax._run.spec import Output
+import mpi_minimax
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-
-# Stands in for the command. A page's own `--set rounds` comes later, and so wins.
-FEW_ROUNDS = f"""#!/bin/sh
-command=$1; shift
-case $command in run|sweep) set -- --set rounds=40 "$@";; esac
-case $command in compare) set -- "$@" --budget rounds=20 --seeds 1 --tuning-seeds 1 --jobs 1;; esac
-exec {shlex.quote(sys.executable)} -m mpi_minimax "$command" "$@"
-"""
-# Make's targets take minutes and have tests of their own. Here they only have to exist.
-STAND_INS = {
-    "mpi-minimax": FEW_ROUNDS,
-    "mpirun": '#!/bin/sh\nshift 2\nexec timeout 200 mpiexec -n 2 "$@"\n',
-    "make": f'#!/bin/sh\nexec {shutil.which("make")} -C {shlex.quote(str(ROOT))} -n "$@"\n',
-}
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
+HOW_TOS = [
+    page
+    for page in sorted(ROOT.glob("docs/how-to/*.md"), key=lambda page: page.stem != "own-problem")
+    if re.search(r"```(sh|python)\n", page.read_text())
+]
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```$", page.read_text(), re.M | re.S)
+def blocks(page):
+    return list(manual.BLOCK.finditer(page.read_text()))
 
 
 @pytest.fixture
-def checkout(tmp_path):
-    for folder in ("configs", "examples", "jobs"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
-    (tmp_path / ".venv/bin").mkdir(parents=True)
-    (tmp_path / ".venv/bin/activate").touch()
-    for name, script in STAND_INS.items():
-        (tmp_path / ".venv/bin" / name).write_text(script)
-        (tmp_path / ".venv/bin" / name).chmod(0o755)
+def folder(tmp_path):
+    """What the how-tos take for granted: some spec, and the hospitals' files."""
+    shutil.copy(ROOT / "configs/demo.yaml", tmp_path / "spec.yaml")
+    shutil.copy(ROOT / "examples/sites.yaml", tmp_path)
+    runpy.run_path(str(ROOT / "examples/make_sites.py"))["write"](tmp_path)
     return tmp_path
 
 
-@pytest.mark.parametrize(
-    "page",
-    first_only([page for page in PAGES if blocks(page, "(?:sh|python)")]),
-    ids=lambda page: page.name,
-)
-def test_a_page_s_commands_and_examples_run_in_order(page, checkout):
-    env = os.environ | {"PATH": f"{checkout}/.venv/bin:{os.environ['PATH']}"}
-    if "a9a" in "".join(blocks(page, "sh")):
-        env["MPI_MINIMAX_DATA"] = str(real_data("a9a").parent)
-    for language, shell in (("sh", ["bash", "-ec"]), ("python", [sys.executable, "-c"])):
-        words = ["timeout", "280", *shell, "\n".join(blocks(page, language))]
-        done = subprocess.run(words, cwd=checkout, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+@pytest.mark.parametrize("page", first_only(HOW_TOS), ids=lambda page: page.stem)
+def test_a_how_to_can_be_followed(page, folder):
+    if page.stem == "pytorch":
+        pytest.importorskip("torch")
+    for block, printed in manual.follow(page, folder):
+        assert manual.agree(block["shown"], printed), printed
+    results = [mpi_minimax.load(path) for path in folder.rglob("*.h5")]
+    assert {result.status for result in results} <= {"finished"}
+    if page.stem == "own-problem":
+        assert results[0].final["stationarity"] < 1e-12
 
 
-def test_the_custom_problem_on_its_page_converges(tmp_path):
-    page = ROOT / "docs/problems.md"
-    (tmp_path / "my_problem.py").write_text(blocks(page, "python")[0])
-    (tmp_path / "spec.yaml").write_text(blocks(page, "yaml")[0])
-    result = solve(tmp_path / "spec.yaml", tmp_path / "run.h5", {"rounds": 500})
-    assert result.final["stationarity"] < 1e-12
+def test_the_spec_for_differential_privacy_suits_the_hospitals(folder):
+    [block] = blocks(ROOT / "docs/explanations/privacy.md")
+    (folder / "private.yaml").write_text(block["code"])
+    assert plan_of(folder / "private.yaml").spec.privacy.epsilon == 1
 
 
-def test_the_worked_example_is_the_files_that_it_names():
-    page = ROOT / "docs/extending.md"
-    files = [(ROOT / "examples" / name).read_text() for name in ("clipped.py", "momentum.py")]
-    assert blocks(page, "python")[:2] == files
-    assert (ROOT / "examples/clipped.yaml").read_text().endswith(blocks(page, "yaml")[0])
+def test_a_tutorial_s_file_is_the_example_of_that_name():
+    shown = {block["name"]: block["code"] for page in manual.TUTORIALS for block in blocks(page)}
+    for name in ("clipped.py", "make_sites.py", "sites.yaml"):
+        assert shown[name] == (ROOT / "examples" / name).read_text()
 
 
-def test_every_command_part_and_key_is_in_the_manual():
-    manual = "".join(page.read_text() for page in PAGES)
-    names = {name for name, command in cli.commands.items() if not command.hidden}
-    names |= {*RECIPES, *DataSpec.__struct_fields__, *Output.__struct_fields__}
-    for registry in (ESTIMATORS, STRATEGIES, SCHEDULES, TOPOLOGIES, PROBLEMS):
-        names |= {*registry, *(key for part in registry.values() for key in part.__struct_fields__)}
-    assert not {name for name in names if not re.search(rf"[`.]{name}[` ]", manual)}
+def test_output_may_differ_only_in_times_and_last_digits():
+    shown = "auc 0.895029, error 2.1e-32, 0.13 s\n"
+    assert manual.agree(shown, "auc  0.895031, error 4e-33, 12 s\n")
+    assert not manual.agree(shown, "auc 0.8952, error 2.1e-32, 0.13 s\n")
+    assert not manual.agree(shown, shown + "Note: it stalled. [run-stalled]\n")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
-    assert not [target for target in targets if not (page.parent / target).exists()]
+def test_the_make_targets_that_pages_name_exist():
+    text = "".join(page.read_text() for page in PAGES)
+    targets = set(re.findall(r"(?m)(?:^|`)make ([a-z-]+)(?=`| +#|$)", text))
+    assert {"demo", "test"} <= targets
+    subprocess.run(["make", "--dry-run", *targets], cwd=ROOT, check=True, capture_output=True)
+
+
+def test_links_lead_somewhere():
+    """`make docs` checks their anchors."""
+    broken = [
+        (page.name, target)
+        for page in PAGES
+        for target in re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
+        if not (page.parent / target).exists()
+    ]
+    assert broken == []

@@ -52,7 +52,7 @@ def test_every_spec_is_used_and_every_figure_is_made_and_shown():
     assert specs <= {command[1] for command in commands}
     made = outputs(commands, "plot") | outputs(commands, "table")
     assert made == {str(path.relative_to(ROOT)) for path in ROOT.glob("docs/figures/*")}
-    page = (ROOT / "docs/experiments.md").read_text()
+    page = (ROOT / "docs/explanations/claims.md").read_text()
     assert made == {f"docs/{link}" for link in re.findall(r"figures/[\w-]+\.\w+", page)}
 
 

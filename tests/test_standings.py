@@ -1,4 +1,4 @@
-"""The script behind docs/standings.md."""
+"""The script behind docs/explanations/standings.md."""
 
 import csv
 
@@ -18,7 +18,7 @@ def contests(monkeypatch, request):
 
 
 def test_the_page_has_every_recipe_and_a_figure_for_every_network(contests, request):
-    docs = request.config.rootpath / "docs"
+    docs = request.config.rootpath / "docs/explanations"
     page = (docs / "standings.md").read_text()
     assert [recipe for recipe in RECIPES if f"\n| {recipe} " not in page] == ["d-adam"]
     assert "but `d-adam`" in page

@@ -126,7 +126,7 @@ def test_files_that_exist_only_on_their_own_hosts(train, disk, tmp_path):
 
 @pytest.mark.full
 def test_a_host_can_take_several_agents(disk, tmp_path):
-    """As docs/cluster.md shows it: two agents on south, and one on west."""
+    """As docs/how-to/several-hosts.md shows it: two agents on south, and one on west."""
     for agent, host in enumerate(["south", "south", "west"]):
         write_rows(tmp_path / "rows", seed=agent)
         put(host, disk / f"{agent}.svm", (tmp_path / "rows").read_bytes())
