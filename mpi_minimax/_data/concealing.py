@@ -1,12 +1,12 @@
 """What a site does to its own rows so that no statistic of them rests on too few."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._core.arrays import Floats, Integers, offsets
+from .._core.arrays import Array, Floats, Integers
 from .._core.errors import InputError
 from .._io import Dataset
 from .._io.cells import is_missing, is_value
@@ -22,71 +22,99 @@ def without_small_classes(rows: Integers, labels: Floats, classifies: bool, leas
     return rows[np.bincount(classes)[classes] >= least]
 
 
-def concealed(rows: Rows, categories: Sequence[slice], least: int) -> Rows:
+def concealed(rows: Rows, categories: Sequence[slice], least: int, consume: bool = False) -> Rows:
     """Encoded rows, in which nothing sets fewer than `least` of them apart within a column.
 
-    `categories` has the columns of each field's levels. It is not enough to zero a rare one: the
-    sums of all rows less those of the common levels would give its rows away. So those rows join
-    the commonest.
+    `categories` has the columns of each field's levels. Rows that need no change are not copied.
     """
     if not least or not len(rows):
         return rows
-    from scipy import sparse
+    changes = _Changes.of(rows, categories, least)
+    if not len(changes.columns):
+        return rows
+    return rows.mapped(changes.apply, consume, len(changes.evened))
 
-    matrix, count = rows.matrix().tocsc(), len(rows)
-    stored = np.diff(matrix.indptr)
-    matrix.data[np.repeat(stored < least, stored) & ~np.isnan(matrix.data)] = 0
-    is_number, joined = np.ones(rows.width, bool), []
-    for levels in categories:
-        is_number[levels] = False
-        others = np.flatnonzero(matrix[:, levels].sum(axis=1) == 0)
-        if len(others) < least <= count:
-            joined.append((others, levels.start + int(stored[levels].argmax())))
-    has_gaps = np.bincount(rows.columns[np.isnan(rows.values)], minlength=rows.width) > 0
-    added_rows, added_columns, added = [], [], []
-    for column in np.flatnonzero(is_number & (has_gaps | (stored > count - least))).tolist():
-        entries = slice(*matrix.indptr[column : column + 2])
-        cells = np.zeros(count)
-        cells[matrix.indices[entries]] = matrix.data[entries]
-        cells = _evened(cells, least)
-        matrix.data[entries] = cells[matrix.indices[entries]]
-        cells[matrix.indices[entries]] = 0
-        added_rows.append(np.flatnonzero(cells))
-        added_columns.append(np.full(len(added_rows[-1]), column))
-        added.append(cells[added_rows[-1]])
-    for others, column in joined:
-        added_rows.append(others)
-        added_columns.append(np.full(len(others), column))
-        added.append(np.ones(len(others)))
-    if any(map(len, added)):
-        places = np.concatenate(added_rows), np.concatenate(added_columns)
-        matrix = matrix + sparse.csc_array((np.concatenate(added), places), matrix.shape)
-    return Rows.from_matrix(matrix)
+
+def columns_to_conceal(rows: Rows, categories: Sequence[slice], least: int) -> Integers:
+    """Those in which `concealed` changes a cell."""
+    return _Changes.of(rows, categories, least).columns
 
 
 def changed_columns(before: Rows, after: Rows) -> Integers:
-    """Those in which `concealed` changed a cell."""
-    old, new = (replace(x, values=np.nan_to_num(x.values, nan=np.inf)) for x in (before, after))
-    return np.unique((old.matrix() != new.matrix()).nonzero()[1])
+    old, new = (x.matrix() for x in (before, after))
+    for matrix in (old, new):
+        matrix.data = np.nan_to_num(matrix.data, nan=np.inf)
+    return np.unique((old != new).nonzero()[1])
 
 
-def _evened(cells: Floats, least: int) -> Floats:
-    """One column of numbers, with NaN for a gap."""
-    gaps = np.isnan(cells)
-    filled = cells[~gaps]
-    if len(filled) < least:
-        return np.full(len(cells), np.nan)
-    if np.count_nonzero(filled) < least:
-        filled[:] = 0
+@dataclass(frozen=True)
+class _Changes:
+    is_rare: Array  # of each column, whose few numbers then become zero
+    evened: dict[int, tuple[float | None, float]]  # what all numbers become, if any, and all gaps
+    # It is not enough to zero a rare level: the sums of all rows less those of the common levels
+    # would give its rows away. So those rows join the commonest.
+    joined: dict[int, slice]
+
+    @staticmethod
+    def of(rows: Rows, categories: Sequence[slice], least: int) -> "_Changes":
+        count, stored, gaps = len(rows), rows.count(lambda x: x != 0), rows.gaps()
+        is_number, joined = np.ones(rows.width, bool), {}
+        for levels in categories:
+            is_number[levels] = False
+            if 0 < count - stored[levels][stored[levels] >= least].sum() < least <= count:
+                joined[levels.start + int(stored[levels].argmax())] = levels
+        evened = {}
+        doubtful = np.flatnonzero(is_number & ((gaps > 0) | (stored > count - least)))
+        for column, cells in _columns(rows, doubtful):
+            if change := _evening(cells, least):
+                evened[column] = change
+        return _Changes((gaps < stored) & (stored < least), evened, joined)
+
+    @property
+    def columns(self) -> Integers:
+        others = np.array([*self.evened, *self.joined], np.int64)
+        return np.union1d(np.flatnonzero(self.is_rare), others)
+
+    def apply(self, block: Rows) -> Rows:
+        block = block.with_values(lambda x, _, at: np.where(self.is_rare[at] & ~np.isnan(x), 0, x))
+        chosen = np.array(sorted([*self.evened, *self.joined]), np.int64)
+        cells = block.select(chosen).cells()
+        for column, own in zip(chosen.tolist(), cells.T, strict=True):
+            if levels := self.joined.get(column):
+                own[block.select(np.arange(levels.start, levels.stop)).squared_norms() == 0] = 1
+            else:
+                number, gap = self.evened[column]
+                own[:] = np.where(np.isnan(own), gap, own if number is None else number)
+        return block.with_columns(chosen, cells)
+
+
+def _columns(rows: Rows, chosen: Integers) -> Iterator[tuple[int, Floats]]:
+    """Each in full, from as many at a time as take an eighth of the rows' memory."""
+    step = max(1, rows.nbytes // (64 * len(rows)))
+    for first in range(0, len(chosen), step):
+        group = chosen[first : first + step]
+        cells = np.empty((len(group), len(rows)))
+        for place, block in rows.blocks(len(group)):
+            cells[:, place] = block.select(group).cells().T
+        yield from zip(group.tolist(), cells, strict=True)
+
+
+def _evening(cells: Floats, least: int) -> tuple[float | None, float] | None:
+    """What a column's numbers become, if they change, and its gaps. None if nothing changes."""
+    numbers = cells[~np.isnan(cells)]
+    gaps = len(cells) - len(numbers)
+    if len(numbers) < least:
+        return (np.nan, np.nan) if len(numbers) else None
+    even = numbers if np.count_nonzero(numbers) >= least else np.zeros_like(numbers)
     # A value that all but a few cells have is the median of the first few.
-    usual = np.median(filled[: 2 * least - 1])
-    same = np.count_nonzero(filled == usual)
-    if same >= least > len(filled) - same:
-        filled[:] = usual
-    cells[~gaps] = filled
-    if gaps.sum() < least:
-        cells[gaps] = filled.mean() if np.ptp(filled) else filled[0]
-    return cells
+    usual = np.median(even[: 2 * least - 1])
+    same = np.count_nonzero(even == usual)
+    if same >= least > len(even) - same:
+        even = np.full_like(even, usual)
+    number = float(even[0]) if (even != numbers).any() else None
+    if 0 < gaps < least:
+        return number, float(even.mean() if np.ptp(even) else even[0])
+    return None if number is None else (number, np.nan)
 
 
 def without_rare_indices(source: Source, least: int) -> Source:
@@ -94,12 +122,11 @@ def without_rare_indices(source: Source, least: int) -> Source:
     dataset = source.features
     if not isinstance(dataset, Dataset) or dataset.lowest_index is None:
         return source
-    rows = dataset.rows
-    common = np.flatnonzero(np.bincount(rows.columns) >= least)
+    common = np.flatnonzero(dataset.rows.count(lambda x: x != 0) >= least)
     lowest = 0 if 0 in common else 1
-    kept = (lowest <= rows.columns) & (rows.columns <= common.max(initial=0))
-    width = int(common.max(initial=0)) + 1
-    rows = Rows(offsets(kept)[rows.starts], rows.columns[kept], rows.values[kept], width)
+    rows = dataset.rows.with_width(int(common.max(initial=0)) + 1)
+    if lowest and dataset.lowest_index == 0:
+        rows = rows.mapped(lambda block: block.with_values(lambda x, _, at: x * (at > 0)))
     return replace(source, features=replace(dataset, rows=rows, lowest_index=lowest))
 
 
@@ -126,9 +153,13 @@ def digest_of_sums(rows: Rows, labels: Floats) -> str:
 
     A file's own checksum would let a reader test guesses at cells that the run never uses.
     """
-    values, owners = np.nan_to_num(rows.values, nan=-0.7), rows.owners()
-    mixed = np.bincount(owners, values / (rows.columns + 1.3), len(rows))
-    terms = values, values * labels[owners], values * mixed[owners]
-    sums = [np.bincount(rows.columns, term, rows.width) for term in terms]
+    sums = np.zeros((3, rows.width))
+    for place, block in rows.blocks():
+        owners, columns, values = block.entries()
+        values = np.nan_to_num(values, nan=-0.7)
+        mixed = np.bincount(owners, values / (columns + 1.3), len(block))
+        terms = values, values * labels[place][owners], values * mixed[owners]
+        for total, term in zip(sums, terms, strict=True):
+            np.add.at(total, columns, term)
     totals = [len(rows), labels.sum(), (labels * labels).sum()]
     return hashlib.sha256(np.concatenate([*sums, totals]).tobytes()).hexdigest()[:32]

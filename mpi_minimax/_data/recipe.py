@@ -1,7 +1,7 @@
 """The way from a source's rows to a model's features, and its form in a result."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -9,13 +9,13 @@ import numpy as np
 from .._core.arrays import Floats, Integers, offsets
 from .._core.errors import counted, listed
 from .._io.rows import Rows
+from .._kernels.rows import product
 from .fields import GAP, Field
 from .labels import LabelRule
 from .schema import Schema
 from .sources import READING, Source
 from .spec import Scale
 
-_CELLS_AT_ONCE = 2**19
 _MOST_LINES = 60
 
 
@@ -28,21 +28,16 @@ class Terms:
     bent: Integers
     knees: Floats
 
-    def of(self, encoded: Rows) -> Rows:
-        from scipy import sparse
-
-        gaps = np.isnan(encoded.values)
-        if not (gaps.any() or len(self.marked) or len(self.bent)):
-            return encoded
-        marks = replace(encoded, values=gaps.astype(np.float64)).matrix()[:, self.marked]
-        values = np.where(gaps, self.fills[encoded.columns], encoded.values)
-        filled = replace(encoded, values=values).matrix()
-        bends = filled[:, self.bent]
-        bends.data = np.arcsinh(bends.data / self.knees[bends.indices])
-        terms = sparse.hstack([filled, marks, bends], format="csr")
-        terms.eliminate_zeros()
-        starts, columns = terms.indptr.astype(np.int64), terms.indices.astype(np.int32, copy=False)
-        return Rows(starts, columns, terms.data, terms.shape[1])
+    def of(self, block: Rows) -> Rows:
+        filled = block
+        if np.isnan(block.values).any():
+            filled = block.with_values(lambda x, _, at: np.where(np.isnan(x), self.fills[at], x))
+        if not (len(self.marked) or len(self.bent)):
+            return filled
+        marks = block.select(self.marked).with_values(lambda x, *_: np.isnan(x))
+        bends = filled.select(self.bent)
+        bends = bends.with_values(lambda x, _, at: np.arcsinh(x / self.knees[at]))
+        return Rows.beside([filled, marks, bends])
 
     def names(self, columns: Sequence[str]) -> list[str]:
         bends = zip(self.bent, self.knees, strict=True)
@@ -61,23 +56,24 @@ class Affine:
     factors: Floats
     whitening: Floats | None = None
 
-    def apply(self, terms: Rows) -> Rows:
-        from scipy import sparse
+    @property
+    def filled_in(self) -> int:
+        """How many features need not be zero where a row's terms are."""
+        return int(np.count_nonzero(self.centres)) if self.whitening is None else len(self.centres)
 
-        if self.whitening is not None and len(terms):
-            return Rows.stack([Rows.from_matrix(x @ self.whitening) for _, x in self.blocks(terms)])
-        moved, centres = terms.matrix(), sparse.csr_array(self.centres[None])
-        if centres.nnz:
-            moved = moved - centres[np.zeros(len(terms), np.int64)]
-        moved.data = moved.data * self.factors[moved.indices]
-        return Rows.from_matrix(moved)
+    def standardized(self, block: Rows) -> Floats:
+        cells = block.cells() - self.centres
+        cells *= self.factors
+        return cells
 
-    def blocks(self, terms: Rows) -> Iterator[tuple[slice, Floats]]:
-        """Centred and scaled, a few dense rows at a time."""
-        matrix, size = terms.matrix(), max(1, _CELLS_AT_ONCE // terms.width)
-        for first in range(0, len(terms), size):
-            rows = slice(first, first + size)
-            yield rows, (matrix[rows].toarray() - self.centres) * self.factors
+    def apply(self, block: Rows) -> Rows:
+        if self.whitening is not None:
+            return Rows.of_cells(product(self.standardized(block), self.whitening))
+        if block.is_dense or 2 * self.filled_in > block.width:
+            return Rows.of_cells(self.standardized(block))
+        centred = np.flatnonzero(self.centres)
+        cells = (block.select(centred).cells() - self.centres[centred]) * self.factors[centred]
+        return block.with_values(lambda x, _, at: x * self.factors[at]).with_columns(centred, cells)
 
 
 @dataclass(frozen=True)
@@ -88,17 +84,17 @@ class ColumnBounds:
     high: Floats
     nonzeros: int = 0
 
-    def clamp(self, rows: Rows) -> Rows:
+    def clamp(self, block: Rows) -> Rows:
         """A row keeps its first non-zeros. Where they are limited, a gap counts as zero."""
         if (self.low > 0).any() or (self.high < 0).any():  # zeros move too
-            return Rows.from_matrix(np.clip(rows.matrix().toarray(), self.low, self.high))
-        values = np.clip(rows.values, self.low[rows.columns], self.high[rows.columns])
-        kept = values != 0
+            return Rows.of_cells(np.clip(block.cells(), self.low, self.high))
+        rows, columns, values = block.entries()
+        values = np.clip(values, self.low[columns], self.high[columns])
         if self.nonzeros:
-            kept &= ~np.isnan(values)
-            before = offsets(kept)
-            kept &= before[:-1] - before[rows.starts[rows.owners()]] < self.nonzeros
-        return Rows(offsets(kept)[rows.starts], rows.columns[kept], values[kept], rows.width)
+            values[np.isnan(values)] = 0
+            before = offsets(values != 0)
+            values[before[:-1] - before[np.searchsorted(rows, rows)] >= self.nonzeros] = 0
+        return Rows.of_entries(rows, columns, values, (len(block), block.width))
 
 
 @dataclass(frozen=True)
@@ -110,6 +106,12 @@ class Preparation:
     ridge: float  # relative to the loss's curvature
     target: tuple[float, float]  # the centre and scale of real targets
     bounds: ColumnBounds | None = None  # of columns that were declared
+
+    def terms_of(self, block: Rows) -> Rows:
+        return self.terms.of(self.bounds.clamp(block) if self.bounds else block)
+
+    def features_of(self, block: Rows) -> Rows:
+        return self.affine.apply(self.terms_of(block))
 
 
 @dataclass(frozen=True)
@@ -154,20 +156,24 @@ class Recipe:
 
     def terms(self, encoded: Rows) -> Rows:
         """What the `coefficients` multiply."""
-        if not (done := self.preparation):
-            return encoded
-        return done.terms.of(done.bounds.clamp(encoded) if done.bounds else encoded)
-
-    def features(self, encoded: Rows) -> Rows:
-        """What a problem sees."""
-        if self.preparation:
-            return self.preparation.affine.apply(self.terms(encoded))
-        if self.divisors is not None:
-            return replace(encoded, values=encoded.values / self.divisors[encoded.columns])
-        if self.scale == "unit-rows":
-            lengths = np.sqrt(encoded.squared_norms())
-            return replace(encoded, values=encoded.values / lengths[encoded.owners()])
+        if done := self.preparation:
+            return encoded.mapped(done.terms_of, width=self.width if done.bounds else 0)
         return encoded
+
+    def features(self, encoded: Rows, consume: bool = False) -> Rows:
+        """What a problem sees. A row's bits do not depend on which others come with it."""
+        if done := self.preparation:
+            width = self.width if done.bounds else done.affine.filled_in
+            return encoded.mapped(done.features_of, consume, width)
+        if self.divisors is None and self.scale != "unit-rows":
+            return encoded
+        return encoded.mapped(self._scaled, consume)
+
+    def _scaled(self, block: Rows) -> Rows:
+        if (divisors := self.divisors) is not None:
+            return block.with_values(lambda x, _, column: x / divisors[column])
+        lengths = np.sqrt(block.squared_norms())
+        return block.with_values(lambda x, row, _: x / lengths[row])
 
     def targets(self, labels: Floats) -> Floats:
         return (labels - self.target[0]) / self.target[1]

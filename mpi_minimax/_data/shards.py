@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -22,15 +23,15 @@ class Shards:
     origins: Integers  # each row's number in its file, from 0
 
     @classmethod
-    def join(cls, parts: Sequence["Shards"]) -> Self:
+    def join(cls, parts: Sequence["Shards"], consume: bool = False) -> Self:
         return cls(
-            Rows.stack([part.rows for part in parts]),
+            Rows.stack([part.rows for part in parts], consume),
             np.concatenate([part.labels for part in parts]),
             np.concatenate([part.counts for part in parts]),
             np.concatenate([part.origins for part in parts]),
         )
 
-    @property
+    @cached_property
     def first_row(self) -> Integers:
         return offsets(self.counts)
 
@@ -39,16 +40,16 @@ class Shards:
         return np.bincount(owners, values, len(self.counts)).astype(np.float64)
 
     def of_agent(self, index: int) -> tuple[Rows, Floats]:
-        first = self.counts[:index].sum()
-        chosen = np.arange(first, first + self.counts[index])
-        return self.rows.take(chosen), self.labels[chosen]
+        """Views."""
+        first, stop = self.first_row[index : index + 2]
+        return self.rows.between(first, stop), self.labels[first:stop]
 
     def of_agents(self, agents: range) -> "Shards":
         if len(agents) == len(self.counts):
             return self
         first, stop = self.first_row[[agents.start, agents.stop]]
-        own, counts = slice(first, stop), self.counts[agents.start : agents.stop]
-        return Shards(self.rows.between(first, stop), self.labels[own], counts, self.origins[own])
+        own, counts = np.arange(first, stop), self.counts[agents.start : agents.stop]
+        return Shards(self.rows.take(own), self.labels[own], counts, self.origins[own])
 
     def spread(self, agents: int) -> Self:
         """The same rows, shared evenly."""

@@ -2,12 +2,8 @@
 # has the same bits on every machine. It is within 3 units in the last place.
 
 from libc.math cimport fabs
-from libc.stdint cimport uint64_t
 
-
-cdef union Word:
-    double real
-    uint64_t bits
+from .processor cimport Word
 
 
 cdef inline double exp_of_minus(double size) noexcept:

@@ -9,7 +9,11 @@ from libc.math cimport log1p
 from libc.stdint cimport int64_t
 
 from .loss cimport Loss
-from .sparse cimport Sparse, add_row, dot, view
+from .sparse cimport Sparse, add_rows, dots, view
+
+# Rows fetched at a time, which stay in the first-level cache.
+cdef enum:
+    CHUNK = 128
 
 
 cdef inline double inner(const double* u, const double* v, Py_ssize_t size) noexcept:
@@ -48,16 +52,20 @@ cdef class RobustLoss(Loss):
         cdef const double* x = z
         cdef const double* y = z + width
         cdef double xy = inner(x, y, width), xx = inner(x, x, width), yy = inner(y, y, width)
-        cdef double residual, slope, slopes = 0, loss = 0, pull = weight * count * self.c
-        cdef int64_t row
-        for i in range(count):
-            row = self.first_row[agent] + samples[i]
-            residual = self.targets[row] - dot(self.rows, row, x) - xy
-            slope = -weight * residual / (1 + residual * residual / 2)
-            add_row(self.rows, row, slope, out)
-            slopes += slope
-            if with_loss:
-                loss += weight * log1p(residual * residual / 2)
+        cdef double residual, slopes = 0, loss = 0, pull = weight * count * self.c
+        cdef double[CHUNK] products, factors
+        cdef int64_t size, first = self.first_row[agent]
+        while count:
+            size = min(count, CHUNK)
+            dots(self.rows, first, samples, size, x, products)
+            for i in range(size):
+                residual = self.targets[first + samples[i]] - products[i] - xy
+                factors[i] = -weight * residual / (1 + residual * residual / 2)
+                slopes += factors[i]
+                if with_loss:
+                    loss += weight * log1p(residual * residual / 2)
+            add_rows(self.rows, first, samples, size, factors, out)
+            samples, count = samples + size, count - size
         for j in range(width):
             out[j] += slopes * y[j] - pull * yy * x[j]
             out[width + j] += slopes * x[j] - pull * (1 + xx) * y[j]

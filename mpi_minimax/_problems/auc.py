@@ -140,5 +140,5 @@ class Auc(LinearProblem):
 
 def _cells(setting: ProblemSetting) -> float:
     assert setting.data is not None
-    own = len(setting.data.train.rows.values)
+    own = setting.data.train.rows.nonzeros
     return float(setting.gate.sum("count of non-zero cells", [own])[0])

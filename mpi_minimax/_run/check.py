@@ -19,8 +19,8 @@ from .footprint import (
     output_bytes,
     require_memory_for,
     table_bytes,
-    warn_of_slow_recording,
 )
+from .overhead import tell_of_heavy_recording
 from .recorder import DESCRIPTIONS
 from .resolve import Resolved, resolve
 from .session import require_known_target, run_in_memory
@@ -40,7 +40,7 @@ def check(spec: Spec) -> Resolved:
         names = ["round", *(name for name in measured if measured[name].ndim == 1)]
         names += [name for name in DESCRIPTIONS if name != "link_seconds" or spec.network.link]
         require_known_target(resolved, names)
-    warn_of_slow_recording(resolved)
+    tell_of_heavy_recording(resolved)
     return resolved
 
 
@@ -107,7 +107,7 @@ def _theory(resolved: Resolved) -> Iterator[str]:
 def _footprint(resolved: Resolved) -> Iterator[str]:
     data, agents = resolved.data, resolved.agents
     sets = [data.train, *data.held_out.values()] if data else []
-    held = sum(12 * len(part.rows.values) + 24 * len(part.labels) for part in sets)
+    held = sum(part.rows.nbytes + 24 * len(part.labels) for part in sets)
     alone, spread = memory_bytes(resolved, 1) + held, memory_bytes(resolved, agents) + held / agents
     too_much = " (more than this machine has)" if alone > machine_memory() else ""
     yield (
