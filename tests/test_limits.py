@@ -56,9 +56,10 @@ def test_slurm_s_zero_is_the_whole_node(monkeypatch):
 
 
 def test_ulimit_is_for_each_process(monkeypatch):
-    monkeypatch.setattr(limits, "_process_limits", lambda: [(10**6, "`ulimit -v` leaves")])
+    left = limits._Limit(10**6, "`ulimit -v` leaves")
+    monkeypatch.setattr(limits, "_process_limits", lambda: [left])
     limits.require_memory(9e5, "this", "", processes=4)
-    with refused("memory-limit", "4.4 MB", "ulimit -v", " 4 MB"):
+    with refused("memory-limit", "1.1 MB", "ulimit -v", " 1 MB"):
         limits.require_memory(1.1e6, "this", "", processes=4)
 
 

@@ -26,7 +26,7 @@ def table(count=203, width=13, seed=0):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(module, "_AT_ONCE", 100)
+    monkeypatch.setattr(module, "_AT_ONCE", 30)
 
 
 @pytest.fixture(params=FORMS)

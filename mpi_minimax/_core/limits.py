@@ -31,24 +31,31 @@ def size_text(size: float) -> str:
 
 def machine_memory() -> int:
     """The most that one process here may take."""
-    return _tightest(1).size
+    return _tightest().size
 
 
-def require_memory(size: float, what: str, remedy: str, processes: int = 1) -> None:
-    """`size` is for each of that many processes on this machine."""
-    limit = _tightest(processes)
-    if size * processes > limit.size:
-        raise InputError(
-            f"{what} would take {size_text(size * processes)} of memory, and {limit.source} "
-            f"{size_text(limit.size)}.",
-            remedy,
-            code="memory-limit",
-        )
+def require_memory(
+    size: float, what: str, remedy: str, processes: int = 1, *, on_node: float = 0
+) -> None:
+    """Each of that many processes on this machine is about to take `size` more.
+
+    Where it is known, `on_node` is all that they would then hold together.
+    """
+    needs = [(on_node or size * processes, min(_node_limits()))]
+    needs += [(size, limit) for limit in _process_limits()]
+    for needed, limit in needs:
+        if needed > limit.size:
+            raise InputError(
+                f"{what} would take {size_text(needed)} of memory, and {limit.source} "
+                f"{size_text(limit.size)}.",
+                remedy,
+                code="memory-limit",
+            )
 
 
 def out_of_memory(error: MemoryError) -> RunError:
     """For what no check foresaw."""
-    limit, detail = _tightest(1), f" ({error})" if str(error) else ""
+    limit, detail = _tightest(), f" ({error})" if str(error) else ""
     return RunError(
         f"memory ran out{detail}: {limit.source} {size_text(limit.size)}.",
         "Ask for more, or use fewer agents or features, or more nodes.",
@@ -62,12 +69,15 @@ def out_of_disk(error: OSError) -> RunError:
     return RunError(fact, "Make room, or write elsewhere.", code="disk-full")
 
 
-def _tightest(processes: int) -> _Limit:
+def _tightest() -> _Limit:
+    return min([*_node_limits(), *_process_limits()])
+
+
+def _node_limits() -> list[_Limit]:
+    """What all ranks on this machine share."""
     limits = [_Limit(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), "this machine has")]
     limits += [_Limit(size, "this job's cgroup allows") for size in _cgroup_limits()]
-    limits += [_Limit(size, "this SLURM job has") for size in _slurm_limits()]
-    limits += [_Limit(size * processes, source) for size, source in _process_limits()]
-    return min(limits)
+    return limits + [_Limit(size, "this SLURM job has") for size in _slurm_limits()]
 
 
 @cache

@@ -8,9 +8,23 @@ from typing import Any, Self
 import numpy as np
 
 from .._core.arrays import Array, Floats, Integers, offsets
+from .._core.limits import require_memory
 from .._io.rows import Rows
 from .._parallel.world import World
 from .gate import Gate
+
+_BESIDE_A_ROW = 16  # bytes of its label and its number
+
+
+def require_room_for(title: str, rows: float, row_bytes: float, gate: Gate) -> None:
+    """Before about that many rows are read, to be shared evenly among the gate's ranks.
+
+    It counts only what must be held to the end, and so refuses nothing that could fit.
+    """
+    share = rows * (row_bytes + _BESIDE_A_ROW) / gate.ranks
+    what = f"{title} has about {float(f'{rows:.2g}'):,.0f} rows, of which those held here"
+    remedy = "Run on more nodes, which share the rows, or ask for more memory."
+    require_memory(share, what, remedy, gate.ranks_on_node)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from .._core.arrays import Array, Floats, Integers, offsets
 from .._kernels.rows import permute, release, squared_norms
 
 _AT_ONCE = 2**16  # values
+_PILES = 8
 _CHOOSES_DENSE = False
 
 
@@ -229,17 +230,34 @@ class Rows:
 
     def split(self, sets: Sequence[Integers]) -> list["Rows"]:
         """`take` for each of several sets that share no row. It consumes the rows."""
-        if not self.is_dense:
-            return [self.take(chosen) for chosen in sets]
+        order, edges = np.concatenate(sets, dtype=np.int64), offsets(list(map(len, sets)))
+        ordered = self._dense_in(order) if self.is_dense else self._sparse_in(order)
+        return [ordered.between(first, stop) for first, stop in pairwise(edges)]
+
+    def _dense_in(self, order: Integers) -> "Rows":
         is_left = np.ones(len(self), bool)
-        for chosen in sets:
-            is_left[chosen] = False
-        order = np.concatenate([*sets, np.flatnonzero(is_left)], dtype=np.int64)
-        assert len(order) == len(self), "a row is in two sets"
-        permute(self.values, order)
-        edges = offsets([len(chosen) for chosen in sets])
-        release(self.values[edges[-1] :])
-        return [self.between(first, stop) for first, stop in pairwise(edges)]
+        is_left[order] = False
+        assert len(order) + is_left.sum() == len(self), "a row is in two sets"
+        permute(self.values, np.concatenate([order, np.flatnonzero(is_left)]))
+        release(self.values[len(order) :])
+        return self
+
+    def _sparse_in(self, order: Integers) -> "Rows":
+        """Rows of unlike lengths cannot swap places, so they are dealt into piles to be sorted."""
+        if self.nonzeros < _PILES**2 * _AT_ONCE:
+            return self.take(order)
+        wanted, pile_of = np.array_split(order, _PILES), np.full(len(self), -1, np.int8)
+        for number, chosen in enumerate(wanted):
+            pile_of[chosen] = number
+        piles: list[list[Rows]] = [[] for _ in wanted]
+        for place, block in self.blocks(consume=True):
+            for number, pile in enumerate(piles):
+                pile.append(block.take(np.flatnonzero(pile_of[place] == number)))
+        ordered = [
+            Rows.stack(piles.pop(0), consume=True).take(chosen.argsort().argsort())
+            for chosen in wanted
+        ]
+        return Rows.stack(ordered, consume=True)
 
     def mapped(
         self, change: Callable[["Rows"], "Rows"], consume: bool = False, width: int = 0

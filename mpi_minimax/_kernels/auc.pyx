@@ -15,7 +15,7 @@ from libc.stdint cimport int64_t
 from .loss cimport Gradients, Loss
 from .processor cimport LANES, wide_void
 from .sparse cimport (
-    Sparse, add_row_lanes, add_row_twice, add_rows, dot_lanes, dot_twice, dots, empty_lanes,
+    Sparse, add_row, add_row_lanes, add_row_twice, dot_lanes, dot_twice, dots, empty_lanes,
     load_lanes, prefetch_rows, view,
 )
 
@@ -75,7 +75,7 @@ cdef class AucLoss(Loss):
     ) noexcept:
         cdef Sparse rows = self.rows
         cdef int64_t i, row, size, first = self.first_row[agent]
-        cdef double[CHUNK] scores, factors
+        cdef double[CHUNK] scores
         cdef Slopes found
         while count:
             size = min(count, CHUNK)
@@ -83,9 +83,8 @@ cdef class AucLoss(Loss):
             for i in range(size):
                 row = first + samples[i]
                 found = self.slopes(row, scores[i], z)
-                factors[i] = weight * found.score
+                add_row(rows, row, weight * found.score, out)
                 self.add_tail(row, Slopes(0, weight * found.centre, weight * found.y), out)
-            add_rows(rows, first, samples, size, factors, out)
             samples, count = samples + size, count - size
 
     cdef void compact(

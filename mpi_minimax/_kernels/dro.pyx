@@ -14,7 +14,7 @@ from .logistic cimport logistic
 from .loss cimport Gradients, Loss
 from .processor cimport LANES, wide_void
 from .sparse cimport (
-    Sparse, add_row_lanes, add_row_twice, add_rows, dot_lanes, dot_twice, dots, empty_lanes,
+    Sparse, add_row, add_row_lanes, add_row_twice, dot_lanes, dot_twice, dots, empty_lanes,
     load_lanes, prefetch_rows, view,
 )
 
@@ -177,7 +177,7 @@ cdef class DroLoss(Loss):
     ) noexcept:
         cdef Sparse rows = self.data.rows
         cdef int64_t i, size, first = self.data.first_row[agent]
-        cdef double[CHUNK] products, factors
+        cdef double[CHUNK] products
         cdef Chunk chunk
         cdef Slopes found
         while count:
@@ -188,9 +188,9 @@ cdef class DroLoss(Loss):
             fill(&chunk, size)
             for i in range(size):
                 found = self.slopes(agent, samples[i], &chunk, i, z)
-                factors[i] = weight * found.score
-                self.add_tail(agent, samples[i], Slopes(factors[i], weight * found.y), out)
-            add_rows(rows, first, samples, size, factors, out)
+                found = Slopes(weight * found.score, weight * found.y)
+                add_row(rows, first + samples[i], found.score, out)
+                self.add_tail(agent, samples[i], found, out)
             samples, count = samples + size, count - size
 
     cdef void compact(

@@ -15,7 +15,7 @@ cdef class Batch:
     def __init__(self, uint64_t key, agents, rows, size):
         self.stream = rows is None
         self.keys = np.empty(len(agents), np.uint64)
-        cdef Py_ssize_t agent, first = agents.start
+        cdef Py_ssize_t agent, row, first = agents.start
         for agent in range(self.keys.shape[0]):
             self.keys[agent] = substream(key, first + agent)
         if self.stream:
@@ -25,8 +25,10 @@ cdef class Batch:
             self.taken = np.zeros(rows.max(), np.uint8)
             counts = rows if size is None else np.minimum(rows, size)
         self._starts = self.starts = np.concatenate([[0], np.cumsum(counts)])
-        whole_shards = np.arange(counts.sum()) - np.repeat(self.starts[:len(counts)], counts)
-        self._samples = self.samples = whole_shards
+        self._samples = self.samples = np.empty(counts.sum(), np.int64)
+        for agent in range(self.keys.shape[0]):  # whole shards, until `draw` chooses
+            for row in range(self.count(agent)):
+                self._samples[self._starts[agent] + row] = row
 
     cpdef void draw(self, int64_t round) noexcept:
         cdef Py_ssize_t agent, i, count

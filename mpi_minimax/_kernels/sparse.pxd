@@ -122,15 +122,6 @@ cdef inline void dots(
         products[k] = dot(rows, first + samples[k], vector)
 
 
-cdef inline void add_rows(
-    Sparse rows, int64_t first, const int64_t* samples, Py_ssize_t count,
-    const double* factors, double* out,
-) noexcept:
-    cdef Py_ssize_t i
-    for i in range(count):
-        add_row(rows, first + samples[i], factors[i], out)
-
-
 cdef inline (double, double) dot_twice(
     Sparse rows, int64_t row, const double* first, const double* second
 ) noexcept:
