@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core.arrays import Array, Floats, Integers, offsets
-from .._kernels.rows import permute, release, squared_norms
+from .._kernels.rows import copy_rows, permute, release, squared_norms
 
 _AT_ONCE = 2**16  # values
 _PILES = 8
@@ -220,13 +220,13 @@ class Rows:
         """A copy."""
         if self.is_dense:
             return replace(self, values=self.values.take(chosen, axis=0))
-        starts = offsets(self.starts[chosen + 1] - self.starts[chosen])
-        taken = Rows(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1]), self.width)
-        for place, block in taken.blocks():
-            shifts = self.starts[chosen[place]] - block.starts[:-1]
-            entries = np.repeat(shifts, np.diff(block.starts)) + np.arange(block.nonzeros)
-            block.columns[:], block.values[:] = self.columns[entries], self.values[entries]
+        taken = self._room_for(chosen)
+        copy_rows(self, np.mod(chosen, len(self), dtype=np.int64), taken, np.arange(len(chosen)))
         return taken
+
+    def _room_for(self, chosen: Integers) -> "Rows":
+        starts = offsets(self.starts[1:][chosen] - self.starts[:-1][chosen])
+        return Rows(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1]), self.width)
 
     def split(self, sets: Sequence[Integers]) -> list["Rows"]:
         """`take` for each of several sets that share no row. It consumes the rows."""
@@ -246,18 +246,18 @@ class Rows:
         """Rows of unlike lengths cannot swap places, so they are dealt into piles to be sorted."""
         if self.nonzeros < _PILES**2 * _AT_ONCE:
             return self.take(order)
-        wanted, pile_of = np.array_split(order, _PILES), np.full(len(self), -1, np.int8)
-        for number, chosen in enumerate(wanted):
-            pile_of[chosen] = number
-        piles: list[list[Rows]] = [[] for _ in wanted]
-        for place, block in self.blocks(consume=True):
-            for number, pile in enumerate(piles):
-                pile.append(block.take(np.flatnonzero(pile_of[place] == number)))
-        ordered = [
-            Rows.stack(piles.pop(0), consume=True).take(chosen.argsort().argsort())
-            for chosen in wanted
-        ]
-        return Rows.stack(ordered, consume=True)
+        piles = np.array_split(order, _PILES)
+        dealt_order = np.concatenate([np.sort(pile) for pile in piles])
+        dealt, places = self._room_for(dealt_order), np.full(len(self), -1)
+        places[dealt_order] = np.arange(len(order))
+        for rows, block in self.blocks(consume=True):
+            wanted = np.flatnonzero(places[rows] >= 0)
+            copy_rows(block, wanted, dealt, places[rows][wanted])
+        ordered = replace(dealt, starts=offsets(np.diff(dealt.starts)[places[order]]))
+        for first, stop in pairwise(offsets(list(map(len, piles)))):
+            pile, room = dealt.take(places[order[first:stop]]), ordered.between(first, stop)
+            room.columns[:], room.values[:] = pile.columns, pile.values
+        return ordered
 
     def mapped(
         self, change: Callable[["Rows"], "Rows"], consume: bool = False, width: int = 0

@@ -3,7 +3,7 @@
 import numpy as np
 
 from libc.math cimport fabs
-from libc.stdint cimport int64_t, uint64_t, uintptr_t
+from libc.stdint cimport int32_t, int64_t, uint64_t, uintptr_t
 from libc.string cimport memcpy
 from posix.mman cimport MADV_DONTNEED, madvise
 from posix.unistd cimport _SC_PAGESIZE, sysconf
@@ -37,6 +37,21 @@ def permute(double[:, ::1] cells, int64_t[::1] order):
             order[row], row = row, source
         memcpy(&cells[row, 0], &spare[0], size)
         order[row] = row
+
+
+def copy_rows(source, const int64_t[::1] chosen, target, const int64_t[::1] places):
+    """Each chosen sparse row to its place in the target, which has just the room for it."""
+    cdef const int64_t[::1] starts = source.starts, new_starts = target.starts
+    cdef const int32_t[::1] columns = source.columns
+    cdef const double[::1] values = source.values
+    cdef int32_t[::1] new_columns = target.columns
+    cdef double[::1] new_values = target.values
+    cdef int64_t i, old, new, size
+    for i in range(chosen.shape[0]):
+        old, new = starts[chosen[i]], new_starts[places[i]]
+        size = starts[chosen[i] + 1] - old
+        memcpy(&new_columns[new], &columns[old], size * sizeof(int32_t))
+        memcpy(&new_values[new], &values[old], size * sizeof(double))
 
 
 def squared_norms(rows):
