@@ -7,7 +7,6 @@ from studies import GAME, altered_copy, assert_refused, invoke, labelled_rows, n
 from support import Notes, codes_in, refused, solve
 
 from mpi_minimax import load
-from mpi_minimax._problems.held_out import Ranking, auc
 
 ROWS, LABELS = labelled_rows(300)
 NEW_ROWS, NEW_LABELS = labelled_rows(50, seed=1)
@@ -199,15 +198,3 @@ def test_dropped_features_and_an_unstable_run_are_noted(nameless, tmp_path):
     done = invoke("predict", unstable, tmp_path / "wide.svm")
     assert notes(done, "features-dropped", "feature 5", "1 of the 3 rows")
     assert notes(done, "run-unstable")
-
-
-def test_mending_a_ranking_gives_the_bits_of_sorting_afresh():
-    random = np.random.default_rng(0)
-    labels = np.where(random.random(300) < 0.3, 1.0, -1.0)
-    jumps = random.normal(size=(400, 300)) * np.where(np.arange(400) % 90, 0.003, 1)[:, None]
-    scores = jumps.cumsum(axis=0).round(2)  # with many ties
-    scores[20], scores[40, 3], scores[60, :9], scores[61, :9] = 0, np.nan, -np.inf, np.inf
-    ranking = Ranking(labels)
-    found = np.concatenate([ranking(block) for block in np.array_split(scores, 23)])
-    np.testing.assert_array_equal(found, auc(scores, labels))
-    assert found[399] == pytest.approx(roc_auc_score(labels, scores[399]))

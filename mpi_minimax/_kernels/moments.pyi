@@ -2,6 +2,7 @@ from .._core.arrays import Floats, Integers
 from .._io.rows import Rows
 from .loss import Loss
 
+def row_sums(rows: Rows, groups: Integers, count: int) -> Floats: ...
 def upper_products(rows: Rows, groups: Integers, count: int, first: int, stop: int) -> Floats: ...
 
 class QuadraticLoss(Loss):

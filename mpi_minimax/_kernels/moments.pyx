@@ -8,7 +8,17 @@ from libc.string cimport memcpy
 
 from .loss cimport Loss
 from .processor cimport wide_void
-from .sparse cimport Sparse, value_at, view
+from .sparse cimport Sparse, add_row, value_at, view
+
+
+def row_sums(rows, const int64_t[::1] groups, Py_ssize_t count):
+    """(count, width): each group's Σ a."""
+    cdef Sparse sparse = view(rows)
+    cdef double[:, ::1] sums = np.zeros((count, rows.width))
+    cdef Py_ssize_t row
+    for row in range(groups.shape[0]):
+        add_row(sparse, row, 1, &sums[groups[row], 0])
+    return sums.base
 
 
 def upper_products(rows, const int64_t[::1] groups, Py_ssize_t count, int first, int stop):
@@ -24,19 +34,21 @@ def upper_products(rows, const int64_t[::1] groups, Py_ssize_t count, int first,
 cdef wide_void add_products(
     Sparse rows, int64_t row, int first, int stop, Py_ssize_t width, double* sums
 ) noexcept:
-    cdef int64_t entry, other, start = rows.starts[row], end = rows.starts[row + 1]
-    cdef bint dense = end - start == width and rows.values != NULL
+    cdef int64_t entry, other
+    cdef const double* cells
     cdef double value
     cdef double* line
-    for entry in range(start, end):
-        if not first <= rows.columns[entry] < stop:
-            continue
-        value, line = value_at(rows, entry), sums + (rows.columns[entry] - first) * width
-        if dense:  # the same sums, in vector instructions
-            for other in range(entry, end):
-                line[other - start] += value * rows.values[other]
-        else:
-            for other in range(entry, end):
+    if rows.columns == NULL:
+        cells = rows.values + row * width
+        for entry in range(first, stop):
+            value, line = cells[entry], sums + (entry - first) * width
+            for other in range(entry, width):
+                line[other] += value * cells[other]
+        return
+    for entry in range(rows.starts[row], rows.starts[row + 1]):
+        if first <= rows.columns[entry] < stop:
+            value, line = value_at(rows, entry), sums + (rows.columns[entry] - first) * width
+            for other in range(entry, rows.starts[row + 1]):
                 line[rows.columns[other]] += value * value_at(rows, other)
 
 

@@ -12,12 +12,12 @@ from .._core.arrays import Array, Floats, auc_error_by_chance, squared_norms
 from .._core.notes import inform
 from .._data.gate import Gate
 from .._data.shards import Data, Shards
-from .._kernels.scoring import auc_of_nearly_sorted, auc_of_sorted
+from .._kernels.scoring import Auc
 from .histograms import Histogram, summed_histogram
 
-_SCORES_AT_ONCE = 2**17
-_MOVES_A_ROW = 2  # beyond which mending a ranking is slower than sorting
-_LONGEST_WAIT = 128
+_CACHED_SCORES = 2**17
+_MOST_SCORES = 2**22  # that a rank holds at once, unless one point has more
+_POINTS_A_PASS = 16  # that `linear_scores` takes for the price of one
 _ENOUGH_TO_CALIBRATE = 50  # rows of each class
 _NEWTON_STEPS = 60
 
@@ -101,9 +101,7 @@ class _OnAllRows:
     def __init__(self, data: Data, shards: Shards, score: Callable[[Floats], Floats]) -> None:
         labels = data.gate.rows("held-out labels", shards.labels)
         self._gate, self._score, self._rows = data.gate, score, len(labels)
-        self._judge: Callable[[Floats], Floats] = partial(mean_squared_error, labels=labels)
-        if data.classifies:
-            self._judge = Ranking(labels)
+        self._judge = Auc(labels) if data.classifies else partial(mean_squared_error, labels=labels)
 
     def __call__(self, points: Floats) -> Floats:
         gate, values = self._gate, []
@@ -120,7 +118,7 @@ class _WithinSites:
     def __init__(self, gate: Gate, shards: Shards, score: Callable[[Floats], Floats]) -> None:
         self._gate, self._score, self._rows = gate, score, len(shards.labels)
         self._sites = [
-            (rows, pairs, Ranking(shards.labels[rows]))
+            (rows, pairs, Auc(shards.labels[rows]))
             for rows in _site_rows(shards)
             if (pairs := math.prod(_class_counts(shards.labels[rows])))
         ]
@@ -130,8 +128,8 @@ class _WithinSites:
         halves = []  # whole numbers, so their sum has the same bits in any order
         for block in _blocks(points, self._rows):
             scores, own = self._score(block), np.zeros(len(block))
-            for rows, pairs, ranking in self._sites:
-                own += np.rint(2 * pairs * ranking(scores[:, rows]))
+            for rows, pairs, area in self._sites:
+                own += np.rint(2 * pairs * area(scores[:, rows]))
             halves.append(own)
         return np.asarray(self._gate.sum("ordered pairs", np.concatenate(halves)) / 2 / self.pairs)
 
@@ -150,8 +148,10 @@ def _summed_error(
 
 
 def _blocks(points: Floats, rows: int, ranks: int = 1) -> list[Floats]:
-    """So few points at a time that their scores stay in the cache."""
-    at_once = ranks * max(1, _SCORES_AT_ONCE // max(rows, 1))
+    """Points to score at once: so few that the scores stay in the cache, but a whole pass."""
+    rows = max(rows, 1)
+    passes = max(1, _CACHED_SCORES // (rows * _POINTS_A_PASS))
+    at_once = ranks * max(1, min(passes * _POINTS_A_PASS, _MOST_SCORES // rows))
     return np.split(points, range(at_once, len(points), at_once))
 
 
@@ -183,44 +183,11 @@ def _by_site(scores: Floats, test: Shards, gate: Gate) -> dict[str, Array]:
 
 def auc(scores: Floats, labels: Floats) -> Floats:
     """Of each row of scores against labels of ±1. A tie counts as half."""
-    classes = np.flatnonzero(labels > 0), np.flatnonzero(labels < 0)
-    areas = np.empty(len(scores))
-    for point, row in enumerate(scores):  # one at a time, to stay in the cache
-        positives, negatives = row[classes[0]], row[classes[1]]
-        positives.sort()
-        negatives.sort()
-        areas[point] = auc_of_sorted(positives, negatives)
-    return areas
+    return Auc(labels)(scores)
 
 
 def mean_squared_error(scores: Floats, labels: Floats) -> Floats:
     return squared_norms(scores - labels) / len(labels)
-
-
-class Ranking:
-    """`auc`, to the bit, for points that mostly rank the rows much as the one before did."""
-
-    def __init__(self, labels: Floats) -> None:
-        self._labels, self._order = labels, np.empty(0, np.int64)
-        # After each failure in a row, twice as many points are sorted afresh before the next try.
-        self._wait = self._patience = 2
-
-    def __call__(self, scores: Floats) -> Floats:
-        scores, areas, done = np.ascontiguousarray(scores), np.empty(len(scores)), 0
-        while done < len(scores):
-            if afresh := min(self._wait, len(scores) - done):
-                areas[done : done + afresh] = auc(scores[done : done + afresh], self._labels)
-                done, self._wait = done + afresh, self._wait - afresh
-                if not self._wait:
-                    order = np.argsort(scores[done - 1])
-                    self._order = 2 * order + (self._labels[order] > 0)
-                continue
-            moves = _MOVES_A_ROW * len(self._labels)
-            mended = auc_of_nearly_sorted(scores[done:], self._order, moves, areas[done:])
-            done, self._patience = done + mended, max(2, self._patience - mended)
-            if done < len(scores):
-                self._wait = self._patience = min(2 * self._patience, _LONGEST_WAIT)
-        return areas
 
 
 def _sums(shards: Shards, gate: Gate, agents: int, *terms: Array) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._core.arrays import Floats
 from .._data.shards import Shards
-from .._kernels.moments import QuadraticLoss, upper_products
+from .._kernels.moments import QuadraticLoss, row_sums, upper_products
 
 # From an array with a row for each of this rank's agents, to one with rows for groups of agents.
 Combine = Callable[[Floats], Floats]
@@ -34,9 +34,7 @@ class ClassMoments(NamedTuple):
             return combine(by_agent.reshape(agents, 2, *sums.shape[1:]))
 
         shares = means(np.bincount(groups, minlength=2 * agents).astype(np.float64))
-        places = np.repeat(groups * width, np.diff(rows.starts)) + rows.columns
-        sums = np.bincount(places, rows.values, 2 * agents * width).astype(np.float64)
-        first = means(sums.reshape(2 * agents, width))
+        first = means(row_sums(rows, groups, 2 * agents))
         second = np.empty((*first.shape, width))
         for start in range(0, width, at_once or width):
             stop = min(start + (at_once or width), width)
