@@ -9,7 +9,7 @@ import numpy as np
 from .._core.arrays import Floats, Integers, offsets
 from .._core.errors import counted, listed
 from .._io.rows import Rows
-from .._kernels.rows import product
+from .._kernels.rows import asinh, product
 from .fields import GAP, Field
 from .labels import LabelRule
 from .schema import Schema
@@ -35,8 +35,7 @@ class Terms:
         if not (len(self.marked) or len(self.bent)):
             return filled
         marks = block.select(self.marked).with_values(lambda x, *_: np.isnan(x))
-        bends = filled.select(self.bent)
-        bends = bends.with_values(lambda x, _, at: np.arcsinh(x / self.knees[at]))
+        bends = filled.select(self.bent).with_values(lambda x, _, at: asinh(x / self.knees[at]))
         return Rows.beside([filled, marks, bends])
 
     def names(self, columns: Sequence[str]) -> list[str]:

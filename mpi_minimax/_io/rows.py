@@ -313,7 +313,7 @@ class Rows:
             rows, columns, values = self.entries()
             values = np.asarray(change(values, rows, columns), np.float64)
             return Rows.of_entries(rows, columns, values, (len(self), self.width))
-        rows, columns = np.ogrid[: len(self), : self.width]
+        rows, columns = np.arange(len(self))[:, None], np.arange(self.width)
         with np.errstate(divide="ignore", invalid="ignore"):
             values = change(self.values, rows, columns)
         return Rows.of_cells(np.where(self.values != 0, values, 0.0))

@@ -8,6 +8,7 @@ from libc.string cimport memcpy
 from posix.mman cimport MADV_DONTNEED, madvise
 from posix.unistd cimport _SC_PAGESIZE, sysconf
 
+from .logistic cimport log_of_one_plus
 from .processor cimport Quad, Word, wide_void
 from .sparse cimport Sparse, add_row, cells_of, is_dense, value_at, view
 
@@ -116,6 +117,28 @@ cdef inline double if_counted(double value, double cell) noexcept:
     word.real = value
     word.bits &= -<uint64_t>(cell != 0) & -<uint64_t>(cell == cell)
     return word.real
+
+
+def asinh(values):
+    """Within a few units in the last place. Unlike libm's, it fills the vector units."""
+    sizes = np.abs(values).ravel()
+    capped = np.minimum(sizes, 1e150)
+    cdef double[::1] excess = sizes + sizes * (capped / (1 + np.sqrt(1 + capped * capped)))
+    take_log1p(&excess[0], excess.shape[0])
+    return np.copysign(excess.base.reshape(values.shape), values)
+
+
+cdef wide_void take_log1p(double* values, Py_ssize_t count) noexcept:
+    """With 1 + value = 2ᵏ (1 + f) and f in [0, 1), for values from 0 on."""
+    cdef Py_ssize_t i
+    cdef Word whole, k, scale
+    for i in range(count):
+        whole.real = 1 + values[i]
+        scale.bits = (2046 - (whole.bits >> 52)) << 52  # 2⁻ᵏ
+        k.bits = (whole.bits >> 52) | (<uint64_t>1075 << 52)  # 2⁵² + 1023 + k
+        values[i] = (k.real - (4503599627370496.0 + 1023)) * 0.6931471805599453 + log_of_one_plus(
+            values[i] * scale.real + (scale.real - 1)
+        )
 
 
 def product(cells, matrix):
