@@ -11,7 +11,7 @@ import numpy as np
 
 from .._core.errors import InputError, counted, nearest, option
 from .._core.notes import Note, collecting
-from .._core.progress import PHASES, Style, Task, announce, phase, showing
+from .._core.progress import PHASES, Phase, Style, announce, phase, showing
 from .._parallel.launch import limited_threads
 from .._parallel.provenance import require_same_code
 from .._parallel.signals import stop_requested
@@ -196,7 +196,7 @@ class Session:
             return False
         return target.is_met(self._recorder.measure_last()[target.metric])
 
-    def _show(self, task: Task) -> None:
+    def _show(self, task: Phase) -> None:
         task.done = done = self._solver.round
         values = _headlines(self._recorder.latest, done)
         task.what = f"round {done} of {self._spec.rounds}: {values}".removesuffix(": ")
