@@ -15,11 +15,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from .._core.errors import Failure, InputError, RunError
 from .._core.notes import Note, collecting, emit
+from .._core.progress import Style, showing
 from .._parallel.launch import end_with_parent
 from .._parallel.signals import stop_requested, terminated
 from .._parallel.world import World
 from .._results.reader import Result
-from .._run.progress import Progress, Style
 from .._run.resolve import resolve
 from .._run.session import run_in_memory, run_to_file
 from .._run.spec import Spec
@@ -123,18 +123,17 @@ class Executor:
             yield attempt(task)
 
     def _attempt(self, task: Task, style: Style, force: bool) -> TaskReport:
-        world, progress = self.world, Progress(style)
+        world = self.world
         with collecting(hold=True) as notes:
             try:
                 with world.ending_all_on_crash():  # lets through only the errors that all share
                     if not self._folder:
-                        result = run_in_memory(resolve(task.spec, world))
+                        with showing(style if world.is_root else "none"):
+                            result = run_in_memory(resolve(task.spec, world))
                         advice = None if result.status == "finished" else result.notes[-1].text
                         return TaskReport(task.name, result.status, notes, None, result, advice)
-                    path = self._folder / task.name
-                    outcome = run_to_file(
-                        task.spec, path, world, progress, resume=not force, force=force
-                    )
+                    path, resume = self._folder / task.name, not force
+                    outcome = run_to_file(task.spec, path, world, style, resume=resume, force=force)
                     return TaskReport(task.name, outcome.status, notes, advice=outcome.advice)
             except Failure as error:
                 world.close_channels()

@@ -15,8 +15,8 @@ from typing import Any
 from .._core.documents import CODE_KEYS, PATH_KEYS, Document, flatten, paths_in
 from .._core.errors import InputError
 from .._core.notes import warn
+from .._core.progress import Style
 from .._results.reader import load
-from .._run.progress import Style
 from .._run.spec import Spec, parse_assignments, read_document, with_values
 from .executor import Executor, Task, TaskReport, show_progress
 from .files import has_begun
