@@ -88,7 +88,7 @@ def check_columns(
     """
     schema, least = recipe.schema, gate.min_rows
     if not schema.prepared:
-        most = _sample_size(len(encoded[0].values) // len(encoded[0]))
+        most = _sample_size(encoded[0].nonzeros // len(encoded[0]))
         sample = Rows.stack([_sample(x, np.arange(len(x)), most, schema, least) for x in encoded])
         _check_scale(ColumnMoments([recipe.features(sample)], gate), schema, gate)
     if not schema.is_table and not (schema.prepared and schema.width <= _WIDEST_MATRIX):
@@ -213,8 +213,8 @@ def _cells(encoded: Rows, fields: Sequence[Field]) -> Floats:
         for number, level in enumerate(field.levels or [field.kind], start=1)
     ]
     cells = np.zeros((len(encoded), len(fields)))
-    at = encoded.columns
-    cells[encoded.owners(), owners[at]] = encoded.values * np.array(numbers)[at]
+    rows, at, values = encoded.entries()
+    cells[rows, owners[at]] = values * np.array(numbers)[at]
     return cells
 
 
@@ -587,7 +587,7 @@ def _gap_shares(done: Preparation) -> Floats:
 
 def _strays(encoded: Rows, means: Floats, factors: Floats) -> tuple[dict[int, float], Integers]:
     """Of cells that decide their row's score: one from each column, and each column's count."""
-    columns, values = encoded.columns, encoded.values
+    _, columns, values = encoded.entries()
     away = np.abs(values - means[columns]) * factors[columns]
     cells = np.flatnonzero(away > _STRAY_CODE)
     cells = cells[(away[cells] > _STRAY) | np.isin(values[cells], [-1, *_CODES])]

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -36,6 +37,7 @@ COLUMN_ADVICE = {
     "column-mismatch": "Or list it in data.drop.",
 }
 
+_AT_ONCE = 4096  # rows
 _MANY = 20  # distinct values, below which only a name makes an identifier
 _RECURS = 10  # rows, in which a word among numbers is no stray
 FLAGS = {"no": 0.0, "n": 0.0, "false": 0.0, "0": 0.0, "yes": 1.0, "y": 1.0, "true": 1.0, "1": 1.0}
@@ -77,6 +79,12 @@ class Field:
                 found[column.text() == level] = place
         return found
 
+    def marks(self, column: Column) -> Rows:
+        """A column for each level, with 1 in the rows that have it."""
+        places = self.places(column)
+        rows, shape = np.flatnonzero(places >= 0), (len(places), len(self.levels))
+        return Rows.of_entries(rows, places[rows], np.ones(len(rows)), shape)
+
 
 class _Survey(NamedTuple):
     """What one site's training rows show of one column."""
@@ -112,24 +120,21 @@ def agree_on_fields(sites: Sequence[SiteRows], spec: DataSpec, gate: Gate) -> tu
 
 def encode_fields(fields: Sequence[Field], columns: Sequence[Column]) -> Rows:
     """A column for each field, with NaN for a gap in a number or a date."""
-    from scipy import sparse
-
-    blocks, numbers = [], list[Floats]()
-    for field, column in zip(fields, columns, strict=True):
-        if field.kind != "category":
-            numbers.append(_days(column) if field.kind == "date" else _numbers(column))
-            continue
-        if numbers:
-            blocks.append(Rows.from_columns(numbers).matrix())
-        places, numbers = field.places(column), []
-        rows = np.flatnonzero(places >= 0)
-        shape = len(places), len(field.levels)
-        blocks.append(sparse.csr_array((np.ones(len(rows)), (rows, places[rows])), shape))
-    if not blocks:
-        return Rows.from_columns(numbers)
-    if numbers:
-        blocks.append(Rows.from_columns(numbers).matrix())
-    return Rows.from_matrix(sparse.hstack(blocks, format="csr"))
+    blocks, pairs = [], zip(fields, columns, strict=True)
+    for are_categories, run in groupby(pairs, lambda pair: pair[0].kind == "category"):
+        if are_categories:
+            blocks += [field.marks(column) for field, column in run]
+        else:
+            numbers = [_days(x) if field.kind == "date" else _numbers(x) for field, x in run]
+            blocks.append(Rows.from_columns(numbers))
+    if len(blocks) == 1:
+        return Rows.stack(blocks)
+    count = len(blocks[0])
+    joined = (
+        Rows.beside([block.between(first, min(first + _AT_ONCE, count)) for block in blocks])
+        for first in range(0, count or 1, _AT_ONCE)
+    )
+    return Rows.stack(joined, consume=True)
 
 
 def is_serial(name: str, values: Floats, rows: int) -> bool:

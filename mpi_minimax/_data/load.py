@@ -19,7 +19,7 @@ from .._core.notes import inform, warn
 from .._io.rows import Rows
 from .._parallel.world import World
 from .checks import check_columns, check_duplicates
-from .concealing import changed_columns, concealed, digest_of_sums
+from .concealing import columns_to_conceal, concealed, digest_of_sums
 from .fields import COLUMN_ADVICE
 from .gate import Gate
 from .privacy import Privacy
@@ -192,7 +192,7 @@ def _build(
         ]
     if gate.min_rows:
         with gate.at_site():
-            _tell_of_concealing(sites, encoded, train, schema, gate.min_rows)
+            _tell_of_concealing(sites, encoded, schema, gate.min_rows)
     if not schema.prepared:
         recipe = Recipe(schema, None, spec.scale, fit_divisors(spec.scale, train, gate))
     elif stored:
@@ -277,15 +277,14 @@ def _tell_of_one_table(agents: int, gate: Gate) -> None:
 def _tell_of_concealing(
     sites: Sequence[SiteRows],
     encoded: Sequence[Rows],
-    train: Sequence[Rows],
     schema: Schema,
     least: int,
 ) -> None:
     """For these sites' own eyes: which of their columns the run does not see as written."""
     names = [field.name for field in schema.used for _ in field.outputs] or schema.encoded_names
     places = []
-    for site, rows, own in zip(sites, encoded, train, strict=True):
-        changed = changed_columns(rows.take(site.sets["train"]), own)
+    for site, rows in zip(sites, encoded, strict=True):
+        changed = columns_to_conceal(rows.take(site.sets["train"]), schema.categories, least)
         if columns := list(dict.fromkeys(repr(names[at]) for at in changed)):
             places.append(f"{listed(columns)} at {site.title}")
     if places:
@@ -309,7 +308,7 @@ def _gaps(parts: Sequence[Rows]) -> Floats:
     """In each column."""
     gaps = np.zeros(parts[0].width)
     for rows in parts:
-        gaps += np.bincount(rows.columns[np.isnan(rows.values)], minlength=rows.width)
+        gaps += rows.gaps()
     return gaps
 
 

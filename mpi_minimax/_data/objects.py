@@ -34,6 +34,9 @@ def hold_data(key: str, value: Any) -> Any:
 def read_object(value: Any, source: str) -> tuple[Table | Dataset, Column | None]:
     """The rows and, if a table's labels were given apart from it, their column."""
     features, labels = value if _is_pair(value) else (value, None)
+    if _is_lazy(features):
+        fact = f"{source} is a query, and not yet a table."
+        raise InputError(fact, "Call .collect() on it first.", code="array-shape")
     if not hasattr(features, "shape"):
         features = np.array(features, dtype=object)
     if hasattr(features, "detach"):  # PyTorch
@@ -55,11 +58,9 @@ def read_object(value: Any, source: str) -> tuple[Table | Dataset, Column | None
     if hasattr(features, "columns") or features.dtype.kind not in "biuf":
         return _table(features, labels, source)
     rows = Rows.from_matrix(features)
-    if np.isinf(rows.values).any():
-        entry = np.isinf(rows.values).argmax()
+    if cell := rows.find(np.isinf):
         raise InputError(
-            f"{source}, row {rows.owners()[entry] + 1}, column {rows.columns[entry] + 1}: the "
-            "value is infinite.",
+            f"{source}, row {cell[0] + 1}, column {cell[1] + 1}: the value is infinite.",
             "Use NaN for a gap.",
             code="cell-value",
         )
@@ -70,7 +71,8 @@ def read_object(value: Any, source: str) -> tuple[Table | Dataset, Column | None
 def object_checksum(raw: Table | Dataset, labels: Column | None) -> str:
     """Of what `read_object` gave."""
     if isinstance(raw, Dataset):
-        return _digest(raw.rows.starts, raw.rows.columns, raw.rows.values, raw.labels)
+        rows = raw.rows.sparse()
+        return _digest(rows.starts, rows.columns, rows.values, raw.labels)
     import pandas as pd
 
     hashes = []
@@ -81,7 +83,12 @@ def object_checksum(raw: Table | Dataset, labels: Column | None) -> str:
 
 
 def _is_data(value: object) -> bool:
-    return _is_pair(value) or len(getattr(value, "shape", ())) == 2
+    return _is_pair(value) or _is_lazy(value) or len(getattr(value, "shape", ())) == 2
+
+
+def _is_lazy(value: object) -> bool:
+    """Such as Polars' LazyFrame."""
+    return hasattr(value, "collect") and not hasattr(value, "shape")
 
 
 def _is_pair(value: object) -> bool:

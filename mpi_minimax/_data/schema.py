@@ -105,7 +105,7 @@ class Schema:
         if isinstance(source.features, Dataset):
             import pandas as pd
 
-            cells = self._imposed(source.name, source.features).matrix().toarray()
+            cells = self._imposed(source.name, source.features).cells()
             table = read_frame(pd.DataFrame(cells), source.name)
             source = replace(source, features=table.columns, named=False)
         if source.named and self.names and source.names != self.names:
@@ -206,8 +206,7 @@ class Schema:
                 "If all the files count from 0, set data.index_base: 0.",
                 code="index-base",
             )
-        shifted = replace(rows, columns=rows.columns - np.int32(base), width=rows.width - base)
-        return shifted.with_width(self.width)
+        return rows.with_width(self.width, base)
 
     def _require_width(self, source: str, width: int) -> None:
         if width != self.width:

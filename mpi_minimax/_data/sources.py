@@ -80,7 +80,7 @@ class Source:
     def is_complete(self) -> bool:
         """Whether the features are all numbers, with no gap."""
         if isinstance(self.features, Dataset):
-            return not np.isnan(self.features.rows.values).any()
+            return not self.features.rows.find(np.isnan)
         return all(column.kind == "number" and not column.gaps().any() for column in self.features)
 
     def matrix(self, gaps: bool = False) -> Dataset:
@@ -89,12 +89,9 @@ class Source:
             rows = Rows.from_columns([_numbers(column, gaps) for column in self.features])
             title = self.label.name if self.label and self.named else None
             return Dataset(rows, self.labels, self.names, None, label_name=title)
-        rows = self.features.rows
-        if not gaps and not self.is_complete():
-            entry = np.isnan(rows.values).argmax()
+        if not gaps and (cell := self.features.rows.find(np.isnan)):
             raise InputError(
-                f"{self.name}, row {rows.owners()[entry] + 1}, column {rows.columns[entry] + 1}: "
-                "the value is NaN.",
+                f"{self.name}, row {cell[0] + 1}, column {cell[1] + 1}: the value is NaN.",
                 "Fill it in or remove the row. A prepared run fills such gaps.",
                 code="cell-missing",
             )
