@@ -59,7 +59,7 @@ class Gate:
         if promise:
             world.is_discreet = True
         self.min_rows = (promise and promise.min_rows) or 0
-        self.is_root, self.ranks = world.is_root, world.size
+        self.is_root, self.rank, self.ranks = world.is_root, world.rank, world.size
         self.ranks_on_node = world.ranks_on_node
         self.extent, self.counts = Extent(), promise is not None
         self.rows_are_dropped = False
@@ -68,7 +68,7 @@ class Gate:
     def alone(self) -> "Gate":
         """For rank 0 to stand in for all sites, under the same promise and ledger."""
         gate = copy.copy(self)
-        gate._world, gate.ranks = World(), 1
+        gate._world, gate.rank, gate.ranks = World(), 0, 1
         return gate
 
     def for_public_rows(self) -> "Gate":
@@ -156,20 +156,26 @@ class Gate:
 
     def rows(self, name: str, own: Array) -> Array:
         """Every rank's entries, end to end, to all ranks."""
-        return self._admit_rows(name, _ALL, own).allgatherv(own)
+        return self._admit_rows(name, _ALL, own.size).allgatherv(own)
 
     def rows_to_root(self, name: str, own: Array) -> Array:
         """The other ranks get no entries."""
-        return np.concatenate([own[:0], *self._admit_rows(name, _ROOT, own).gather(own)])
+        return np.concatenate([own[:0], *self._admit_rows(name, _ROOT, own.size).gather(own)])
 
     def rows_by_point(self, name: str, own: Floats) -> Floats:
         """From (points, this rank's rows) to (this rank's block of points, all rows)."""
-        return by_point(self._admit_rows(name, _ALL, own), own)
+        return by_point(self._admit_rows(name, _ALL, own.size), own)
+
+    def exchange(self, name: str, parts: Mapping[int, T]) -> list[T]:
+        """Each part goes to the rank that it is under. Returns those that came, in rank order."""
+        count = numbers_in(list(parts.values())) if self.counts else 0
+        return self._admit_rows(name, "another rank", count).exchange(parts)
 
     def merge(self, name: str, values: Floats, kind: Literal["site", "row"]) -> Floats:
         """Of arrays with an entry for each site or row, which is zero on all ranks but its own."""
-        admit = self._admit_rows if kind == "row" else self._admit
-        return admit(name, _ALL, values).sum(values)
+        if kind == "row":
+            return self._admit_rows(name, _ALL, values.size).sum(values)
+        return self._admit(name, _ALL, values).sum(values)
 
     def deal(self, name: str, parts: Callable[[], Iterable[T]]) -> T:
         """Rank 0 makes each rank's rows of a source that the agents share, one rank at a time."""
@@ -199,7 +205,7 @@ class Gate:
             return
         for name, array in state.items():
             if len(array) != len(self._sites):
-                self._admit_rows(f"/state/{name}", "the result", array, int(saved))
+                self._admit_rows(f"/state/{name}", "the result", array.size * saved)
             else:
                 self._admit("checkpoint", "the result", array[0], int(saved))
 
@@ -271,13 +277,13 @@ class Gate:
                 self._admit(name, to, value, site=sites[at * len(sites) // len(own)])
         return self._world
 
-    def _admit_rows(self, name: str, to: str, own: Array, times: int = 1) -> World:
+    def _admit_rows(self, name: str, to: str, count: int) -> World:
         if self.promise:
             raise self._refusal(name, "it has an entry for each row")
         if self.counts:
             for site in self._sites:
                 entry = Entry(name, f"{to}, row by row", site)
-                self._enter(entry, times * own.size / len(self._sites))
+                self._enter(entry, count / len(self._sites))
         return self._world
 
     def _checked(self, name: str, value: object) -> int:

@@ -7,7 +7,7 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from math import prod
@@ -215,6 +215,31 @@ class MpiWorld(World):
         for rank, part in enumerate(remaining, start=1):
             self.send(part, rank)
         return own
+
+    def hand_round(self, items: Callable[[], Iterable[T]]) -> list[T]:
+        own: list[T] = []
+        with self.together():
+            if not self.is_root:
+                return list(iter(partial(self.receive, 0), None))
+            try:
+                for number, item in enumerate(items()):
+                    if number % self.size:
+                        self.send(item, number % self.size)
+                    else:
+                        own.append(item)
+            finally:
+                for rank in range(1, self.size):
+                    self.send(None, rank)
+        return own
+
+    def exchange(self, parts: Mapping[int, T]) -> list[T]:
+        sends = np.array([rank in parts for rank in range(self.size)], np.uint8)
+        self.wait(self._comm.Ialltoall(sends, comes := np.empty_like(sends)))
+        leaving = [self._large.isend(parts[x], x, _TAG) for x in parts if x != self.rank]
+        sources = np.flatnonzero(comes).tolist()
+        came = [parts[x] if x == self.rank else self.receive(x) for x in sources]
+        self._until(lambda: pkl5.Request.testall(leaving)[0])
+        return came
 
     def ping(self) -> None:
         self._pings += 1

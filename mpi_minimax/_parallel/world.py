@@ -4,7 +4,7 @@ import os
 import platform
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from operator import add
 from typing import Any, NamedTuple, NoReturn, TypeVar
@@ -114,6 +114,14 @@ class World:
     def scatter(self, parts: Callable[[], Iterable[T]]) -> T:
         """Rank 0 makes the parts, one at a time, and rank r gets the r-th."""
         return next(iter(parts()))
+
+    def hand_round(self, items: Callable[[], Iterable[T]]) -> list[T]:
+        """Rank 0 makes any number of items, one at a time, and they go to the ranks in turn."""
+        return list(items())
+
+    def exchange(self, parts: Mapping[int, T]) -> list[T]:
+        """Each part goes to the rank that it is under. Returns those that came, in rank order."""
+        return list(parts.values())
 
     def gather(self, value: T, group: int | None = None) -> list[T]:
         """In rank order on rank 0, or on the first of every `group` ranks. Empty on the others."""

@@ -1,3 +1,0 @@
-"""The former home of `with_full_batches`."""
-
-from .pairings import with_full_batches as with_full_batches
