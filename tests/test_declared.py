@@ -20,7 +20,7 @@ from sklearn.feature_selection import RFE, SelectFromModel
 from support import Notes, assert_same_run, refused, solve
 
 from mpi_minimax import AUCClassifier
-from mpi_minimax._io import format_of, join, read_chunks, read_frame, read_raw
+from mpi_minimax._io import format_of, read_frame, read_raw
 
 DIALECTS = Path(__file__).parent / "fixtures" / "dialects" / "data"
 RANDOM = np.random.default_rng(0)
@@ -144,7 +144,7 @@ def test_a_named_range_index_is_the_id(tmp_path):
     frame.to_parquet(tmp_path / "t.pq")
     feather.write_feather(frame, tmp_path / "t.feather")
     for name in ("t.pq", "t.feather"):
-        index = join(read_chunks(tmp_path / name, 200)).index
+        index = read_raw(tmp_path / name, size=200).index
         assert (index.name, list(index.text())) == ("pump", list(map(str, frame.index)))
         assert_pumps(tmp_path / name, id="pump")
 
@@ -371,7 +371,7 @@ def test_commas_group_thousands_where_the_table_has_decimal_points(tmp_path, cel
     path = tmp_path / "t.csv"
     saved(pd.DataFrame({"load": [0.5, 1], "cells": cells, "y": 1}), path)
     assert list(columns(path)["cells"].numbers()) == numbers
-    assert list(join(read_chunks(path, 1)).columns[1].numbers()) == numbers
+    assert list(read_raw(path, size=1).columns[1].numbers()) == numbers
 
 
 def test_commas_stay_in_doubt_where_nothing_or_something_else_shows_the_mark(tmp_path):

@@ -8,21 +8,20 @@ import pytest
 from numpy.testing import assert_array_equal
 from support import refused
 
-from mpi_minimax._io import delimited, join, read_chunks, read_raw
+from mpi_minimax._io import delimited, read_raw
 
 VALUES = np.random.default_rng(0).lognormal(0, 30, (6000, 3))
 LINES = ("a,b,c,y", *(f"{a!r},{b!r},{c!r},{'xy'[a > 1]}" for a, b, c in VALUES.tolist()))
 PROSE = "Seen twice.\nPaid $3,300,000 for rooms, beds, lamps, and chairs."
 
 
-@pytest.fixture(params=["whole", "chunks"])
+@pytest.fixture(params=[None, 1 << 16], ids=["one piece", "many"])
 def read(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_SIZE", 1 << 16)
     monkeypatch.setattr(delimited, "_CACHED_SIZE", 1 << 14)
 
     def read(text):
         (path := tmp_path / "long.csv").write_bytes(text.encode())
-        return read_raw(path) if request.param == "whole" else join(read_chunks(path, 1 << 16))
+        return read_raw(path, size=request.param)
 
     return read
 
@@ -86,6 +85,6 @@ def test_two_spaces_are_no_gap(read, ending):
         read(text_with(["1,,3,x"]).replace(",", " ").replace("\n", ending))
 
 
-def test_rows_that_get_shorter_outgrow_their_room(read):
+def test_rows_that_get_shorter(read):
     found = read(text_with(["1,2,3,x"] * 100_000)).columns[1].numbers()
     assert_array_equal(found, np.insert(VALUES[:, 1], 4999, np.full(100_000, 2.0)))

@@ -1,30 +1,33 @@
-"""A file as a table, as arrays or as a graph, whole or in chunks.
+"""A file as a table, as arrays or as a graph, whole or in pieces.
 
 This layer knows no MPI and no spec. Its errors and notes give facts, and callers add by code the
 remedies that name keys. Each reader imports its own libraries, so a run pays only for its format.
 """
 
 import re
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from .._core.errors import InputError, nearest
-from .archives import Wanted, read_hdf5, read_mat, read_npz
-from .libsvm import libsvm_chunks
+from .archives import Wanted, plan_hdf5, read_mat, read_npz
+from .libsvm import plan_libsvm
+from .pieces import Cut, Plan, Share, WholePlan
 from .rows import Dataset
-from .source import BLOCK_SIZE, extension, first_lines
+from .source import extension, first_lines, require_room
 from .table import Column, Table
 
 __all__ = [
     "READING",
     "Column",
+    "Cut",
     "Dataset",
+    "Plan",
+    "Share",
     "Table",
     "format_of",
-    "join",
-    "read_chunks",
+    "plan_file",
     "read_frame",
     "read_raw",
     "was_misread",
@@ -33,6 +36,7 @@ __all__ = [
 # A stored result goes on reading files as it did. At 1, `rownames` is a feature and a commented
 # header is a comment. Up to 2, the readers ignore what `declared` asks them to heed.
 READING = 3
+_THREADS = 2
 
 _EXTENSIONS = {
     "libsvm": (),
@@ -73,14 +77,15 @@ def was_misread(path: str, format: str | None) -> bool:
 
 
 def read_raw(path: Path, **options: Any) -> Table | Dataset:
-    """The whole file, as a single chunk. The options are those of `read_chunks`."""
-    (whole,) = read_chunks(path, None, **options)
-    return whole
+    """The whole file. The options are those of `plan_file`."""
+    plan = plan_file(path, **options)
+    require_room(path, plan.memory)
+    return Share(plan, threads=1 if plan.count == 1 else _THREADS).whole()
 
 
-def read_chunks(
+def plan_file(
     path: Path,
-    size: int | None = BLOCK_SIZE,
+    size: int | None = None,
     *,
     format: str | None = None,
     label: str | int | None = None,
@@ -88,20 +93,15 @@ def read_chunks(
     gaps: bool = False,
     sheet: str | int | None = None,
     reading: int = READING,
-) -> Iterator[Table | Dataset]:
-    """The rows in order, as tables or, if the format sets the labels apart, as features and labels.
+) -> Plan:
+    """From the file's head and size. CSV, LIBSVM, Parquet and HDF5 are read in pieces.
 
-    CSV, LIBSVM, Parquet and HDF5 are streamed, and other formats are cut from the whole. Text is
-    cut only at a line feed. Errors name the file's own lines, and some come after the last chunk.
-
-    All chunks have the same columns. But a chunk judges a column's kind, the meaning of a comma
-    as in 1,234, and the order of day and month by its own cells alone: `join` judges them as
-    reading the whole file does.
+    A piece is a table or, if the format sets the labels apart, features and labels.
 
     Parameters
     ----------
     size
-        About how many bytes of text, or of float64 values, a chunk has. None is the whole file.
+        About how many bytes of text, or of float64 values, a piece has. The default is 4 MB.
     label
         The labels' array or column.
     features
@@ -116,45 +116,21 @@ def read_chunks(
     wanted, declared = Wanted(label, features, gaps), reading > 2
     match format := format or format_of(path):
         case "libsvm":
-            return libsvm_chunks(path, size, need_labels=features is None)
+            return plan_libsvm(path, size, need_labels=features is None)
         case "csv" | "tsv":
-            from .delimited import read_delimited
+            from .delimited import plan_delimited
 
-            return read_delimited(path, size, label, scored=features is not None)
+            return plan_delimited(path, size, label, scored=features is not None)
         case "parquet":
-            from .frames import read_parquet
+            from .frames import plan_parquet
 
-            return read_parquet(path, size, declared)
-        case "feather":
-            from .frames import read_feather
-
-            return _cut(read_feather(path), size)
-        case "stata" | "sas" | "spss":
-            from .packages import read_package
-
-            return _cut(read_package(path, format), size)
+            return plan_parquet(path, size, declared)
         case "hdf5":
-            return read_hdf5(path, size, wanted)
-        case "excel":
-            from .workbooks import read_workbook
-
-            return _cut(read_workbook(path, wanted, sheet, declared), size)
-        case "arff":
-            from .weka import read_arff
-
-            return _cut(read_arff(path, label, gaps, declared), size)
-        case "npz":
-            return _cut(read_npz(path, wanted), size)
-        case "mat":
-            return _cut(read_mat(path, wanted), size)
-    remedy = nearest(format, _EXTENSIONS)
-    raise InputError(f"the format {format} is unknown.", remedy, code="file-format")
-
-
-def join(chunks: Iterable[Table | Dataset]) -> Table | Dataset:
-    """The chunks of one file, as if it had been read whole."""
-    parts: list[Any] = list(chunks)
-    return Table.join(parts) if isinstance(parts[0], Table) else Dataset.join(parts)
+            return plan_hdf5(path, size, wanted)
+    if format not in _EXTENSIONS:
+        remedy = nearest(format, _EXTENSIONS)
+        raise InputError(f"the format {format} is unknown.", remedy, code="file-format")
+    return WholePlan(path, 1, 0, partial(_read_whole, path, format, wanted, sheet, declared))
 
 
 def read_frame(frame: Any, source: str) -> Table:
@@ -164,11 +140,26 @@ def read_frame(frame: Any, source: str) -> Table:
     return frames.read_frame(frame, source)
 
 
-def _cut(whole: Table | Dataset, size: int | None) -> Iterator[Table | Dataset]:
-    if size is None:
-        yield whole
-        return
-    values = len(whole) * len(whole.columns) if isinstance(whole, Table) else len(whole.rows.values)
-    step = max(1, size * len(whole) // (8 * values + 1))
-    for first in range(0, len(whole), step):
-        yield whole.between(first, min(first + step, len(whole)))
+def _read_whole(
+    path: Path, format: str, wanted: Wanted, sheet: str | int | None, declared: bool
+) -> Table | Dataset:
+    match format:
+        case "npz":
+            return read_npz(path, wanted)
+        case "mat":
+            return read_mat(path, wanted)
+        case "feather":
+            from .frames import read_feather
+
+            return read_feather(path)
+        case "excel":
+            from .workbooks import read_workbook
+
+            return read_workbook(path, wanted, sheet, declared)
+        case "arff":
+            from .weka import read_arff
+
+            return read_arff(path, wanted.label, wanted.gaps, declared)
+    from .packages import read_package
+
+    return read_package(path, format)

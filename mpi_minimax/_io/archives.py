@@ -12,8 +12,9 @@ import numpy as np
 
 from .._core.arrays import Array
 from .._core.errors import InputError, nearest
+from .pieces import Cut, Plan
 from .rows import Dataset, Rows
-from .source import no_rows, opened, reading, require_room
+from .source import BLOCK_SIZE, no_rows, opened, reading, require_room
 
 _FEATURE_NAMES = ("x", "features", "data", "inputs", "x_train", "fea", "images")
 _LABEL_NAMES = ("y", "labels", "label", "target", "targets", "y_train", "gnd")
@@ -35,6 +36,7 @@ class Declared(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     sparse: bool = False
+    packed_rows: int = 1  # which can only be unpacked together
 
     def memory(self, *part: slice) -> int:
         shape = [len(range(size)[cut]) for size, cut in zip(self.shape, part, strict=False)]
@@ -57,6 +59,34 @@ class Archive:
     def unclear(self, what: str) -> str:
         found = ", ".join(f"{name} {array.shape}" for name, array in self.arrays.items())
         return f"{self.path}: it is not clear which array is {what}. It holds {found or 'none'}."
+
+
+class _Layout(NamedTuple):
+    """Which arrays hold the rows."""
+
+    features: str
+    labels: str | None
+    rows: int
+    axes: tuple[int, ...]  # of a row
+    sparse: bool
+    gaps: bool  # whether NaN is allowed
+
+    @classmethod
+    def of(cls, archive: Archive, wanted: Wanted) -> "_Layout":
+        label, features, gaps = wanted
+        sparse = set(_CSR_PARTS) <= set(archive.arrays)
+        source = "data" if sparse else _feature_name(archive)
+        taken = (*_CSR_PARTS, "_is_array") if sparse else (source,)
+        label = _label_name(archive, taken, label, optional=features is not None)
+        count, *axes = map(int, archive.load("shape") if sparse else archive.arrays[source].shape)
+        width = math.prod(axes)
+        if count < 1 or width < 1:
+            raise no_rows(f"{archive.path}: {source}")
+        if features is not None and width != features:
+            fact = f"{archive.path} has {width} features, but the model has {features}."
+            remedy = "Give the columns that it was trained on."
+            raise InputError(fact, remedy, code="column-missing")
+        return cls(source, label, count, tuple(axes), sparse, gaps)
 
 
 def npy_header(file: IO[bytes]) -> Declared:
@@ -82,10 +112,37 @@ def read_npz(path: Path, wanted: Wanted) -> Dataset:
                 raise InputError(fact, remedy, code="file-layout")
             return np.lib.format.read_array(members.open(f"{name}.npy"), allow_pickle=False)
 
-        return next(_chunks(Archive(path, arrays, fetch), None, wanted))
+        archive = Archive(path, arrays, fetch)
+        return _dataset(archive, _Layout.of(archive, wanted))
 
 
-def read_hdf5(path: Path, size: int | None, wanted: Wanted) -> Iterator[Dataset]:
+@dataclass(frozen=True)
+class Hdf5Plan(Plan):
+    layout: _Layout
+    step: int  # the rows of a piece
+
+    def cuts(self, numbers: range | None = None) -> Iterator[Cut]:
+        numbers = range(self.count or 0) if numbers is None else numbers
+        if not numbers:
+            return
+        with _hdf5(self.path) as archive:
+            for number in numbers:
+                part = slice(number * self.step, min((number + 1) * self.step, self.layout.rows))
+                yield Cut(number, _dataset(archive, self.layout, part))
+
+
+def plan_hdf5(path: Path, size: int | None, wanted: Wanted) -> Hdf5Plan:
+    with _hdf5(path) as archive:
+        layout = _Layout.of(archive, wanted)
+    array, rows = archive.arrays[layout.features], layout.rows
+    step = max(1, (size or BLOCK_SIZE) * rows // (8 * math.prod(array.shape) + 1))
+    if not layout.sparse:
+        step = -(-step // array.packed_rows) * array.packed_rows
+    return Hdf5Plan(path, -(-rows // step), array.memory(), layout, step)
+
+
+@contextmanager
+def _hdf5(path: Path) -> Iterator[Archive]:
     import h5py
 
     with opened(path) as file, reading(path, "an HDF5 file"), h5py.File(file) as root:
@@ -93,7 +150,8 @@ def read_hdf5(path: Path, size: int | None, wanted: Wanted) -> Iterator[Dataset]
 
         def declare(name: str, item: Any) -> None:
             if isinstance(item, h5py.Dataset) and item.shape is not None:
-                arrays[name] = Declared(item.shape, item.dtype)
+                packed_rows = item.chunks[0] if item.compression else 1
+                arrays[name] = Declared(item.shape, item.dtype, packed_rows=packed_rows)
 
         def fetch(name: str, *part: slice) -> Array:
             item = root[name]
@@ -106,7 +164,7 @@ def read_hdf5(path: Path, size: int | None, wanted: Wanted) -> Iterator[Dataset]
             return np.asarray(item[part])
 
         root.visititems(declare)
-        yield from _chunks(Archive(path, arrays, fetch), size, wanted)
+        yield Archive(path, arrays, fetch)
 
 
 def _is_stored_elsewhere(item: Any) -> bool:
@@ -118,35 +176,21 @@ def _is_stored_elsewhere(item: Any) -> bool:
 
 def read_mat(path: Path, wanted: Wanted) -> Dataset:
     with variables(path) as archive:
-        return next(_chunks(archive, None, wanted))
+        return _dataset(archive, _Layout.of(archive, wanted))
 
 
-def _chunks(archive: Archive, size: int | None, wanted: Wanted) -> Iterator[Dataset]:
-    label, features, gaps = wanted
-    sparse = set(_CSR_PARTS) <= set(archive.arrays)
-    source = "data" if sparse else _feature_name(archive)
-    taken = (*_CSR_PARTS, "_is_array") if sparse else (source,)
-    label_name = _label_name(archive, taken, label, optional=features is not None)
-    count, *axes = map(int, archive.load("shape") if sparse else archive.arrays[source].shape)
-    width, shape = math.prod(axes), tuple(axes) if len(axes) > 1 else None
-    if count < 1 or width < 1:
-        raise no_rows(f"{archive.path}: {source}")
-    if features is not None and width != features:
-        fact = f"{archive.path} has {width} features, but the model has {features}."
-        raise InputError(fact, "Give the columns that it was trained on.", code="column-missing")
-    values = math.prod(archive.arrays[source].shape)
-    step = max(1, size * count // (8 * values + 1)) if size else count
-    for first in range(0, count, step):
-        part = (slice(first, min(first + step, count)),) if size else ()
-        if sparse:
-            rows = _sparse_rows(archive, count, width, *part)
-        else:
-            rows = Rows.from_matrix(_numeric(archive, source, *part))
-        if len(bad := _faulty(rows.values, gaps)):
-            index = first + rows.owners()[bad[0]], *np.unravel_index(rows.columns[bad[0]], axes)
-            raise _entry_error(archive, f"{source}{list(map(int, index))}", rows.values[bad[0]])
-        labels = None if label_name is None else _labels(archive, label_name, count, gaps, *part)
-        yield Dataset(rows, labels, None, None, shape=shape)
+def _dataset(archive: Archive, layout: _Layout, *part: slice) -> Dataset:
+    source, label, count, axes, sparse, gaps = layout
+    if sparse:
+        rows = _sparse_rows(archive, count, math.prod(axes), *part)
+    else:
+        rows = Rows.from_matrix(_numeric(archive, source, *part))
+    if len(bad := _faulty(rows.values, gaps)):
+        first = part[0].start if part else 0
+        index = first + rows.owners()[bad[0]], *np.unravel_index(rows.columns[bad[0]], axes)
+        raise _entry_error(archive, f"{source}{list(map(int, index))}", rows.values[bad[0]])
+    labels = None if label is None else _labels(archive, label, count, gaps, *part)
+    return Dataset(rows, labels, None, None, shape=axes if len(axes) > 1 else None)
 
 
 def usual(names: list[str], choices: tuple[str, ...]) -> list[str]:
@@ -226,7 +270,7 @@ def _sparse_rows(archive: Archive, count: int, width: int, *part: slice) -> Rows
 
 
 def _labels(archive: Archive, name: str, count: int, gaps: bool, *part: slice) -> Array:
-    shape, dtype, _ = archive.arrays[name]
+    shape, dtype, *_ = archive.arrays[name]
     if not _is_vector(shape) or math.prod(shape) != count:
         raise InputError(
             f"{archive.path}: {name} has shape {shape}, but the features have {count} rows.",
@@ -320,7 +364,7 @@ def _in_hdf5(path: Path, root: Any) -> Archive:
                 arrays[name] = Declared(item.shape[::-1], _TEXT if kind == b"cell" else item.dtype)
 
     def fetch(name: str) -> Any:
-        item, (shape, dtype, sparse) = root[name], arrays[name]
+        item, (shape, dtype, sparse, _) = root[name], arrays[name]
         if sparse:
             from scipy.sparse import csc_array
 

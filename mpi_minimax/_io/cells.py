@@ -33,6 +33,10 @@ def is_numeral(cell: str) -> bool:
     return len(cell) < 400 and _NUMERAL.fullmatch(cell) is not None
 
 
+def is_number(cell: str) -> bool:
+    return is_numeral(cell) or cell.lower().lstrip("+-") in (*FLAGS, "inf", "infinity")
+
+
 def is_value(cell: str) -> bool:
     """Whether a cell is a numeral or a fraction, and so is no name."""
     return all(map(is_numeral, cell.split("/", 1)))
@@ -67,6 +71,14 @@ def ungrouped(cells: list[str]) -> list[str] | None:
 
 def is_date(cell: str) -> bool:
     return _DATE.fullmatch(cell) is not None
+
+
+def date_form(cell: str) -> object:
+    """The same for cells that say the same of the order of day and month, and of the century."""
+    if not is_date(cell):
+        return None
+    order = [(a > 12, b > 12, a == b, mark) for a, b, mark in _days_and_months([cell]).values()]
+    return (*order, century_in_doubt([cell]))
 
 
 def order_in_doubt(cells: list[str]) -> int | None:

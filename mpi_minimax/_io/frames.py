@@ -2,8 +2,12 @@
 
 import base64
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -12,34 +16,75 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .delimited import find_numbers
-from .source import SAMPLE_SIZE, no_rows, opened, reading, require_room
-from .table import Column, Table, doubt_marks
+from .pieces import Cut, Parsed, Plan
+from .source import BLOCK_SIZE, SAMPLE_SIZE, no_rows, opened, reading, require_room
+from .table import Column, Table
 
 _INDEX_NAME = re.compile(r"|Unnamed: 0|rownames|__index_level_\d+__")
 BYTES_PER_CELL = 16
+_LEAST_ROWS = 512  # Each column of a piece costs a few calls, so wide pieces are larger.
 
 
-def read_parquet(path: Path, size: int | None, declared: bool) -> Iterator[Table]:
+@dataclass(frozen=True)
+class ParquetPlan(Plan):
+    """Pieces are runs of rows, since one row group may hold the whole file."""
+
+    rows: int
+    step: int  # the rows of a piece
+    categories: set[str]
+
+    def cuts(self, numbers: range | None = None) -> Iterator[Cut]:
+        numbers = range(self.count or 0) if numbers is None else numbers
+        if not numbers:
+            return
+        with _parquet(self.path) as file:
+            sizes = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
+            starts = list(accumulate(sizes, initial=0))
+            group = bisect_right(starts, numbers[0] * self.step) - 1
+            batches = file.iter_batches(self.step, range(group, len(sizes)), use_threads=False)
+            read, ahead = starts[group], list[Any]()
+            for number in numbers:
+                first, stop = number * self.step, min((number + 1) * self.step, self.rows)
+                while read < stop:
+                    if (batch := next(batches, None)) is None:
+                        raise EOFError("it has fewer rows than it says")
+                    read += len(batch)
+                    ahead = [*ahead, batch] if read > first else []
+                table = pa.Table.from_batches(ahead)
+                table = table[len(table) - (read - first) :]
+                yield Cut(number, table[: stop - first])
+                ahead = table[stop - first :].to_batches()
+
+    def parse(self, cut: Cut) -> Parsed:
+        with reading(self.path, "a Parquet file", pa.ArrowException):
+            above = cut.number * self.step
+            return Parsed(_stored_table(self.path, cut.content, self.categories, above, self.rows))
+
+
+def plan_parquet(path: Path, size: int | None, declared: bool) -> ParquetPlan:
     """Unless `declared`, categories that are numbers are read as numbers."""
+    with _parquet(path) as file:
+        rows, width = file.metadata.num_rows, file.metadata.num_columns
+        categories = _categories(file) if declared else set()
+    if rows < 1 or width < 1:
+        raise no_rows(path)
+    step = max(1, size // (8 * width)) if size else max(_LEAST_ROWS, BLOCK_SIZE // (8 * width))
+    return ParquetPlan(
+        path, -(-rows // step), BYTES_PER_CELL * rows * width, rows, step, categories
+    )
+
+
+@contextmanager
+def _parquet(path: Path) -> Iterator[Any]:
     from pyarrow import parquet
 
-    buffer = SAMPLE_SIZE if size else 0  # Without one, Arrow takes in a row group at once.
+    # Without a buffer, Arrow takes in a row group at once.
     with (
         opened(path),
         reading(path, "a Parquet file", pa.ArrowException),
-        parquet.ParquetFile(str(path), pre_buffer=False, buffer_size=buffer) as file,
+        parquet.ParquetFile(str(path), pre_buffer=False, buffer_size=SAMPLE_SIZE) as file,
     ):
-        rows, width = file.metadata.num_rows, file.metadata.num_columns
-        if size and rows and width:
-            batches = file.iter_batches(max(1, size // (8 * width)), use_threads=False)
-            tables: Iterable[Any] = (pa.Table.from_batches([batch]) for batch in batches)
-        else:
-            require_room(path, BYTES_PER_CELL * rows * width)
-            tables = [file.read(use_threads=False)]
-        categories, above = _categories(file) if declared else set(), 0
-        for table in tables:
-            yield _stored_table(path, table, categories, above, rows)
-            above += len(table)
+        yield file
 
 
 def read_feather(path: Path) -> Table:
@@ -88,11 +133,14 @@ def read_frame(frame: Any, source: str) -> Table:
     numbered = list(frame.columns) == list(range(frame.shape[1]))
     names = ["" if numbered else str(name) for name in frame.columns]
     arrays = [_arrow(series) for _, series in frame.items()]
-    if frame.index.name is None and frame.index.equals(pd.RangeIndex(len(frame))):
-        return typed_table(source, names, arrays)
-    names.append(str(frame.index.name or ""))
-    arrays.append(_arrow(frame.index.to_flat_index().to_series()))
-    return typed_table(source, names, arrays, index=[len(names) - 1])
+    index = []
+    if frame.index.name is not None or not frame.index.equals(pd.RangeIndex(len(frame))):
+        index.append(len(names))
+        names.append(str(frame.index.name or ""))
+        arrays.append(_arrow(frame.index.to_flat_index().to_series()))
+    table = typed_table(source, names, arrays, index)
+    table.judge_marks()
+    return table
 
 
 def _row(row: int, above: int = 0) -> str:
@@ -114,7 +162,6 @@ def typed_table(
         column = Column(source, name.strip(), n + 1, partial(_strings, array), place)
         _fill(column, array)
         columns.append(column)
-    doubt_marks(columns, points=True, typed=True)
     named = any(name for n, name in enumerate(names) if n not in index)
     if not index and named and _INDEX_NAME.fullmatch(names[0]):
         index = [0]
@@ -135,7 +182,7 @@ def _fill(column: Column, array: Any) -> None:
     elif types.is_nested(kind):
         column.declared = "number"  # so that using it as a feature names a cell
     else:
-        find_numbers(column, _strings(array).chunks)
+        find_numbers(column, _strings(array))
 
 
 def _strings(array: Any) -> Any:

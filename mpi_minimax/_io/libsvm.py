@@ -1,73 +1,92 @@
 """LIBSVM files: a label, then index:value pairs, on each line."""
 
-import codecs
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from .._core.arrays import Integers
 from .._core.errors import InputError
 from ._libsvm import BadToken, tokenize
+from .pieces import Cut, Parsed, Share, TextPlan, text_fields
 from .rows import Dataset, Rows
-from .source import BLOCK_SIZE, count_lines, line_blocks, no_rows, quoted, read_bytes, text_blocks
+from .source import BLOCK_SIZE, count_lines, quoted, require_room, require_text, text_start
 
 _FORM = "A LIBSVM line reads like '+1 3:0.5 7:1', and a comment starts with #."
 
 
-def read_libsvm(path: Path, *, need_labels: bool) -> Dataset:
-    (whole,) = libsvm_chunks(path, None, need_labels=need_labels)
-    return whole
+class _Findings(NamedTuple):
+    """Lines count from the piece's first, and are 0 where it has no such line."""
+
+    lowest_index: int | None
+    labelled: bool
+    unlabelled: int  # the first row with no label
+    blank: int  # the first blank line, if no row has a label
+    last: int  # the last row
 
 
-def libsvm_chunks(path: Path, size: int | None, *, need_labels: bool) -> Iterator[Dataset]:
-    """A chunk's width and lowest index are those of the file up to its end."""
-    above, width, lowest = 0, 0, None
-    unlabelled = blank = 0  # the first such line
-    labelled, empty = need_labels, True
-    for block in line_blocks(path, size) if size else [read_bytes(path)]:
-        content = block if above else block.removeprefix(codecs.BOM_UTF8)
-        lines, labels, starts, indices, values = _tokens(path, content, above)
+@dataclass(frozen=True)
+class LibsvmPlan(TextPlan):
+    need_labels: bool
+
+    def parse(self, cut: Cut) -> Parsed:
+        text = self.text(cut)
+        lines, labels, starts, indices, values = _tokens(self.path, text, cut.above)
         lacking = lines[np.isnan(labels)]
-        if len(lacking) and not unlabelled:
-            unlabelled = lacking[0]
-        labelled = labelled or len(lacking) < len(lines)
-        if labelled and unlabelled:
-            fact = f"{path}, line {unlabelled}: the row has no label."
-            raise InputError(fact, _FORM, code="cell-missing")
-        if not (labelled or blank):
-            numbered = enumerate(content.splitlines(), above + 1)
-            blank = next((number for number, line in numbered if not line.strip()), 0)
-        if size:  # For a whole file, counting would only add a tenth to the time.
-            above += count_lines(content)
-        if not len(lines):
-            continue
-        if not labelled and 0 < blank < lines[-1]:  # Skipping a row would shift every score.
-            fact = f"{path}, line {blank}: with no labels, a blank line may or may not be a row."
-            remedy = "Delete it, or write 1:0 for a row with no features."
-            raise InputError(fact, remedy, code="file-layout")
-        if len(indices):
-            width = max(width, int(indices.max()) + 1)
-            lowest = int(indices.min(initial=width if lowest is None else lowest))
-        rows = _without_zeros(_ascending(path, Rows(starts, indices, values, width), lines))
-        empty = False
-        yield Dataset(rows, labels if labelled else None, None, 1 if lowest is None else lowest)
-    if empty:
-        raise no_rows(path)
+        labelled, blank = self.need_labels or len(lacking) < len(lines), 0
+        if labelled and len(lacking):
+            raise self._unlabelled(cut.above + lacking[0])
+        if not labelled:
+            blank = next((n for n, line in enumerate(text.splitlines(), 1) if not line.strip()), 0)
+        rows = Rows(starts, indices, values, int(indices.max(initial=-1)) + 1)
+        rows = _without_zeros(_ascending(self.path, rows, lines + cut.above))
+        lowest = int(indices.min()) if len(indices) else None
+        unlabelled = int(lacking[0]) if len(lacking) else 0
+        findings = _Findings(lowest, labelled, unlabelled, blank, int(lines.max(initial=0)))
+        return Parsed(Dataset(rows, labels, None, None), count_lines(text), findings)
+
+    def conclude(self, outline: Dataset, findings: Sequence[tuple[int, _Findings]]) -> Dataset:
+        if unlabelled := [above + x.unlabelled for above, x in findings if x.unlabelled]:
+            if any(found.labelled for _, found in findings):
+                raise self._unlabelled(unlabelled[0])
+            blanks = [above + found.blank for above, found in findings if found.blank]
+            last = max(above + found.last for above, found in findings if found.last)
+            if blanks and blanks[0] < last:  # Skipping a row would shift every score.
+                raise InputError(
+                    f"{self.path}, line {blanks[0]}: with no labels, a blank line may or may not "
+                    "be a row.",
+                    "Delete it, or write 1:0 for a row with no features.",
+                    code="file-layout",
+                )
+            outline = replace(outline, labels=None)
+        lowest = [found.lowest_index for _, found in findings if found.lowest_index is not None]
+        return replace(outline, lowest_index=min(lowest, default=1))
+
+    def _unlabelled(self, line: int) -> InputError:
+        fact = f"{self.path}, line {line}: the row has no label."
+        return InputError(fact, _FORM, code="cell-missing")
+
+
+def plan_libsvm(path: Path, size: int | None, need_labels: bool) -> LibsvmPlan:
+    return LibsvmPlan(*text_fields(path, text_start(path), size or BLOCK_SIZE), "", need_labels)
+
+
+def read_libsvm(path: Path, *, need_labels: bool) -> Dataset:
+    plan = plan_libsvm(path, None, need_labels)
+    require_room(path, plan.memory)
+    return cast(Dataset, Share(plan).whole())
 
 
 def _tokens(path: Path, content: bytes, above: int) -> tuple[Any, ...]:
-    """As `tokenize`, with the line numbers of a file that has that many lines `above` these."""
+    """As `tokenize`. A fault names the line of a file that has that many `above` these."""
     try:
-        lines, *others = tokenize(content)
+        return tokenize(content)
     except BadToken as error:
-        all(text_blocks(path, BLOCK_SIZE))  # A binary file or another encoding explains it better.
+        require_text(path, content, above)  # A binary file or another encoding explains it better.
         line, token, part = error.args
-        where = f"{path}, line {above + line}: {quoted(token.decode(errors='replace'))}"
-    else:
-        return lines + above, *others
+    where = f"{path}, line {above + line}: {quoted(token.decode(errors='replace'))}"
     if part == "index":
         fact = f"{where} has an index above 2,147,483,646."
         raise InputError(fact, "Number the features consecutively.", code="limit-exceeded")

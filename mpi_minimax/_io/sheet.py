@@ -12,12 +12,11 @@ import numpy as np
 
 from .._core.errors import InputError
 from .cells import is_missing, is_value
-from .source import SAMPLE_SIZE, count_lines, decoded
+from .source import COMMENT_OPENER, SAMPLE_SIZE, decoded
 
 SPACE = " "
 # In a data table a label or a name may start with #, so only '# ' opens a comment there.
 TABLE_COMMENT = re.compile(r'^ *#+(?: .*)?$|(?<![^\n,;|\t ])((?:"[^"]*")+)', re.MULTILINE)
-_OPENER = re.compile(rb"#(?!\S)")  # far quicker to look for
 
 
 class Row(NamedTuple):
@@ -59,6 +58,9 @@ class Dialect:
         """Spreadsheets that separate cells with semicolons may group thousands with points."""
         return self.delimiter != ";"
 
+    def place(self, line: int) -> str:
+        return f"{'row' if self.is_workbook else 'line'} {line}"
+
 
 @dataclass(frozen=True)
 class Sheet:
@@ -73,13 +75,6 @@ class Sheet:
     def using(self, **changes: Any) -> Self:
         return replace(self, dialect=replace(self.dialect, **changes), skipped=set())
 
-    def pieces(self, size: int) -> Iterator["Sheet"]:
-        """A sheet for each block, which holds it in memory."""
-        start = self.start
-        for block in self.content(size):
-            yield replace(self, content=only(block), start=start)
-            start += count_lines(block)
-
     def blocks(self, size: int = SAMPLE_SIZE) -> Iterator[bytes]:
         """What is under the header, with comments blanked. Most blocks need no decoding."""
         comment, delimiter = self.dialect.comment, self.dialect.delimiter
@@ -88,16 +83,16 @@ class Sheet:
             if above > 0:
                 *lines, rest = decoded(block).split("\n", above)
                 block = b"" if (above := above - len(lines)) else rest.encode()
-            if comment is not TABLE_COMMENT or (b"#" in block and _OPENER.search(block)):
+            if comment != TABLE_COMMENT or (b"#" in block and COMMENT_OPENER.search(block)):
                 for match in comment.finditer(text := decoded(block)):
                     if not match.lastindex and match[0].count(delimiter) + 1 >= self.dialect.width:
                         self.skipped.add(match[0])
                 block = "".join(filter(None, comment.split(text))).encode()
             yield _squeezed(block) if delimiter == SPACE else block
 
-    def split(self, *blocks: bytes) -> Iterator[Row]:
-        """The rows of some blocks or of all that are not empty, with cells unquoted and trimmed."""
-        lines = (line for part in blocks or self.blocks() for line in io.StringIO(decoded(part)))
+    def split(self) -> Iterator[Row]:
+        """The rows that are not empty, with cells unquoted and trimmed."""
+        lines = (line for part in self.blocks() for line in io.StringIO(decoded(part)))
         reader = csv.reader(lines, delimiter=self.dialect.delimiter, skipinitialspace=True)
         line = first = max(self.start, self.dialect.first_line)
         try:
@@ -111,10 +106,10 @@ class Sheet:
         except csv.Error as error:
             raise self.misfit(line, f"{error}.", "Check its quotes and delimiter.") from None
 
-    def rows(self, *blocks: bytes) -> Iterator[Row]:
+    def rows(self) -> Iterator[Row]:
         """As `split`, each with the cells inside the margins."""
         margin, end = self.dialect.margin, self.dialect.margin + self.dialect.width
-        for row in self.split(*blocks):
+        for row in self.split():
             if any(row.cells[:margin]):
                 fact = "the first column is filled here, but empty in the rows above."
                 raise self.misfit(row.line, fact, "Give it a name, or remove it.")

@@ -22,7 +22,7 @@ _LIBSVM_LINE = re.compile(r"^[-+\d.]+(?: +\d+:[-+\d.eE]+)+ *$", re.MULTILINE)
 def open_sheet(
     path: Path, comment: re.Pattern[str], *, whole: bool = True, label: str | int | None = None
 ) -> Sheet:
-    """A file with its delimiter, margins and header found. Read `whole`, it must fit in memory."""
+    """A file with its delimiter, margins and header found. If `whole`, it must fit in memory."""
 
     def content(size: int) -> Iterator[bytes]:
         return held(path, text_blocks(path, size)) if whole else text_blocks(path, size)

@@ -5,14 +5,15 @@ import codecs
 import gzip
 import hashlib
 import io
-import os
+import math
+import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -23,12 +24,20 @@ BLOCK_SIZE = 1 << 22
 SAMPLE_SIZE = 1 << 16
 _UNPACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
 # The text, a copy of it and the parsed numbers may all be held at once.
-_MEMORY_PER_BYTE = 4
+MEMORY_PER_BYTE = 4
+_LINE_END = re.compile(rb"[\r\n]")
+COMMENT_OPENER = re.compile(rb"#(?!\S)")  # far quicker to look for than a comment
+
+T = TypeVar("T")
+
+
+def is_packed(path: Path) -> bool:
+    return path.suffix.lower() in _UNPACKERS
 
 
 def extension(path: Path) -> str:
     """In lower case, and from under a .gz or .bz2."""
-    inner = path.with_suffix("") if path.suffix.lower() in _UNPACKERS else path
+    inner = path.with_suffix("") if is_packed(path) else path
     return inner.suffix.lower()
 
 
@@ -85,36 +94,76 @@ def require_room(path: Path, size: int) -> None:
     require_memory(size, f"reading {path}", "Use a smaller file or a larger node.")
 
 
-def line_blocks(path: Path, size: int, *, quotes: bool = False) -> Iterator[bytes]:
-    """Unpacked, in pieces of about `size`, each of whole lines and perhaps of whole `quotes`."""
+def line_blocks(path: Path, size: int, delimiters: str = "", start: int = 0) -> Iterator[bytes]:
+    """Unpacked, in blocks of about `size`. None ends in a line, or in a cell that is in quotes."""
     with _unpacked(path) as file:
-        while block := file.read(size + _rest_of_line(file, size)):
+        file.seek(start)
+        while block := file.read(size - 1) + _rest_of_line(path, file):
             parts, extra = [block], 0
-            unclosed = quotes and _has_odd_quotes(block)
-            while (unclosed or parts[-1][-1:] != b"\n") and (more := file.readline(BLOCK_SIZE)):
-                parts.append(more)
-                unclosed ^= quotes and _has_odd_quotes(more)
-                if (extra := extra + len(more)) > BLOCK_SIZE:
-                    unclosed = False  # No cell is so long: the quote was stray, as in 5" nails.
-                    require_room(path, _MEMORY_PER_BYTE * extra)
+            unclosed = ends_in_quote(block, delimiters)
+            # No cell may be as long as a block, so then the parser will name the fault.
+            while unclosed and extra < BLOCK_SIZE and (line := _rest_of_line(path, file)):
+                parts.append(line)
+                unclosed, extra = ends_in_quote(b'"\n' + line, delimiters), extra + len(line)
             yield b"".join(parts)
 
 
+def lines_between(path: Path, start: int, stop: int, top: int) -> bytes:
+    """Those that start in this range of bytes. One starts at `top`."""
+    with opened(path) as file:
+        if start > top:
+            file.seek(start - 1)
+            start += len(_rest_of_line(path, file, stop - start + 1)) - 1
+        if start >= stop:
+            return b""
+        file.seek(stop - 1)
+        stop += len(_rest_of_line(path, file)) - 1
+        file.seek(start)
+        return file.read(stop - start)
+
+
+def ends_in_quote(rows: bytes, delimiters: str) -> bool:
+    """Whether text that starts at a row stops inside a quoted cell.
+
+    As for the csv module, a quote opens a cell only at its start, so that of 5" nails does not.
+    """
+    if not delimiters or not (stop := rows.rfind(b'"') + 1):
+        return False
+    marks, start = re.escape(delimiters).encode(), 0
+    # After a lone quote that follows other text no cell is open, whatever came before it.
+    lone = re.compile(rb'(?s).*[^%b\r\n "]"(?!")' % marks).match(rows, 0, stop)
+    if lone and not (b"#" in rows and COMMENT_OPENER.search(rows)):
+        start = lone.end()
+    comment, cell = rb"(?<![^\r\n]) *#+ [^\r\n]*", rb' *"[^"]*(?:""[^"]*)*("?)'
+    tokens = re.compile(rb"%b|(?<![^%b\r\n])%b" % (comment, marks, cell))
+    return b"" in (token[1] for token in tokens.finditer(rows, start, stop))
+
+
+def text_start(path: Path, lines: int = 0) -> int:
+    """The offset past any byte-order mark, and past that many lines."""
+    with _unpacked(path) as file:
+        if file.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
+            file.seek(0)
+        for _ in range(lines):
+            _rest_of_line(path, file)
+        return int(file.tell())
+
+
 def text_blocks(path: Path, size: int) -> Iterator[bytes]:
-    """Valid UTF-8 with no byte-order mark, in pieces that each hold whole rows."""
-    start = 0
-    for block in line_blocks(path, size, quotes=True):
-        _require_text(path, block, start)
-        yield block if start else block.removeprefix(codecs.BOM_UTF8)
-        start += len(block)
+    """Valid UTF-8 with no byte-order mark, in blocks of whole rows, whatever the delimiter."""
+    above = 0
+    for block in line_blocks(path, size, ",;|\t ", text_start(path)):
+        require_text(path, block, above)
+        yield block
+        above += count_lines(block)
 
 
-def held(path: Path, blocks: Iterable[bytes]) -> Iterator[bytes]:
+def held(path: Path, blocks: Iterable[T], size: Callable[[Any], int] = len) -> Iterator[T]:
     """For a reader that keeps all the blocks: it is refused as soon as they are sure not to fit."""
     total = 0
     for block in blocks:
-        total += len(block)
-        require_room(path, _MEMORY_PER_BYTE * max(total, path.stat().st_size))
+        total += size(block)
+        require_room(path, MEMORY_PER_BYTE * max(total, path.stat().st_size))
         yield block
 
 
@@ -159,9 +208,19 @@ def _unpacked(path: Path) -> Iterator[Any]:
             raise InputError(fact, remedy, code="file-damaged") from None
 
 
-def _rest_of_line(file: Any, size: int) -> int:
-    """Reading that much more saves copying a block. For a packed file it is idle, but harmless."""
-    return os.pread(file.fileno(), 1 << 14, file.tell() + size).find(b"\n") + 1
+def _rest_of_line(path: Path, file: Any, most: float = math.inf) -> bytes:
+    """With its ending, which for `readline` could only be a line feed."""
+    line = bytearray()
+    while len(line) < most and (ahead := file.peek(1)):
+        end = _LINE_END.search(ahead)
+        line += file.read(end.end() if end else len(ahead))
+        if end:
+            if end[0] == b"\r" and file.peek(1)[:1] == b"\n":
+                line += file.read(1)
+            break
+        if len(line) > BLOCK_SIZE:
+            require_room(path, MEMORY_PER_BYTE * len(line))
+    return bytes(line)
 
 
 def _count(block: bytes, byte: bytes) -> int:
@@ -169,12 +228,9 @@ def _count(block: bytes, byte: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(byte)))
 
 
-def _has_odd_quotes(block: bytes) -> bool:
-    return b'"' in block and _count(block, b'"') % 2 == 1
-
-
-def _require_text(path: Path, block: bytes, start: int) -> None:
-    if not start and block.startswith(b"PK\x03\x04"):
+def require_text(path: Path, block: bytes, above: int) -> None:
+    """`above` counts the file's lines before the block."""
+    if not above and block.startswith(b"PK\x03\x04"):
         fact = f"{path} is a zip archive or an Excel workbook, not text."
         remedy = "Unpack it, or give it the extension of its format."
         raise InputError(fact, remedy, code="file-format")
@@ -183,13 +239,8 @@ def _require_text(path: Path, block: bytes, start: int) -> None:
             return
     except UnicodeDecodeError as error:
         fault = error.start
-    line, left = 1, start + fault
-    for lines in line_blocks(path, BLOCK_SIZE):
-        line += count_lines(lines[:left])
-        if (left := left - len(lines)) <= 0:
-            break
     raise InputError(
-        f"{path}, line {line}: this is not UTF-8 text.",
+        f"{path}, line {above + 1 + count_lines(block[:fault])}: this is not UTF-8 text.",
         "Save the file as UTF-8 or, if it is compressed or binary, give it the extension of its "
         "format.",
         code="file-encoding",

@@ -1,41 +1,42 @@
 """A table as a file holds it: named, typed columns that can point to each of their cells."""
 
 import math
-import re
-from collections.abc import Callable, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core.arrays import Array, Floats, offsets
+from .._core.arrays import Array, Floats
 from .._core.errors import InputError
 from .cells import (
     FLAGS,
     century_in_doubt,
-    is_date,
     is_missing,
+    is_number,
     is_numeral,
     order_in_doubt,
     parse_dates,
     ungrouped,
     value_of,
 )
+from .census import Census, Kind, kind_of
 from .source import quoted
 
-Kind = Literal["number", "text", "date"]
-
-# Numbers with thousands separators, a currency, or an accountant's minus.
-_AMOUNT = r"(?:\d{1,3}(?:[,.' \xa0\u202f]\d{3})+|\d+)(?:[.,]\d+)?"
-_DRESSED = re.compile(rf"[-+−(]?[$€£¥]?\s?-?{_AMOUNT}\s?[$€£¥]?[-)]?")
-# A few values with a unit, like doses, may well be categories.
-_WITH_UNIT = re.compile(rf"[-+−]?{_AMOUNT}(?:\s?%|\s[^\d\s]{{1,5}})")
-_FEW_LEVELS = 20
-_STRAY_SHARE = 0.05
 _PLAIN = "Write plain numbers like -1234.5, with no units or separators, and leave a gap empty."
 _ISO = "Write dates like 2024-01-31."
+
+
+class Example(NamedTuple):
+    """A cell that a message may point to."""
+
+    row: int
+    place: str
+    where: str
+    cell: str
 
 
 @dataclass(eq=False)
@@ -55,28 +56,15 @@ class Column:
     grouped: bool = False  # whether a comma may group thousands, as the table has decimal points
     values_like_gaps: frozenset[str] = frozenset()  # such as NA, where the file declares it a value
     declared_dates: Callable[["Column"], Array] | None = None  # by a format that the file gives
+    # What a piece of a file is told of the whole.
+    abridged: Census | None = None
+    examples: dict[str, Example] | None = None  # the first cell with each mark
 
-    @staticmethod
-    def join(parts: Sequence["Column"]) -> "Column":
-        """One column from its chunks. `Table.join` also judges its decimal mark."""
-        import pyarrow as pa
-
-        sizes = [len(part.cells() if part.values is None else part.values) for part in parts]
-        starts = offsets(np.array(sizes))
-
-        def cells() -> Any:
-            return pa.chunked_array([x for part in parts for x in part.cells().chunks], pa.string())
-
-        def place(row: int) -> str:
-            part = int(np.searchsorted(starts, row, "right")) - 1
-            return parts[part].place(int(row - starts[part]))
-
-        column = replace(parts[0], cells=cells, place=place, values=None, marks={}, doubt=None)
-        if len(values := [x.values for x in parts if x.values is not None]) == len(parts):
-            column.values = np.concatenate(values)
-            for mark in {mark for part in parts for mark in part.marks}:
-                column.marks[mark] = any(part.marks.get(mark) for part in parts)
-        return column
+    def take_meaning(self, whole: "Column") -> None:
+        self.marks, self.doubt, self.grouped = whole.marks, whole.doubt, whole.grouped
+        self.abridged, self.examples = whole.abridged, whole.examples
+        if whole.values is None:
+            self.values = None
 
     def between(self, first: int, stop: int) -> "Column":
         return replace(
@@ -92,34 +80,30 @@ class Column:
 
     @cached_property
     def kind(self) -> Kind:
-        """A few stray words do not make text of numbers or dates: they are faults to report."""
         if self.declared or self.values is not None:
             return self.declared or "number"
+        return kind_of(self.census())
+
+    def census(self) -> Census:
+        """The whole file's distinct cells with their rows, abridged if this is only a piece."""
+        if self.abridged is not None:
+            return self.abridged
         levels, codes = self.categories()
         counts = np.bincount(codes[codes >= 0], minlength=len(levels))
-        forms = (_DRESSED, _WITH_UNIT) if len(levels) > _FEW_LEVELS else (_DRESSED,)
-        tests: dict[Kind, Callable[[str], object]] = {
-            "date": is_date,
-            "number": lambda cell: _is_number(cell) or any(f.fullmatch(cell) for f in forms),
-        }
-        for kind, test in tests.items():
-            fits = np.array([bool(test(level)) for level in levels], dtype=bool)
-            strays, words = counts[~fits].sum(), (~fits).sum()
-            few = strays <= max(1, _STRAY_SHARE * counts.sum()) or fits.sum() > 10 * words
-            if not words or (few and fits.sum() > 1):
-                return kind if len(levels) else "number"
-        return "text"
+        return dict(zip(levels, counts.tolist(), strict=True))
 
     def numbers(self) -> Floats:
         """With NaN for a gap. The array is shared: copy it to change it."""
         values = self.values
-        plain = ungrouped(self.categories()[0]) if self.grouped else None
+        plain = self.grouped and ungrouped(list(self.census()))
         if plain or values is None or values.dtype.kind != "f":
             levels, codes = self.categories()
-            values = np.array([*map(_number, plain or levels), math.nan])[codes]
+            if plain:
+                levels = [level.replace(",", "") for level in levels]
+            values = np.array([*map(_number, levels), math.nan])[codes]
         if (faulty := np.isinf(values)).any():
             row = int(faulty.argmax())
-            if _is_number(cell := self.text()[row]):
+            if is_number(cell := self.text()[row]):
                 fact, remedy = "is not a finite number.", "Fill in the value or remove the row."
             else:
                 fact, remedy = "is not a number.", _PLAIN
@@ -138,15 +122,17 @@ class Column:
         if self.declared_dates:
             return self.declared_dates(self)
         levels, codes = self.categories()
-        levels = [*levels, like] if like else levels
-        for level, doubt in (
-            (order_in_doubt(levels), "whether the column gives the day or the month first"),
-            (century_in_doubt(levels), "which century a year of two digits is in"),
+        known = [*(self.abridged or ()), *levels, *filter(None, [like])]
+        for found, doubt in (
+            (order_in_doubt(known), "whether the column gives the day or the month first"),
+            (century_in_doubt(known), "which century a year of two digits is in"),
         ):
-            if level is not None:
-                fact = f"it is not clear {doubt}, as in {quoted(levels[level])}."
-                raise self.error(int(np.argmax(codes == level)), fact, _ISO, code="cell-ambiguous")
-        dates = np.append(parse_dates(levels), np.datetime64("NaT", "s"))[codes]
+            if found is not None and known[found] in levels:  # Otherwise another piece names it.
+                fact = f"it is not clear {doubt}, as in {quoted(known[found])}."
+                row = int(np.argmax(codes == levels.index(known[found])))
+                raise self.error(row, fact, _ISO, code="cell-ambiguous")
+        own = parse_dates(known)[len(self.abridged or ()) :]
+        dates = np.append(own, np.datetime64("NaT", "s"))[codes]
         if (faulty := np.isnat(dates) & (codes >= 0)).any():
             row = int(faulty.argmax())
             fact = f"{quoted(levels[codes[row]])} is not a date."
@@ -167,6 +153,18 @@ class Column:
 
     def gaps(self) -> NDArray[np.bool_]:
         return self.categories()[1] < 0 if self.values is None else np.isnan(self.values)
+
+    def first_with(self, mark: str) -> Example | None:
+        """A cell with that point or comma in a number. Parsed, 1e-3 seems to have one too."""
+        if self.examples is not None:
+            return self.examples.get(mark)
+        import pyarrow.compute as pc
+
+        cells = self.cells()
+        marked = pc.match_substring_regex(cells, rf"\d[{mark}]|[{mark}]\d")
+        if (row := pc.index(marked, True).as_py()) < 0:
+            return None
+        return Example(row, self.place(row), self.where(row), quoted(cells[row].as_py().strip()))
 
     def where(self, row: int) -> str:
         name = f" ({self.name})" if self.name else ""
@@ -205,13 +203,38 @@ class Table:
         return self.rows
 
     @staticmethod
-    def join(parts: Sequence["Table"]) -> "Table":
-        columns = list(map(Column.join, zip(*(part._all() for part in parts), strict=True)))
-        doubt_marks(columns, points=parts[0].trusts_points, typed=parts[0].typed)
-        return parts[0]._with(columns, sum(map(len, parts)))
+    def join(parts: Iterable["Table"], rows: int) -> "Table":
+        """Pieces with that many rows in all. It holds on to the numbers of none of them."""
+        bare, stop = list[list[Column]](), 0
+        stops: list[int] = []
+        for part in parts:
+            if not bare:
+                top = part.outline()
+                columns = [_with_room(column, rows) for column in part.with_index()]
+            first, stop = stop, stop + len(part)
+            for column, own in zip(columns, part.with_index(), strict=True):
+                if column.values is None or own.values is None:
+                    column.values, column.marks = None, column.marks if not bare else {}
+                else:
+                    column.values[first:stop] = own.values
+                    shown = {x: sure or column.marks.get(x, False) for x, sure in own.marks.items()}
+                    column.marks = column.marks | shown
+            bare.append([replace(column, values=None) for column in part.with_index()])
+            stops.append(stop)
+        for column, own_parts in zip(columns, zip(*bare, strict=True), strict=True):
+            column.cells = partial(_joined_cells, own_parts)
+            column.place = partial(_joined_place, own_parts, [0, *stops])
+        return top._with(columns, rows)
+
+    def outline(self) -> "Table":
+        """Without its rows, and so fit to be pickled."""
+        columns = [replace(_with_room(column, 0), doubt=None) for column in self.with_index()]
+        return self._with(columns, 0)
 
     def between(self, first: int, stop: int) -> "Table":
-        return self._with([column.between(first, stop) for column in self._all()], stop - first)
+        return self._with(
+            [column.between(first, stop) for column in self.with_index()], stop - first
+        )
 
     def as_released(self) -> "Table":
         """With the columns that a result of format 1 was trained on.
@@ -221,67 +244,79 @@ class Table:
         names = self.released_names
         if names is None or names == tuple(column.name for column in self.columns):
             return self
-        kept = zip(self._all()[-len(names) :], names, strict=True)
+        kept = zip(self.with_index()[-len(names) :], names, strict=True)
         columns = tuple(replace(column, name=name) for column, name in kept)
         index = self.index if len(columns) == len(self.columns) else None
         return replace(self, columns=columns, index=index, named=any(names))
 
-    def _all(self) -> list[Column]:
+    def with_index(self) -> list[Column]:
         return [self.index, *self.columns] if self.index else [*self.columns]
 
     def _with(self, columns: list[Column], rows: int) -> "Table":
-        """The inverse of `_all`."""
+        """The inverse of `with_index`."""
         index = columns.pop(0) if self.index else None
         return replace(self, rows=rows, columns=tuple(columns), index=index)
 
+    def judge_marks(self) -> None:
+        """Flags the columns whose mark may group thousands."""
+        columns, points = self.with_index(), self.trusts_points
+        for column in columns:
+            if len(column.marks) > 1:
+                column.marks = {x: sure for x, sure in column.marks.items() if column.first_with(x)}
+        users = {mark: [column for column in columns if mark in column.marks] for mark in ".,"}
+        shown = {mark for column in columns for mark, sure in column.marks.items() if sure}
+        grouped = points and not self.typed and shown == {"."}
+        for column in columns:
+            column.grouped = grouped and (column.values is None or "," in column.marks)
+        for mark, other in (".,", ",."):
+            if grouped and mark == ".":
+                continue
+            usual = points and mark == "."
+            sure = usual or any(column.marks[mark] for column in users[mark])
+            for column in users[mark]:
+                outvoted = other in column.marks or len(users[other]) >= len(users[mark]) + usual
+                if outvoted or not sure:
+                    rivals = users[other] if outvoted else []
+                    column.doubt = partial(_doubt, column, mark, rivals, sure)
 
-def doubt_marks(columns: Sequence[Column], *, points: bool, typed: bool) -> None:
-    """Flag the columns whose mark may group thousands. With `points`, a point never does.
+    def has_marks_in_dispute(self) -> bool:
+        """Whether `judge_marks` may need to know which cells have them."""
+        marks = [pair for column in self.with_index() for pair in column.marks.items()]
+        used = {mark for mark, _ in marks}
+        if not used or (used == {"."} and self.trusts_points):
+            return False
+        return len(used) > 1 or not any(sure for _, sure in marks)
 
-    Parsed as a number, 1e-3 seems to have a mark too, so a doubt is checked against the text.
-    """
-    for column in columns:
-        if "." in column.marks and "," in column.marks:
-            column.marks = {x: sure for x, sure in column.marks.items() if _first_with(column, x)}
-    users = {mark: [column for column in columns if mark in column.marks] for mark in ".,"}
-    shown = {mark for column in columns for mark, sure in column.marks.items() if sure}
-    grouped = points and not typed and shown == {"."}
-    for column in columns:
-        column.grouped = grouped and (column.values is None or "," in column.marks)
-    for mark, other in (".,", ",."):
-        if grouped and mark == ".":
-            continue
-        usual = points and mark == "."
-        sure = usual or any(column.marks[mark] for column in users[mark])
-        for column in users[mark]:
-            outvoted = other in column.marks or len(users[other]) >= len(users[mark]) + usual
-            if outvoted or not sure:
-                column.doubt = partial(_doubt, column, mark, users[other] if outvoted else [], sure)
+
+def _with_room(column: Column, rows: int) -> Column:
+    values = None if column.values is None else np.empty(rows, column.values.dtype)
+    return replace(column, cells=partial(_joined_cells, ()), place=str, values=values)
+
+
+def _joined_cells(parts: Sequence[Column]) -> Any:
+    import pyarrow as pa
+
+    return pa.chunked_array([chunk for part in parts for chunk in part.cells().chunks], pa.string())
+
+
+def _joined_place(parts: Sequence[Column], firsts: list[int], row: int) -> str:
+    part = bisect_right(firsts, row) - 1
+    return parts[part].place(row - firsts[part])
 
 
 def _doubt(column: Column, mark: str, rivals: list[Column], sure: bool) -> InputError | None:
-    if not (found := _first_with(column, mark)):
+    if not (own := column.first_with(mark)):
         return None
-    (row, cell), other = found, "," if mark == "." else "."
-    for rival in rivals:
-        if clash := _first_with(rival, other):
-            fact = f"{cell} has a {mark!r}, but {clash[1]} on {rival.place(clash[0])} a {other!r}."
-            remedy = "Use one decimal mark and no thousands separators."
-            return column.error(row, fact, remedy, code="cell-ambiguous")
-    if sure:
+    other = "," if mark == "." else "."
+    if clash := next(filter(None, (rival.first_with(other) for rival in rivals)), None):
+        fact = f"{own.cell} has a {mark!r}, but {clash.cell} on {clash.place} a {other!r}."
+        remedy = "Use one decimal mark and no thousands separators."
+    elif sure:
         return None
-    fact = f"in {cell} the {mark!r} may be a decimal mark or a thousands separator."
-    remedy = "Write numbers like 1234.5, with commas between the cells."
-    return column.error(row, fact, remedy, code="cell-ambiguous")
-
-
-def _first_with(column: Column, mark: str) -> tuple[int, str] | None:
-    cells, used = enumerate(column.text()), re.compile(rf"\d[{mark}]|[{mark}]\d")
-    return next(((n, quoted(cell)) for n, cell in cells if used.search(cell)), None)
-
-
-def _is_number(cell: str) -> bool:
-    return is_numeral(cell) or cell.lower().lstrip("+-") in (*FLAGS, "inf", "infinity")
+    else:
+        fact = f"in {own.cell} the {mark!r} may be a decimal mark or a thousands separator."
+        remedy = "Write numbers like 1234.5, with commas between the cells."
+    return InputError(f"{own.where}: {fact}", remedy, code="cell-ambiguous")
 
 
 def _number(cell: str) -> float:

@@ -48,7 +48,7 @@ def read_workbook(path: Path, wanted: Wanted, key: str | int | None, declared: b
         if merged := sheet.merged_cell_ranges:
             with collecting(hold=True):
                 _spread(rows, merged, _as_text(path, rows, wanted.label).dialect)
-    (table,) = read_sheet(_as_text(path, rows, wanted.label), None, wanted.label, scored=False)
+    table = read_sheet(_as_text(path, rows, wanted.label), wanted.label)
     return replace(table, released_names=None)  # Format 1 read no workbooks.
 
 
