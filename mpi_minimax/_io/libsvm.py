@@ -9,7 +9,7 @@ import numpy as np
 
 from .._core.arrays import Integers
 from .._core.errors import InputError
-from ._libsvm import BadToken, tokenize
+from .._kernels.libsvm import BadToken, tokenize
 from .pieces import Cut, Parsed, Share, TextPlan, text_fields
 from .rows import Dataset, Rows
 from .source import BLOCK_SIZE, count_lines, quoted, require_room, require_text, text_start

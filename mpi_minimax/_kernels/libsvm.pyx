@@ -1,4 +1,3 @@
-# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
 """The LIBSVM tokenizer.
 
 scikit-learn has one, but importing it takes longer than a whole run and its errors name no line.
