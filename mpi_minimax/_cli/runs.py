@@ -4,21 +4,30 @@ import gc
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 import click
 
 from .._core.errors import InputError, counted
 from .._core.notes import Note, emit, inform
+from .._core.progress import Style, showing
 from .common import join_ranks, ranks_option, set_option, spec_argument
 
 if TYPE_CHECKING:
     from .._core.arrays import Array
-    from .._run.progress import Style
 
 _OTHER_FORMATS = (".json", ".jsonl", ".feather", ".npy", ".pkl", ".rds", ".dta", ".sav")
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
+
+_progress_option = click.option(
+    "--progress",
+    type=click.Choice(["bar", "lines", "none"]),
+    help="[default: a bar on a terminal, otherwise a few lines]",
+)
 
 
 @click.command()
@@ -33,11 +42,7 @@ _COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
 @ranks_option
 @click.option("--resume", is_flag=True, help="Continue the result, or start it if there is none.")
 @click.option("--force", is_flag=True, help="Replace an existing result.")
-@click.option(
-    "--progress",
-    type=click.Choice(["bar", "lines", "none"]),
-    help="[default: a bar on a terminal, otherwise a few lines]",
-)
+@_progress_option
 def run(
     spec: Path,
     output: Path | None,
@@ -45,7 +50,7 @@ def run(
     ranks: int | None,
     resume: bool,
     force: bool,
-    progress: "Style | None",
+    progress: Style | None,
 ) -> None:
     """Run one experiment.
 
@@ -100,7 +105,8 @@ def _conclude(path: Path, ending: Note | None) -> None:
 @click.command()
 @spec_argument
 @set_option
-def check(spec: Path, assignments: tuple[str, ...]) -> None:
+@_progress_option
+def check(spec: Path, assignments: tuple[str, ...], progress: Style | None) -> None:
     """Validate a spec without running it.
 
     Prints the spec with every `auto` resolved, then facts about the network, the data, the papers'
@@ -119,7 +125,9 @@ def check(spec: Path, assignments: tuple[str, ...]) -> None:
         grid = points(document)
         count = counted(len(grid), "point")
         parsed, heading = grid[0].spec, f"# Sweep: {count}. This is the first, {grid[0].name}\n"
-    click.echo(heading + report(checked(parsed)))
+    with _showing(progress):
+        text = report(checked(parsed))
+    click.echo(heading + text)
 
 
 @click.command()
@@ -155,6 +163,7 @@ def inspect(result: Path, as_json: bool) -> None:
     help="Add the calibrated probability.  [default: if the data was prepared or has an id]",
 )
 @click.option("--factory", metavar="FILE.py:FUNCTION", help="The code of a custom problem.")
+@_progress_option
 def predict(
     result: Path,
     data: str,
@@ -163,6 +172,7 @@ def predict(
     id: str | None,
     probability: bool | None,
     factory: str | None,
+    progress: Style | None,
 ) -> None:
     """Score the rows of DATA with a trained model.
 
@@ -172,31 +182,31 @@ def predict(
     from .._results.model import Model
     from .._results.reader import load
     from .._results.remarks import label_in_words
-    from .._studies.files import inputs_of, write_whole
-    from .._studies.markup import Tabular, as_csv
+    from .._studies.files import inputs_of, scratch_file, spooled_to, writing_whole
 
     format, trained = _format(output) if output else "csv", load(result)
-    found = Model(trained).assess(data, label=_key(label), id=_key(id), factory=factory)
-    if probability and found.probabilities is None:
+    inputs, model = [Path(data), result, *inputs_of(trained.spec)], Model(trained)
+    if probability and not model.gives_probabilities:
         raise InputError(
             f"{result} holds no calibration.",
             "A run on two classes makes one when it ends: extend it with --resume, or leave out "
             "--probability.",
             code="option-conflict",
         )
-    if probability is None:  # scripts that read one column from plain runs keep working
-        probability = "recipe" in trained.data or found.ids is not None or factory is not None
-    if trained_on := label_in_words(trained):
-        inform("label-meaning", f"the model's label: {trained_on}.")
-    columns = found.columns(probability)
-    if output:
-        write_whole(
-            output, _content(columns, format), [Path(data), result, *inputs_of(trained.spec)]
-        )
-    else:
-        click.echo(as_csv(Tabular(columns)), nl=False)
-    if found.quality:
-        click.echo(found.quality, err=not output)
+    with _showing(progress), scratch_file() as scratch:
+        quality = model.quality(scratch)
+        pieces = model.assess(data, quality, label=_key(label), id=_key(id), factory=factory)
+        first = next(pieces)
+        if probability is None:  # scripts that read one column from plain runs keep working
+            probability = "recipe" in trained.data or first.ids is not None or factory is not None
+        tables = (piece.columns(probability) for piece in chain([first], pieces))
+        with writing_whole(output, inputs) if output else spooled_to(sys.stdout.buffer) as file:
+            _write(file, tables, format)
+            verdict = quality.in_words()
+            if trained_on := label_in_words(trained):
+                inform("label-meaning", f"the model's label: {trained_on}.")
+    if verdict:
+        click.echo(verdict, err=not output)
 
 
 def _format(output: Path) -> str:
@@ -214,16 +224,25 @@ def _format(output: Path) -> str:
     return format
 
 
-def _content(columns: "dict[str, Array]", format: str) -> bytes:
+def _write(file: IO[bytes], tables: "Iterator[dict[str, Array]]", format: str) -> None:
     from .._studies.markup import Tabular, as_csv
 
     if format != "parquet":
-        return as_csv(Tabular(columns), "\t" if format == "tsv" else ",").encode()
+        delimiter = "\t" if format == "tsv" else ","
+        for number, columns in enumerate(tables):
+            file.write(as_csv(Tabular(columns), delimiter, with_header=not number).encode())
+        return
     import pyarrow
     from pyarrow import parquet
 
-    parquet.write_table(pyarrow.table(columns), sink := pyarrow.BufferOutputStream())
-    return bytes(sink.getvalue())
+    first = pyarrow.table(next(tables))
+    with parquet.ParquetWriter(file, first.schema) as writer:
+        for table in chain([first], map(pyarrow.table, tables)):
+            writer.write_table(table)
+
+
+def _showing(style: Style | None) -> AbstractContextManager[None]:
+    return showing(style or ("bar" if sys.stderr.isatty() else "lines"))
 
 
 def _key(column: str | None) -> str | int | None:

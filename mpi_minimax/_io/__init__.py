@@ -13,9 +13,9 @@ from typing import Any
 from .._core.errors import InputError, nearest
 from .archives import Wanted, plan_hdf5, read_mat, read_npz
 from .libsvm import plan_libsvm
-from .pieces import Cut, Plan, Share, WholePlan
+from .pieces import Cut, Plan, Share, WholePlan, read_plan
 from .rows import Dataset
-from .source import extension, first_lines, require_room
+from .source import extension, first_lines
 from .table import Column, Table
 
 __all__ = [
@@ -29,14 +29,15 @@ __all__ = [
     "format_of",
     "plan_file",
     "read_frame",
+    "read_plan",
     "read_raw",
     "was_misread",
 ]
 
 # A stored result goes on reading files as it did. At 1, `rownames` is a feature and a commented
-# header is a comment. Up to 2, the readers ignore what `declared` asks them to heed.
-READING = 3
-_THREADS = 2
+# header is a comment. Up to 2, the readers ignore what `declared` asks them to heed. Up to 3, a
+# large file has the checksum of its whole.
+READING = 4
 
 _EXTENSIONS = {
     "libsvm": (),
@@ -78,9 +79,7 @@ def was_misread(path: str, format: str | None) -> bool:
 
 def read_raw(path: Path, **options: Any) -> Table | Dataset:
     """The whole file. The options are those of `plan_file`."""
-    plan = plan_file(path, **options)
-    require_room(path, plan.memory)
-    return Share(plan, threads=1 if plan.count == 1 else _THREADS).whole()
+    return read_plan(plan_file(path, **options))
 
 
 def plan_file(

@@ -10,9 +10,9 @@ import numpy as np
 from .._core.arrays import Integers
 from .._core.errors import InputError
 from .._kernels.libsvm import BadToken, tokenize
-from .pieces import Cut, Parsed, Share, TextPlan, text_fields
+from .pieces import Cut, Parsed, TextPlan, read_plan, text_fields
 from .rows import Dataset, Rows
-from .source import BLOCK_SIZE, count_lines, quoted, require_room, require_text, text_start
+from .source import BLOCK_SIZE, count_lines, quoted, require_text, text_start
 
 _FORM = "A LIBSVM line reads like '+1 3:0.5 7:1', and a comment starts with #."
 
@@ -74,9 +74,7 @@ def plan_libsvm(path: Path, size: int | None, need_labels: bool) -> LibsvmPlan:
 
 
 def read_libsvm(path: Path, *, need_labels: bool) -> Dataset:
-    plan = plan_libsvm(path, None, need_labels)
-    require_room(path, plan.memory)
-    return cast(Dataset, Share(plan).whole())
+    return cast(Dataset, read_plan(plan_libsvm(path, None, need_labels)))
 
 
 def _tokens(path: Path, content: bytes, above: int) -> tuple[Any, ...]:

@@ -28,6 +28,7 @@ from .source import (
     lines_between,
     no_rows,
     opened,
+    require_room,
 )
 from .table import Column, Example, Table
 
@@ -35,6 +36,7 @@ Raw = Table | Dataset
 Gather = Callable[[Callable[[], Any]], list[Any]]  # what the work gives in each process
 
 _MOST_OF_A_FORM = 256
+_THREADS = 2
 
 
 @dataclass(eq=False)
@@ -106,9 +108,7 @@ class TextPlan(Plan):
     size: int
     offsets: Sequence[int]  # where each piece starts, and where the last one ends
     delimiters: str  # after which a quote may open a cell of several lines. Empty if none does
-    scanned: bool = field(
-        default=False, kw_only=True
-    )  # whether the offsets are known to be those of rows
+    scanned: bool = field(default=False, kw_only=True)  # whether rows surely start at the offsets
 
     def cuts(self, numbers: range | None = None) -> Iterator[Cut]:
         if numbers is None:
@@ -181,6 +181,7 @@ class Share:
         self._keeps = keep or plan.count == 1 or isinstance(own, list)
         self._kept: dict[int, tuple[Cut, Raw]] = {}
         self._failed: Cut | None = None
+        self._rows = 0  # of this process
         tallies, outlines = self._tally()
         if not outlines:
             raise no_rows(plan.path)
@@ -257,7 +258,7 @@ class Share:
 
     def _first_pass(self) -> tuple[list[Tally], list[Raw]]:
         tallies, outlines, path = list[Tally](), list[Raw](), self._plan.path
-        self._kept, self._failed = {}, None
+        self._kept, self._failed, self._rows = {}, None, 0
         cuts = self._cuts()
         if self._own is None and self._keeps:  # Only now does a stream show its size.
             cuts = held(path, cuts, lambda cut: len(cut.content))
@@ -265,6 +266,7 @@ class Share:
             for cut, tally, piece in _in_threads(self._tallied, cuts, self._threads):
                 tallies.append(tally)
                 task.done += 1
+                self._rows += tally.rows
                 if tally.fault or tally.ends_in_quote:
                     self._failed = cut
                     break
@@ -337,13 +339,20 @@ class Share:
 
     def _censuses(self, places: list[int], most: int) -> dict[int, Census]:
         found: dict[int, Census] = {at: {} for at in places}
-        with phase("loading", f"reading the text in {self._plan.path.name}"):
+        with phase("loading", f"reading the text in {self._plan.path.name}", self._rows) as task:
             for _, piece in self._pieces():
+                task.done += len(piece)
                 for at, census in found.items():
                     # A copy, so that the piece is not left holding each distinct cell.
                     own = replace(piece.with_index()[at]).census()
                     found[at] = abridged([census, own], most)
         return found
+
+
+def read_plan(plan: Plan) -> Raw:
+    """The whole file, in this process."""
+    require_room(plan.path, plan.memory)
+    return Share(plan, threads=1 if plan.count == 1 else _THREADS).whole()
 
 
 def _outline(parts: Sequence[Any]) -> Raw:

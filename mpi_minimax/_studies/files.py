@@ -1,16 +1,24 @@
 """Finding the results to read, and writing an output that harms none of the inputs."""
 
 import os
+import shutil
+import signal
+import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from threading import current_thread, main_thread
+from typing import IO
 
 from .._core.documents import CODE_KEYS, Document, paths_in
 from .._core.errors import InputError, RunError
 from .._core.limits import NO_ROOM
 from .._core.notes import warn
+from .._parallel.signals import STOP_SIGNALS
 from .._results.layout import Layout
 from .._results.reader import Result, load
+
+_SPOOLED_BYTES = 2**22
 
 
 def load_all(paths: Iterable[Path]) -> list[Result]:
@@ -42,19 +50,28 @@ def inputs_of(spec: Document) -> Iterator[Path]:
 
 
 def write_whole(path: Path, content: bytes | Iterable[str], inputs: Iterable[Path] = ()) -> None:
-    """The file appears complete, or stays as it was. Text may come a part at a time."""
+    """Text may come a part at a time."""
+    with writing_whole(path, inputs) as file:
+        file.writelines([content] if isinstance(content, bytes) else map(str.encode, content))
+
+
+@contextmanager
+def writing_whole(path: Path, inputs: Iterable[Path] = ()) -> Iterator[IO[bytes]]:
+    """The file appears complete, or stays as it was."""
     target = path.resolve()
     if path.suffix == ".h5" or any(target == source.resolve() for source in inputs):
         fact = f"the output {path} is a result or an input."
         raise InputError(fact, "Choose another with -o.", code="output-exists")
-    temporary = target.with_name(f".mpi-minimax-{os.getpid()}.tmp")
     try:
         if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
-            _write(path, content)
+            with path.open("wb") as stream, spooled_to(stream) as file:
+                yield file
             return
         target.parent.mkdir(parents=True, exist_ok=True)
-        _write(temporary, content)
-        temporary.replace(target)
+        with _short_lived(target.with_name(f".mpi-minimax-{os.getpid()}.tmp")) as temporary:
+            with temporary.open("wb") as file:
+                yield file
+            temporary.replace(target)
     except OSError as error:
         fact = f"cannot write {path}: {error.strerror}."
         if isinstance(
@@ -64,14 +81,42 @@ def write_whole(path: Path, content: bytes | Iterable[str], inputs: Iterable[Pat
         if error.errno in NO_ROOM:
             raise RunError(fact, code="disk-full") from None
         raise RunError(fact, code="output-unwritable") from None
-    finally:
+
+
+def scratch_file() -> IO[bytes]:
+    """In memory while it is small. It leaves nothing behind, however the process ends."""
+    return tempfile.SpooledTemporaryFile(_SPOOLED_BYTES)
+
+
+@contextmanager
+def spooled_to(stream: IO[bytes]) -> Iterator[IO[bytes]]:
+    """The stream gets nothing unless all is written."""
+    with scratch_file() as file:
+        yield file
+        file.seek(0)
+        shutil.copyfileobj(file, stream)
+        stream.flush()
+
+
+@contextmanager
+def _short_lived(path: Path) -> Iterator[Path]:
+    """It is removed afterwards, and before a signal that nothing handles ends the process."""
+
+    def remove() -> None:
         with suppress(OSError):
-            temporary.unlink()
+            path.unlink()
 
+    def end(number: int, frame: object) -> None:
+        remove()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
 
-def _write(path: Path, content: bytes | Iterable[str]) -> None:
-    with path.open("wb") as file:
-        file.writelines([content] if isinstance(content, bytes) else map(str.encode, content))
+    with ExitStack() as stack:
+        for number in (signal.SIGHUP, *STOP_SIGNALS) if current_thread() is main_thread() else ():
+            if signal.getsignal(number) == signal.SIG_DFL:
+                stack.callback(signal.signal, number, signal.signal(number, end))
+        stack.callback(remove)
+        yield path
 
 
 def _begun_in(folder: Path) -> list[Path]:
