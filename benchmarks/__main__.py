@@ -18,6 +18,7 @@ from .common import NO_RECORDING, a9a_spec, best_seconds, launch, show, torus_sp
 from .comparing import comparing
 from .links import links
 from .neural import neural
+from .predicting import predicting
 from .reading import compare
 from .release import release
 from .whole import default_run
@@ -107,7 +108,7 @@ def megabytes(size: float) -> str:
 
 ROUNDS = rounds, release, dro, links, watch, neural
 RUNS = whole, answer, comparing, reading
-SCALE = crowded, agents, wide, growth
+SCALE = crowded, agents, wide, growth, predicting
 BENCHMARKS = {job.__name__: job for job in (*ROUNDS, *RUNS, *SCALE)}
 
 if __name__ == "__main__":

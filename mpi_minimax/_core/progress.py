@@ -185,6 +185,3 @@ class _Bar(_Display):
         if self._shown:
             self._bar.close()
             self._shown = None
-
-
-Task = Phase

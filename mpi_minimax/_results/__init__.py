@@ -1,1 +1,1 @@
-"""The result file, whose format is in docs/results.md."""
+"""The result file, whose format is in docs/reference/result-file.md."""

@@ -116,7 +116,7 @@ class Result(Record):
         numpy.ndarray
             The score of each row or, after ``data.target: classes``, its likeliest class.
         """
-        return self._model().predict(rows, factory=factory).answers
+        return self._model().answers(rows, factory)
 
     def predict_table(
         self, rows: Any, *, id: str | int | None = None, factory: "Factory | None" = None

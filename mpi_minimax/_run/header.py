@@ -34,7 +34,7 @@ def data_record(resolved: Resolved) -> dict[str, Any]:
 def _format_version(resolved: Resolved) -> int:
     """The least that suffices, so that an earlier release refuses only what it would misread."""
     needs_format_2: list[bool] = [
-        # One condition a line, each with its row in docs/results.md.
+        # One condition a line, each with its row in docs/reference/result-file.md.
         resolved.problem.gate.promise is not None,
         _has_corrected_reading(resolved),
         bool(resolved.data and (resolved.data.classes or resolved.data.shape)),
