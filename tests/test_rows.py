@@ -10,7 +10,6 @@ from mpi_minimax._io.rows import Rows
 from mpi_minimax._kernels.auc import AucLoss
 from mpi_minimax._kernels.dro import DroLoss, LogisticRows
 from mpi_minimax._kernels.robust import RobustLoss
-from mpi_minimax._kernels.rows import asinh, product
 from mpi_minimax._kernels.sampling import Batch
 
 FORMS = {"dense": Rows.of_cells, "sparse": lambda cells: Rows.of_cells(cells).sparse()}
@@ -112,15 +111,3 @@ def test_kernels_give_the_same_bits_in_either_form(size):
         assert outs[0].any() and outs[0].tobytes() == outs[1].tobytes()
         assert of_dense(z).tobytes() == of_sparse(z).tobytes()
         assert of_dense(z[9:10]).tobytes() == of_sparse(z)[9].tobytes()
-
-
-def test_a_row_s_product_does_not_depend_on_the_others():
-    cells, matrix = table(), table(13, 19)
-    assert_allclose(product(cells, matrix), cells @ matrix, atol=1e-13)
-    assert_array_equal(product(cells[6:9], matrix), product(cells, matrix)[6:9])
-
-
-def test_asinh_is_right_at_every_size():
-    sizes = np.concatenate([10.0 ** np.linspace(-300, 300, 2001), np.linspace(0, 20, 2001)])
-    values = np.column_stack([sizes, -sizes])
-    assert_allclose(asinh(values), np.arcsinh(values), rtol=1e-15)

@@ -40,13 +40,6 @@ def columns_to_conceal(rows: Rows, categories: Sequence[slice], least: int) -> I
     return _Changes.of(rows, categories, least).columns
 
 
-def changed_columns(before: Rows, after: Rows) -> Integers:
-    old, new = (x.matrix() for x in (before, after))
-    for matrix in (old, new):
-        matrix.data = np.nan_to_num(matrix.data, nan=np.inf)
-    return np.unique((old != new).nonzero()[1])
-
-
 @dataclass(frozen=True)
 class _Changes:
     is_rare: Array  # of each column, whose few numbers then become zero

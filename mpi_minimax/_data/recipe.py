@@ -9,7 +9,6 @@ import numpy as np
 from .._core.arrays import Floats, Integers, offsets
 from .._core.errors import counted, listed
 from .._io.rows import Rows
-from .._kernels.rows import asinh, product
 from .fields import GAP, Field
 from .labels import LabelRule
 from .schema import Schema
@@ -17,6 +16,12 @@ from .sources import READING, Source
 from .spec import Scale
 
 _MOST_LINES = 60
+_CELLS_IN_A_PRODUCT = 2**19
+
+
+def rows_in_a_product(width: int) -> int:
+    """The bits that BLAS gives depend on where rows are cut into blocks, so this never changes."""
+    return max(1, _CELLS_IN_A_PRODUCT // width)
 
 
 @dataclass(frozen=True)
@@ -29,14 +34,20 @@ class Terms:
     knees: Floats
 
     def of(self, block: Rows) -> Rows:
-        filled = block
-        if np.isnan(block.values).any():
-            filled = block.with_values(lambda x, _, at: np.where(np.isnan(x), self.fills[at], x))
-        if not (len(self.marked) or len(self.bent)):
-            return filled
-        marks = block.select(self.marked).with_values(lambda x, *_: np.isnan(x))
-        bends = filled.select(self.bent).with_values(lambda x, _, at: asinh(x / self.knees[at]))
-        return Rows.beside([filled, marks, bends])
+        parts = [filled := self.filled(block)]
+        if len(self.marked):
+            parts.append(block.select(self.marked).with_values(lambda x, *_: np.isnan(x)))
+        if len(self.bent):
+            parts.append(self.bends(filled))
+        return Rows.beside(parts)
+
+    def filled(self, block: Rows) -> Rows:
+        if not np.isnan(block.values).any():
+            return block
+        return block.with_values(lambda x, _, at: np.where(np.isnan(x), self.fills[at], x))
+
+    def bends(self, filled: Rows) -> Rows:
+        return filled.select(self.bent).with_values(lambda x, _, at: np.arcsinh(x / self.knees[at]))
 
     def names(self, columns: Sequence[str]) -> list[str]:
         bends = zip(self.bent, self.knees, strict=True)
@@ -60,19 +71,26 @@ class Affine:
         """How many features need not be zero where a row's terms are."""
         return int(np.count_nonzero(self.centres)) if self.whitening is None else len(self.centres)
 
-    def standardized(self, block: Rows) -> Floats:
-        cells = block.cells() - self.centres
-        cells *= self.factors
-        return cells
-
-    def apply(self, block: Rows) -> Rows:
-        if self.whitening is not None:
-            return Rows.of_cells(product(self.standardized(block), self.whitening))
+    def standardized(self, block: Rows) -> Rows:
         if block.is_dense or 2 * self.filled_in > block.width:
-            return Rows.of_cells(self.standardized(block))
+            cells = block.cells() - self.centres
+            cells *= self.factors
+            return Rows.of_cells(cells)
         centred = np.flatnonzero(self.centres)
         cells = (block.select(centred).cells() - self.centres[centred]) * self.factors[centred]
         return block.with_values(lambda x, _, at: x * self.factors[at]).with_columns(centred, cells)
+
+    def whitened(self, standardized: Rows, first: int, total: int) -> Rows:
+        """In place. They get the bits that they would among `total` rows, from `first` on."""
+        if self.whitening is None:
+            return standardized
+        cells, size = standardized.cells(), rows_in_a_product(standardized.width)
+        for start in range(-(first % size), len(cells), size):
+            own, before = cells[max(start, 0) : start + size], max(-start, 0)
+            after = min(size, total - first - start) - before - len(own)
+            block = np.pad(own, [(before, after), (0, 0)]) if before or after else own
+            own[:] = (block @ self.whitening)[before : before + len(own)]
+        return Rows.of_cells(cells)
 
 
 @dataclass(frozen=True)
@@ -109,8 +127,8 @@ class Preparation:
     def terms_of(self, block: Rows) -> Rows:
         return self.terms.of(self.bounds.clamp(block) if self.bounds else block)
 
-    def features_of(self, block: Rows) -> Rows:
-        return self.affine.apply(self.terms_of(block))
+    def standardized(self, block: Rows) -> Rows:
+        return self.affine.standardized(self.terms_of(block))
 
 
 @dataclass(frozen=True)
@@ -159,11 +177,14 @@ class Recipe:
             return encoded.mapped(done.terms_of, width=self.width if done.bounds else 0)
         return encoded
 
-    def features(self, encoded: Rows, consume: bool = False) -> Rows:
-        """What a problem sees. A row's bits do not depend on which others come with it."""
+    def features(
+        self, encoded: Rows, consume: bool = False, first: int = 0, total: int | None = None
+    ) -> Rows:
+        """What a problem sees. Of a set on several ranks, these are from row `first` of `total`."""
         if done := self.preparation:
             width = self.width if done.bounds else done.affine.filled_in
-            return encoded.mapped(done.features_of, consume, width)
+            standardized = encoded.mapped(done.standardized, consume, width)
+            return done.affine.whitened(standardized, first, total or len(encoded))
         if self.divisors is None and self.scale != "unit-rows":
             return encoded
         return encoded.mapped(self._scaled, consume)
@@ -172,6 +193,7 @@ class Recipe:
         if (divisors := self.divisors) is not None:
             return block.with_values(lambda x, _, column: x / divisors[column])
         lengths = np.sqrt(block.squared_norms())
+        lengths[lengths == 0] = 1
         return block.with_values(lambda x, row, _: x / lengths[row])
 
     def targets(self, labels: Floats) -> Floats:

@@ -4,10 +4,10 @@
 least squares on a target of variance 1, whose textbook formulas choose the ridge and the terms.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from .._core.errors import InputError
 from .._io.rows import Rows
 from .._kernels.rows import add_powers, add_weighted
 from .gate import Gate
-from .recipe import Affine, Preparation, Terms
+from .recipe import Affine, Preparation, Terms, rows_in_a_product
 from .spec import Scale
 
 _FEW_GAPS = 10  # fewer get no mark of their own
@@ -27,15 +27,14 @@ _LEAST_RIDGE = 3e-4
 # The penalty beside the loss's own curvature. Whitening by C + (1 + 1/r) λ I then makes a ridge λ.
 _PENALTY = 0.5
 _EAGER_BYTES = 2**24
-_ROWS_AT_ONCE = 1024  # in a product of matrices
 
 
 class ColumnMoments:
     """Of the rows that all ranks give, leaving out NaN. All ranks ask for each moment together.
 
     Sums run in agent order, so that every layout gets the same bits. They add a part at a time or,
-    with `by_value`, a value at a time, which is the rounding that `data.scale` has always had.
-    With a `change`, they are of what it makes of each block of rows, which must have no gaps.
+    with `by_value`, a value at a time, as if the parts were one. With a `change`, they are of what
+    it makes of each block of rows, which must have no gaps.
     """
 
     def __init__(
@@ -43,23 +42,27 @@ class ColumnMoments:
         parts: Sequence[Rows],
         gate: Gate,
         by_value: bool = False,
+        weights: Sequence[Floats] = (),
         change: Callable[[Rows], Rows] | None = None,
     ) -> None:
-        self._parts, self._gate, self._by_value, self._change = parts, gate, by_value, change
+        self._parts, self._gate, self._by_value = parts, gate, by_value
+        self._weights, self._change = weights, change
         self._width = (change(parts[0].between(0, 0)) if change else parts[0]).width
+        self._central = np.empty((0, self._width))
         self.rows = int(gate.sum("row counts", [sum(map(len, parts))])[0])
 
-    def of(self, change: Callable[[Rows], Rows]) -> "ColumnMoments":
+    def of(self, change: Callable[[Rows], Rows], weighted: bool = False) -> "ColumnMoments":
         """Those of the same parts, with this change alone."""
-        return ColumnMoments(self._parts, self._gate, change=change)
+        weights = self._weights if weighted else ()
+        return ColumnMoments(self._parts, self._gate, self._by_value, weights, change)
 
     def sums(self, term: Callable[[Floats, Array], Any]) -> Floats:
         """Of `term(values, columns)` over each column's cells that are not zero."""
-        return self.of(lambda block: block.with_values(lambda x, _, at: term(x, at))).powers(1)
 
-    def powers(self, power: int) -> Floats:
-        """The sum of the cells that are not zero, to a power up to 3."""
-        return self._powers(power, np.zeros(self._width), lambda: self._about_zero)
+        def change(block: Rows) -> Rows:
+            return block.with_values(lambda x, _, at: np.where(x != 0, term(x, at), 0))
+
+        return self.of(change).totals
 
     @cached_property
     def gaps(self) -> Floats:
@@ -67,25 +70,33 @@ class ColumnMoments:
             return np.zeros(self._width)
         return self._gate.sum("moments", np.asarray(sum(part.gaps() for part in self._parts)))
 
-    @cached_property
-    def stored(self) -> Floats:
-        """How many cells are not zero."""
-        return self.powers(0) + self.gaps
-
     @property
     def filled(self) -> Floats:
         return self.rows - self.gaps
 
+    @property
+    def stored(self) -> Floats:
+        """How many cells are not zero."""
+        return np.asarray(self._about_zero[0] + self.gaps)
+
+    @property
+    def totals(self) -> Floats:
+        return np.asarray(self._about_zero[1])
+
+    @property
+    def weighted(self) -> Floats:
+        """The sums with the weights, of rows that have no gaps."""
+        return np.asarray(self._about_zero[2])
+
     @cached_property
     def means(self) -> Floats:
-        return self.powers(1) / np.maximum(self.filled, 1)
+        return self.totals / np.maximum(self.filled, 1)
 
     @cached_property
     def deviations(self) -> Floats:
         """0 for a constant column, which shows a spread the size of the rounding in its mean."""
         deviations = np.sqrt(self.central(2))
-        rounding = 1e-9 if self._by_value else 1e-11
-        return np.where(deviations <= rounding * np.abs(self.means), 0.0, deviations)
+        return np.where(deviations <= 1e-11 * np.abs(self.means), 0.0, deviations)
 
     @cached_property
     def sizes(self) -> Floats:
@@ -94,70 +105,54 @@ class ColumnMoments:
         return np.asarray(np.sqrt(squares / np.maximum(self.stored, 1)))
 
     def central(self, power: int) -> Floats:
-        """The second or third moment about the mean."""
+        """The second or third moment about the mean. The pass for the third finds both."""
         with np.errstate(over="ignore", invalid="ignore"):
+            if len(self._central) < power - 1:
+                self._central = self._pass(self.means, True, power - 1)
             zeros = (self.rows - self.stored) * (-self.means) ** power
-            sums = self._powers(power, self.means, lambda: self._about_means)
-            return np.asarray((sums + zeros) / np.maximum(self.filled, 1))
-
-    def _powers(self, power: int, centres: Floats, own: Callable[[], "_OfEach"]) -> Floats:
-        if not self._by_value:
-            return own().add_up(self._gate, "moments", power)
-
-        def add(total: Floats) -> None:
-            totals = np.tile(total, (4, 1))
-            for part in self._parts:
-                add_powers(part, centres, totals)
-            total[:] = totals[power]
-
-        return self._gate.running_sum("moments", np.zeros(self._width), add)
+            return np.asarray((self._central[power - 2] + zeros) / np.maximum(self.filled, 1))
 
     @cached_property
-    def _about_zero(self) -> "_OfEach":
-        return self._of_each(np.zeros(self._width))
+    def _about_zero(self) -> Floats:
+        is_weighted = self._weights and not self.gaps.any()
+        return self._pass(np.zeros(self._width), False, 3 if is_weighted else 2)
 
-    @cached_property
-    def _about_means(self) -> "_OfEach":
-        return self._of_each(self.means)
+    def _pass(self, centres: Floats, from_two: bool, count: int) -> Floats:
+        """The first `count` of the two sums of `add_powers` and the weighted one."""
 
-    def _of_each(self, centres: Floats) -> "_OfEach":
-        def powers(part: Rows) -> Floats:
-            totals = np.zeros((4, self._width))
-            for _, block in part.blocks():
-                add_powers(self._change(block) if self._change else block, centres, totals)
-            return totals
+        def add(at: int, start: Floats | float = 0) -> Floats:
+            totals = np.zeros((3, self._width))
+            totals[:count] = start
+            for rows, block in self._parts[at].blocks():
+                block = self._change(block) if self._change else block
+                add_powers(block, centres, from_two, totals)
+                if count == 3:
+                    add_weighted(block, self._weights[at][rows], totals[2])
+            return totals[:count]
 
-        return _OfEach(powers, (4, self._width), self._parts)
+        def add_all(total: Floats) -> None:
+            for at in range(len(self._parts)):
+                total[:] = add(at, total)
+
+        start = np.zeros((count, self._width))
+        if self._by_value:
+            return self._gate.running_sum("moments", start, add_all)
+        works = [partial(add, at) for at in range(len(self._parts))]
+        return _add_up(self._gate, "moments", start, works)
 
 
-class _OfEach:
-    """An array from each part of the rows, to be added up in order over all ranks.
+def _add_up(gate: Gate, name: str, start: Floats, works: Sequence[Callable[[], Floats]]) -> Floats:
+    """In order. A rank passes on a running total, and never a site's part on its own.
 
-    Ranks add in turn, so each works out its arrays beforehand. Only those of parts with few rows
-    wait, as they are quickly made and would together outweigh the rows.
+    Ranks add in turn, so each works out beforehand as many of its parts as take little memory.
     """
+    ready = [work() for work in works[: max(1, _EAGER_BYTES // max(start.nbytes, 1))]]
 
-    def __init__(
-        self,
-        work: Callable[..., Floats],
-        shape: tuple[int, ...],
-        parts: Sequence[Rows],
-        *others: Sequence[Floats],
-    ) -> None:
-        self._shape, self._works = shape, list[Callable[[], Floats]]()
-        for part, *arguments in zip(parts, *others, strict=True):
-            own = partial(work, part, *arguments)
-            is_small = 8 * math.prod(shape) <= max(part.nbytes // 8, _EAGER_BYTES // len(parts))
-            self._works.append(own().view if is_small else own)
+    def add(total: Floats) -> None:
+        for part in chain(ready, (work() for work in works[len(ready) :])):
+            total += part
 
-    def add_up(self, gate: Gate, name: str, index: Any = ...) -> Floats:
-        """A rank passes on a running total, and never a site's part on its own."""
-
-        def add(total: Floats) -> None:
-            for work in self._works:
-                total += work()[index]
-
-        return gate.running_sum(name, np.zeros(self._shape)[index], add)
+    return gate.running_sum(name, start, add)
 
 
 def fit_divisors(scale: Scale, train: Sequence[Rows], gate: Gate) -> Floats | None:
@@ -172,7 +167,8 @@ def fit_divisors(scale: Scale, train: Sequence[Rows], gate: Gate) -> Floats | No
                     np.maximum.at(sizes, block.columns, np.abs(block.values))
         sizes = gate.max("largest values", sizes)
     elif scale == "standard":
-        sizes = ColumnMoments(train, gate, by_value=True).deviations
+        moments = ColumnMoments(train, gate, by_value=True)
+        sizes = np.where(moments.deviations > 1e-9 * np.abs(moments.means), moments.deviations, 0.0)
     else:
         return None
     return np.where(sizes > 0, sizes, 1.0)
@@ -202,7 +198,7 @@ def fit_preparation(
         labels = [(own - mean) / target[1] for own in labels]
     effective = 1 / _total(gate, [weight**2 for weight in weights])  # as many equal rows
 
-    raw = ColumnMoments(train, gate)
+    raw = ColumnMoments(train, gate, weights=weights)
     marked = np.flatnonzero((raw.gaps >= _FEW_GAPS) & (raw.filled > 0))
     terms = Terms(raw.means, marked, np.empty(0, np.int64), np.empty(0))
     width = train[0].width
@@ -210,29 +206,25 @@ def fit_preparation(
     narrow = width <= (_NARROW if is_dense else _ALWAYS_NARROW)
     whitens = narrow and may_mix
 
-    moments = raw.of(terms.of) if raw.gaps.any() else raw
-    if whitens and len((terms := _with_long_tails(terms, moments)).bent):
-        moments = raw.of(terms.of)
-    width_of_terms = len(moments.means)
-    sums = _OfEach(partial(_weighted_sums, terms), (width_of_terms,), train, weights)
-    affine = _standardizing(moments, sums.add_up(gate, "moments"), narrow, gate)
+    groups = [raw.of(terms.of, weighted=True) if raw.gaps.any() else raw]
+    if whitens and len((terms := _with_long_tails(terms, groups[0])).bent):
+        groups.append(raw.of(lambda block: terms.bends(terms.filled(block)), weighted=True))
+    affine = _standardizing(groups, narrow, gate)
     if not whitens:
         return Preparation(terms, affine, min(1.0, 4 * np.sqrt(width) / effective), target)
 
-    shape = width_of_terms + 1, width_of_terms + 1
-    own = _OfEach(partial(_products, terms, affine), shape, train, labels, weights)
-    products = own.add_up(gate, "products")
+    start = np.zeros([len(affine.centres) + 1] * 2)
+    works = [
+        partial(_products, terms, affine, *x) for x in zip(train, labels, weights, strict=True)
+    ]
+    products = _add_up(gate, "products", start, works)
     # One rank decides, as linear algebra libraries differ in their last bits.
     terms, affine = gate.from_root("recipe", lambda: _whitened(terms, affine, products, effective))
     return Preparation(terms, affine, _PENALTY, target)
 
 
 def _total(gate: Gate, terms: Sequence[Floats]) -> float:
-    def add(total: Floats) -> None:
-        for own in terms:
-            total += own.sum()
-
-    return float(gate.running_sum("label moments", np.zeros(1), add)[0])
+    return _add_up(gate, "label moments", np.zeros(1), [own.sum for own in terms]).item()
 
 
 def _with_long_tails(terms: Terms, moments: ColumnMoments) -> Terms:
@@ -242,26 +234,24 @@ def _with_long_tails(terms: Terms, moments: ColumnMoments) -> Terms:
         return terms
 
     def logarithms(block: Rows) -> Rows:
-        return terms.of(block).select(skewed).with_values(lambda x, *_: np.log(np.abs(x)))
+        cells = terms.filled(block).select(skewed)
+        logs = cells.with_values(lambda x, *_: np.log(np.abs(x) + (x == 0)))
+        return Rows.beside([logs, logs.with_values(lambda x, *_: x * x)])
 
-    logs, stored = moments.of(logarithms), np.maximum(moments.stored[skewed], 1)
-    means = logs.powers(1) / stored
-    varies = logs.powers(2) / stored - means**2 > 0.01
+    sums = moments.of(logarithms).totals.reshape(2, -1)
+    means, squares = sums / np.maximum(moments.stored[skewed], 1)
+    varies = squares - means**2 > 0.01
     knees = [float(f"{knee:.2g}") for knee in np.exp(means[varies])]
     return replace(terms, bent=skewed[varies], knees=np.array(knees))
 
 
-def _weighted_sums(terms: Terms, part: Rows, weights: Floats) -> Floats:
-    total = np.zeros(len(terms.fills) + len(terms.marked) + len(terms.bent))
-    for rows, block in part.blocks():
-        add_weighted(terms.of(block), weights[rows], total)
-    return total
-
-
-def _standardizing(moments: ColumnMoments, centres: Floats, narrow: bool, gate: Gate) -> Affine:
-    deviations, common = moments.deviations, moments.stored >= moments.rows / 2
+def _standardizing(groups: Sequence[ColumnMoments], narrow: bool, gate: Gate) -> Affine:
+    """Of the columns of each group in turn."""
+    each = [(group.weighted, group.deviations, group.sizes, group.stored) for group in groups]
+    centres, deviations, sizes, stored = np.hstack(each)
+    common = stored >= groups[0].rows / 2
     # Dividing a rare column by its deviation would make its few rows huge.
-    divisors = np.where(common, deviations, np.maximum(deviations, moments.sizes / 2))
+    divisors = np.where(common, deviations, np.maximum(deviations, sizes / 2))
     with gate.together():
         if not np.isfinite(divisors).all():
             raise InputError(
@@ -282,9 +272,10 @@ def _standardizing(moments: ColumnMoments, centres: Floats, narrow: bool, gate: 
 def _products(terms: Terms, affine: Affine, part: Rows, targets: Floats, weights: Floats) -> Floats:
     """Weighted products of the terms and, last, the target."""
     total = np.zeros([len(affine.centres) + 1] * 2)
-    for first in range(0, len(part), _ROWS_AT_ONCE):  # alike in either form, for BLAS's bits
-        rows = slice(first, first + _ROWS_AT_ONCE)
-        cells = affine.standardized(terms.of(part.between(rows.start, rows.stop)))
+    size = rows_in_a_product(len(affine.centres))
+    for first in range(0, len(part), size):
+        rows = slice(first, first + size)
+        cells = affine.standardized(terms.of(part.between(rows.start, rows.stop))).cells()
         cells = np.column_stack([cells, targets[rows]])
         cells *= np.sqrt(weights[rows, None])
         total += cells.T @ cells

@@ -15,7 +15,6 @@ from .._kernels.rows import copy_rows, permute, release, squared_norms
 
 _AT_ONCE = 2**16  # values
 _PILES = 8
-_CHOOSES_DENSE = False
 
 
 def bytes_of_rows(count: int, width: int, nonzeros: int) -> int:
@@ -96,6 +95,8 @@ class Rows:
     @staticmethod
     def beside(blocks: Sequence["Rows"]) -> "Rows":
         """The columns of each in turn, for blocks of the same few rows."""
+        if len(blocks) == 1:
+            return blocks[0]
         if all(block.is_dense for block in blocks):
             return Rows.of_cells(np.hstack([block.values for block in blocks]))
         firsts, entries = offsets([block.width for block in blocks]), []
@@ -308,15 +309,13 @@ class Rows:
         return _merged([others, (rows, chosen[columns], values)], (len(self), self.width))
 
     def with_values(self, change: Callable[[Floats, Any, Any], Array]) -> "Rows":
-        """Each cell that is not zero becomes `change(value, row, column)`, called on arrays."""
-        if not self.is_dense:
-            rows, columns, values = self.entries()
-            values = np.asarray(change(values, rows, columns), np.float64)
-            return Rows.of_entries(rows, columns, values, (len(self), self.width))
-        rows, columns = np.arange(len(self))[:, None], np.arange(self.width)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            values = change(self.values, rows, columns)
-        return Rows.of_cells(np.where(self.values != 0, values, 0.0))
+        """Each cell becomes `change(value, row, column)`, called on arrays. Zero must stay zero."""
+        if self.is_dense:
+            rows, columns = np.arange(len(self))[:, None], np.arange(self.width)
+            return Rows.of_cells(change(self.values, rows, columns))
+        rows, columns, values = self.entries()
+        values = np.asarray(change(values, rows, columns), np.float64)
+        return Rows.of_entries(rows, columns, values, (len(self), self.width))
 
     def _owned(self) -> "Rows":
         """With arrays that are views of no others."""
@@ -329,7 +328,7 @@ def _rows_at_once(width: int) -> int:
 
 
 def _is_smaller_dense(shape: tuple[int, int], nonzeros: int) -> bool:
-    return _CHOOSES_DENSE and 0 < 8 * math.prod(shape) <= bytes_of_rows(*shape, nonzeros)
+    return 0 < 8 * math.prod(shape) <= bytes_of_rows(*shape, nonzeros)
 
 
 def _merged(entries: Sequence[tuple[Integers, Array, Floats]], shape: tuple[int, int]) -> Rows:
