@@ -4,15 +4,16 @@
 least squares on a target of variance 1, whose textbook formulas choose the ridge and the terms.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 
-from .._core.arrays import Array, Floats
+from .._core.arrays import Array, Floats, offsets
 from .._core.errors import InputError
 from .._io.rows import Rows
 from .._kernels.rows import add_powers, add_weighted
@@ -26,7 +27,10 @@ _SKEWED = 1.5
 _LEAST_RIDGE = 3e-4
 # The penalty beside the loss's own curvature. Whitening by C + (1 + 1/r) λ I then makes a ridge λ.
 _PENALTY = 0.5
-_EAGER_BYTES = 2**24
+_LEAST_ROOM = 2**24  # bytes
+_LEAF = 8192  # numbers that every version of NumPy sums in one pairwise pass
+
+_CellsIn = Callable[[int, int], Floats]  # from a first row to before another
 
 
 class ColumnMoments:
@@ -141,18 +145,59 @@ class ColumnMoments:
         return _add_up(self._gate, "moments", start, works)
 
 
-def _add_up(gate: Gate, name: str, start: Floats, works: Sequence[Callable[[], Floats]]) -> Floats:
+def _add_up(
+    gate: Gate, name: str, start: Floats, works: Sequence[Callable[[], Floats]], room: int = 0
+) -> Floats:
     """In order. A rank passes on a running total, and never a site's part on its own.
 
-    Ranks add in turn, so each works out beforehand as many of its parts as take little memory.
+    Ranks add in turn, so each works out beforehand as many of its parts as it has `room` for.
     """
-    ready = [work() for work in works[: max(1, _EAGER_BYTES // max(start.nbytes, 1))]]
+    ready = [work() for work in works[: 1 + max(room, _LEAST_ROOM) // max(start.nbytes, 1)]]
 
     def add(total: Floats) -> None:
         for part in chain(ready, (work() for work in works[len(ready) :])):
             total += part
 
     return gate.running_sum(name, start, add)
+
+
+class _SpreadTable:
+    """Rows of which each rank has a stretch. Sums over them round as if one rank had all."""
+
+    def __init__(self, gate: Gate, own: int) -> None:
+        self._gate, self._own = gate, own
+        self._firsts = offsets(gate.numbers("row counts", np.array([own], np.float64)))
+        self.rows = int(self._firsts[-1])
+
+    def on_blocks(
+        self, work: Callable[[Floats], Any], cells_in: _CellsIn, starts: Sequence[int]
+    ) -> list[Callable[[], Any]]:
+        """The work on each block of the table that starts on this rank. Later ranks complete it."""
+        first = int(self._firsts[self._gate.rank])
+        edges = [start - first for start in starts if 0 <= start - first < self._own] + [self._own]
+        holder = bisect_right(self._firsts, starts[bisect_right(starts, first) - 1]) - 1
+        head = {holder: cells_in(0, edges[0])} if edges[0] else {}
+        rest = self._gate.exchange("shared rows", head)
+
+        def on_block(start: int, stop: int) -> Any:
+            cells = cells_in(start, stop)
+            return work(np.concatenate([cells, *rest]) if stop == self._own else cells)
+
+        return [partial(on_block, *pair) for pair in pairwise(edges)]
+
+    def total(self, own: Floats) -> float:
+        """NumPy's pairwise sum of a number for each row."""
+
+        def halved(first: int, stop: int, leaf: Callable[[int], Any]) -> Any:
+            if stop - first <= _LEAF:
+                return leaf(first)
+            middle = first + (stop - first) // 16 * 8
+            return halved(first, middle, leaf) + halved(middle, stop, leaf)
+
+        starts = halved(0, self.rows, lambda first: [first])
+        works = self.on_blocks(np.sum, lambda first, stop: own[first:stop], starts)
+        sums = iter(self._gate.numbers("label moments", np.array([work() for work in works])))
+        return float(halved(0, self.rows, lambda _: next(sums)))
 
 
 def fit_divisors(scale: Scale, train: Sequence[Rows], gate: Gate) -> Floats | None:
@@ -182,23 +227,32 @@ def fit_preparation(
     *,
     classifies: bool,
     may_mix: bool,
+    one_table: bool = False,
 ) -> Preparation:
     """From each site's encoded training rows, with their labels and their weights in J.
 
-    Without `may_mix`, each feature stays one column's.
+    Without `may_mix`, each feature stays one column's. With `one_table`, each rank gives one part,
+    and the outcome is that of a single site that has them all, end to end.
     """
+    table = _SpreadTable(gate, len(train[0])) if one_table else None
+
+    def total(terms: list[Floats]) -> float:
+        if table:
+            return table.total(terms[0])
+        return _add_up(gate, "label moments", np.zeros(1), [own.sum for own in terms]).item()
+
     pairs = list(zip(labels, weights, strict=True))
-    mean = _total(gate, [own * weight for own, weight in pairs])
+    mean = total([own * weight for own, weight in pairs])
     target = 0.0, 1.0
     if classifies:  # the positives' share is (1 + mean) / 2
         weights = [weight / (1 + mean * own) for own, weight in pairs]
     else:
-        variance = _total(gate, [(own - mean) ** 2 * weight for own, weight in pairs])
+        variance = total([(own - mean) ** 2 * weight for own, weight in pairs])
         target = mean, float(np.sqrt(variance)) or 1.0
         labels = [(own - mean) / target[1] for own in labels]
-    effective = 1 / _total(gate, [weight**2 for weight in weights])  # as many equal rows
+    effective = 1 / total([weight**2 for weight in weights])  # as many equal rows
 
-    raw = ColumnMoments(train, gate, weights=weights)
+    raw = ColumnMoments(train, gate, one_table, weights)
     marked = np.flatnonzero((raw.gaps >= _FEW_GAPS) & (raw.filled > 0))
     terms = Terms(raw.means, marked, np.empty(0, np.int64), np.empty(0))
     width = train[0].width
@@ -213,18 +267,21 @@ def fit_preparation(
     if not whitens:
         return Preparation(terms, affine, min(1.0, 4 * np.sqrt(width) / effective), target)
 
-    start = np.zeros([len(affine.centres) + 1] * 2)
-    works = [
-        partial(_products, terms, affine, *x) for x in zip(train, labels, weights, strict=True)
-    ]
-    products = _add_up(gate, "products", start, works)
+    size, start = rows_in_a_product(len(affine.centres)), np.zeros([len(affine.centres) + 1] * 2)
+    sites = [partial(_weighed, terms, affine, *x) for x in zip(train, labels, weights, strict=True)]
+
+    def of_site(cells_in: _CellsIn, count: int) -> Floats:
+        blocks = (cells_in(first, first + size) for first in range(0, count, size))
+        return sum(map(_products, blocks), np.zeros_like(start))
+
+    if table:
+        works = table.on_blocks(_products, sites[0], range(0, table.rows, size))
+    else:
+        works = [partial(of_site, *x) for x in zip(sites, map(len, train), strict=True)]
+    products = _add_up(gate, "products", start, works, sum(x.nbytes for x in train) // 4)
     # One rank decides, as linear algebra libraries differ in their last bits.
     terms, affine = gate.from_root("recipe", lambda: _whitened(terms, affine, products, effective))
     return Preparation(terms, affine, _PENALTY, target)
-
-
-def _total(gate: Gate, terms: Sequence[Floats]) -> float:
-    return _add_up(gate, "label moments", np.zeros(1), [own.sum for own in terms]).item()
 
 
 def _with_long_tails(terms: Terms, moments: ColumnMoments) -> Terms:
@@ -269,17 +326,26 @@ def _standardizing(groups: Sequence[ColumnMoments], narrow: bool, gate: Gate) ->
     return Affine(np.where(narrow | common, centres, 0.0), factors)
 
 
-def _products(terms: Terms, affine: Affine, part: Rows, targets: Floats, weights: Floats) -> Floats:
-    """Weighted products of the terms and, last, the target."""
-    total = np.zeros([len(affine.centres) + 1] * 2)
-    size = rows_in_a_product(len(affine.centres))
-    for first in range(0, len(part), size):
-        rows = slice(first, first + size)
-        cells = affine.standardized(terms.of(part.between(rows.start, rows.stop))).cells()
-        cells = np.column_stack([cells, targets[rows]])
-        cells *= np.sqrt(weights[rows, None])
-        total += cells.T @ cells
-    return total
+def _weighed(
+    terms: Terms,
+    affine: Affine,
+    part: Rows,
+    targets: Floats,
+    weights: Floats,
+    first: int,
+    stop: int,
+) -> Floats:
+    """Those rows' standardized terms and, last, their targets, by the roots of their weights."""
+    cells = np.empty((len(targets[first:stop]), len(affine.centres) + 1))
+    cells[:, -1] = targets[first:stop]
+    for rows, block in part.between(first, stop).blocks(len(affine.centres)):
+        cells[rows, :-1] = affine.standardized(terms.of(block)).cells()
+    cells *= np.sqrt(weights[first:stop, None])
+    return cells
+
+
+def _products(cells: Floats) -> Floats:
+    return cells.T @ cells
 
 
 def _whitened(

@@ -185,10 +185,10 @@ def _dataset(archive: Archive, layout: _Layout, *part: slice) -> Dataset:
         rows = _sparse_rows(archive, count, math.prod(axes), *part)
     else:
         rows = Rows.from_matrix(_numeric(archive, source, *part))
-    if len(bad := _faulty(rows.values, gaps)):
-        first = part[0].start if part else 0
-        index = first + rows.owners()[bad[0]], *np.unravel_index(rows.columns[bad[0]], axes)
-        raise _entry_error(archive, f"{source}{list(map(int, index))}", rows.values[bad[0]])
+    if found := rows.find(lambda values: _is_faulty(values, gaps)):
+        row, column, value = found
+        index = [row + (part[0].start if part else 0), *map(int, np.unravel_index(column, axes))]
+        raise _entry_error(archive, f"{source}{index}", value)
     labels = None if label is None else _labels(archive, label, count, gaps, *part)
     return Dataset(rows, labels, None, None, shape=axes if len(axes) > 1 else None)
 
@@ -287,14 +287,14 @@ def _labels(archive: Archive, name: str, count: int, gaps: bool, *part: slice) -
     else:
         values = _numeric(archive, name, *part)
         labels = (values if isinstance(values, np.ndarray) else values.toarray()).ravel()
-        bad = _faulty(labels, gaps)
+        bad = np.flatnonzero(_is_faulty(labels, gaps))
     if len(bad):
         raise _entry_error(archive, f"{name}[{first + bad[0]}]", labels[bad[0]])
     return labels
 
 
-def _faulty(values: Array, gaps: bool) -> Array:
-    return np.flatnonzero(np.isinf(values) if gaps else ~np.isfinite(values))
+def _is_faulty(values: Array, gaps: bool) -> Array:
+    return np.asarray(np.isinf(values) if gaps else ~np.isfinite(values))
 
 
 def _entry_error(archive: Archive, place: str, value: object) -> InputError:
