@@ -15,7 +15,8 @@ RANK_TESTS = -n 4 python -m mpi4py -m pytest $(PYTEST_FLAGS) -x -q --with-mpi -m
 	-p no:cacheprovider
 RANK_SECONDS = 600
 
-.PHONY: install demo test test-alone test-ranks test-full wheel test-install lint benchmarks
+.PHONY: install demo test test-alone test-ranks test-full wheel test-install lint reference docs \
+	benchmarks
 
 install: $(INSTALLED)
 
@@ -64,6 +65,18 @@ lint: $(INSTALLED)
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
+
+# The pages of docs/reference that come from the code, and the spec's JSON Schema.
+reference: $(INSTALLED)
+	"$(BIN)/python" -m docgen
+
+$(BIN)/mkdocs: | $(INSTALLED)
+	"$(BIN)/python" -m pip install --quiet --no-compile --editable '.[docs]'
+
+# Into build/site. A stale reference, or a link or an anchor that leads nowhere, fails it.
+docs: $(INSTALLED) $(BIN)/mkdocs
+	"$(BIN)/python" -m docgen --check
+	"$(BIN)/mkdocs" build
 
 benchmarks: $(INSTALLED)
 	"$(BIN)/python" -m benchmarks

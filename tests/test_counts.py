@@ -13,7 +13,7 @@ from support import ESTIMATORS, ROOT, STRATEGIES, cli, codes_in, parse, program,
 from mpi_minimax import Estimator, Strategy
 from mpi_minimax._core.keys import Part, Section
 
-LIMITS = (ROOT / "docs/spec.md").read_text().partition("\n## Limits")[2].partition("\n## ")[0]
+LIMITS = (ROOT / "docs/reference/limits.md").read_text()
 STATED = {name.rpartition(".")[2] for name in re.findall(r"`([^`]+)`", LIMITS)}
 STREAM = {"problem.samples": "stream", "algorithm": {"estimator": "page", "strategy": "ed"}}
 POLICY = {"problem.kind": "policy-evaluation"}
@@ -53,7 +53,7 @@ def test_every_count_in_a_spec_has_a_stated_limit():
     ]
     assert {"rounds", "mixes", "agents", "dim_x", "at", "bits"} <= {key for key, _ in counts}
     assert [key for key, most in counts if most is None] == []
-    assert [key for key, _ in counts if key not in STATED] == [], "add it to Limits in docs/spec.md"
+    assert [key for key, _ in counts if key not in STATED] == [], "add it to limits.md"
 
 
 def test_every_count_of_a_command_has_a_stated_limit():

@@ -33,23 +33,8 @@ def messages():
             yield place, kind, next(named, None) if kind == "error" else call.args[0]
 
 
-def documented_codes():
-    return re.findall(r"(?m)^\| `([a-z0-9-]+)` \|", (ROOT / "docs/codes.md").read_text())
-
-
 def test_every_error_has_a_code():
     assert not [place for place, _, code in messages() if code is None]
-
-
-def test_every_code_is_in_the_manual():
-    used = {code.value for _, _, code in messages() if isinstance(code, ast.Constant)}
-    assert len(used) > 50
-    assert not used - set(documented_codes())
-
-
-def test_every_code_in_the_manual_is_in_use():
-    texts = {node.value for _, node in nodes(ast.Constant)}
-    assert not set(documented_codes()) - texts
 
 
 def test_no_two_classes_share_a_name():

@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so `--help` answers at once."""
 
+from pathlib import Path
+
 import click
 
 from .. import __version__
@@ -33,3 +35,9 @@ from .studies import compare, sites, sweep
 @click.version_option(__version__)
 def cli() -> None:
     """Decentralized minimax optimization over MPI."""
+
+
+@cli.command()
+def schema() -> None:
+    """Print the JSON Schema of a spec, for editors."""
+    click.echo((Path(__file__).parents[1] / "spec.schema.json").read_text("utf-8"), nl=False)

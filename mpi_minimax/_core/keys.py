@@ -43,7 +43,8 @@ SampleCount = Annotated[
 ]
 
 _PLAIN_KINDS = {float: "a number", int: "a whole number", bool: "true or false", str: "text"}
-_YAML_1_1_FLAGS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
+# As YAML 1.1 has them.
+FLAG_WORDS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
 
 
 class Part(msgspec.Struct, frozen=True, kw_only=True):
@@ -84,7 +85,7 @@ class Section:
                 f"{path or 'a spec'} must hold `key: value` lines, not {reprlib.repr(values)}.",
                 code="key-value",
             )
-        self._prefix = f"{path}." if path else ""
+        self.prefix = f"{path}." if path else ""
         self._left = {key: value for key, value in (values or {}).items() if value is not None}
         self._valid: list[str] = []
         self._chosen: list[str] = []
@@ -103,13 +104,13 @@ class Section:
         values = self._left.pop(key, None)
         if meant and not isinstance(values, Mapping | None):
             raise InputError(
-                f"{self._prefix}{key} must hold keys, as in {meant(values)}, not "
+                f"{self.prefix}{key} must hold keys, as in {meant(values)}, not "
                 f"{reprlib.repr(values)}.",
                 "null leaves it out.",
                 code="key-value",
             )
         is_name = shorthand and isinstance(values, str)
-        return Section(self._prefix + key, {shorthand: values} if is_name else values)
+        return Section(self.prefix + key, {shorthand: values} if is_name else values)
 
     def default(self, **values: object) -> None:
         """As if those that are not given had been."""
@@ -119,7 +120,7 @@ class Section:
         """Lets a key stand here or in that section."""
         self._valid.append(key)
         if key in self and key in inner:
-            fact = f"{self._prefix}{key} and {inner._prefix}{key} are one key."
+            fact = f"{self.prefix}{key} and {inner.prefix}{key} are one key."
             raise InputError(fact, "Give one.", code="key-conflict")
         if key in self:
             inner._left[key] = self._left.pop(key)
@@ -132,7 +133,7 @@ class Section:
         for reading in _readings(value):
             with suppress(msgspec.ValidationError):
                 return msgspec.convert(reading, kind)
-        raise _wrong_value(self._prefix + key, kind, value)
+        raise _wrong_value(self.prefix + key, kind, value)
 
     def choose(self, key: str, names: Mapping[str, object], default: str | None = None) -> Any:
         return self.take(key, Literal[tuple(names)], default)
@@ -152,7 +153,7 @@ class Section:
             if field.required and field.name not in self:
                 slip = [key for key in self._left if key not in part.__struct_fields__]
                 hint = f"Is {slip[0]} a slip for it?" if slip else ""
-                fact = f"{self._prefix}{field.name} is required."
+                fact = f"{self.prefix}{field.name} is required."
                 raise InputError(fact, hint, code="key-missing")
             if (value := self.take(field.name, field.type)) is not None:
                 given[field.name] = value
@@ -168,7 +169,7 @@ class Section:
         """Refuses leftover keys, saying so if they belong to a part that was not chosen."""
         for key in self._left:
             owners = [name for registry in registries for name in registry.owners(key)]
-            name, choices = f"{self._prefix}{key}", nearest(key, self._valid)
+            name, choices = f"{self.prefix}{key}", nearest(key, self._valid)
             if owners:
                 raise InputError(
                     f"{name} applies only to {', '.join(owners)}, and this spec has "
@@ -185,7 +186,7 @@ def _readings(value: object) -> Iterator[object]:
     if isinstance(value, str):
         unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", value))
         name = re.sub(r"[\s_–]+", "-", unaccented.strip().lower())
-        yield _YAML_1_1_FLAGS.get(name, name)
+        yield FLAG_WORDS.get(name, name)
         try:
             value = int(value) if value.strip().isdigit() else float(value)
         except ValueError:
@@ -195,14 +196,19 @@ def _readings(value: object) -> Iterator[object]:
         yield int(value)
 
 
+def description_of(kind: Any) -> str | None:
+    """The end of the sentence "KEY must be ...", for a type that has one."""
+    described = getattr(kind, "__metadata__", [None])[-1]
+    return getattr(described, "description", None) or _PLAIN_KINDS.get(kind)
+
+
 def _wrong_value(key: str, kind: Any, value: object) -> InputError:
     if type(None) in get_args(kind):
         kind = get_args(kind)[0]
     fact, remedy = f"{key} cannot be {reprlib.repr(value)}.", ""
-    described = getattr(kind, "__metadata__", [None])[-1]
     if get_origin(kind) is Literal:
         remedy = nearest(value, get_args(kind))
-    elif description := getattr(described, "description", None) or _PLAIN_KINDS.get(kind):
+    elif description := description_of(kind):
         fact = f"{key} must be {description}, not {reprlib.repr(value)}."
     else:  # a user's own type
         try:
