@@ -42,7 +42,7 @@ cdef extern from *:
 cdef enum:
     VECTORS = 4  # of points in one pass over the rows, so that four sums are under way at once
     SAMPLE = 32  # scores from which the buckets are placed
-    CROWD = 48  # scores in a bucket, beyond which bisection is faster than comparing with each
+    CROWD = 96  # scores in a bucket, beyond which sorting is faster than comparing with each
     MOST_BUCKETS = 8_000_000  # their numbers are exact as floats
 
 
@@ -99,7 +99,8 @@ cdef class Auc:
 
     The smaller class's scores are put into buckets by a function that never decreases. A score of
     the larger class beats all in earlier buckets, and is compared with the few in its own. So the
-    buckets decide only the time, and never the count.
+    buckets decide only the time, and never the count. Where scores crowd into a few buckets, as
+    ties and probabilities near 0 and 1 do, both classes are sorted instead.
     """
 
     cdef const uint32_t[::1] few, many  # each class's rows
@@ -135,11 +136,28 @@ cdef class Auc:
             set_keys(own, self.rows, scale_of(samples[point]), self.buckets, &keys[0], &has_nan)
             if has_nan:
                 continue
-            if group(own, &keys[0], self.few, starts, &grouped[0]) > CROWD:
-                grouped.base[:few].sort()
-            count_halves(own, &keys[0], &self.many[0], many, &starts[0], &grouped[0], &halves)
+            if group(own, &keys[0], self.few, starts, &grouped[0]):
+                count_halves(own, &keys[0], &self.many[0], many, &starts[0], &grouped[0], &halves)
+            else:
+                halves = halves_won(scores[point].take(self.many), scores[point].take(self.few))
             areas[point] = (2 * pairs - halves if self.few_are_positive else halves) / (2.0 * pairs)
         return areas.base
+
+
+def halves_won(scores, others):
+    """2 for each pair in which the score is above the other, and 1 for each tie. Sorts both."""
+    scores.sort()
+    others.sort()
+    cdef const double[::1] own = scores, theirs = others
+    cdef int64_t i, below = 0, up_to = 0, halves = 0
+    for i in range(own.shape[0]):
+        while below < theirs.shape[0] and theirs[below] < own[i]:
+            below += 1
+        up_to = max(up_to, below)
+        while up_to < theirs.shape[0] and theirs[up_to] <= own[i]:
+            up_to += 1
+        halves += below + up_to
+    return halves
 
 
 cdef struct Scale:
@@ -174,11 +192,11 @@ cdef wide_void set_keys(
     has_nan[0] = undefined
 
 
-cdef uint32_t group(
+cdef bint group(
     const double* scores, const int32_t* keys, const uint32_t[::1] rows, uint32_t[::1] starts,
     double* grouped,
 ) noexcept:
-    """A counting sort of those rows' scores by bucket. Returns the size of the fullest."""
+    """A counting sort of those rows' scores by bucket, unless one would be crowded."""
     cdef Py_ssize_t i
     cdef uint32_t total = 0, fullest = 0
     memset(&starts[0], 0, starts.shape[0] * sizeof(uint32_t))
@@ -188,10 +206,12 @@ cdef uint32_t group(
         fullest = max(fullest, starts[i])
         total += starts[i]
         starts[i] = total
+    if fullest > CROWD:
+        return False
     for i in range(rows.shape[0]):
         starts[keys[rows[i]]] -= 1
         grouped[starts[keys[rows[i]]]] = scores[rows[i]]
-    return fullest
+    return True
 
 
 cdef wide_void count_halves(
@@ -207,9 +227,6 @@ cdef wide_void count_halves(
     for i in range(size):
         score, first, stop = scores[rows[i]], starts[keys[rows[i]]], starts[keys[rows[i]] + 1]
         halves += 2 * first
-        if stop - first > CROWD:
-            halves += halves_in_sorted(grouped + first, stop - first, score)
-            continue
         while True:
             near += halves_of((<const Vector*>(grouped + first))[0], score)
             near += halves_of((<const Vector*>(grouped + first))[1], score)
@@ -219,15 +236,3 @@ cdef wide_void count_halves(
     for lane in range(IN_VECTOR):
         halves += count_in(near, lane)
     found[0] = halves
-
-
-cdef inline int64_t halves_in_sorted(const double* others, int64_t size, double score) noexcept:
-    cdef int64_t below = 0, up_to = 0, half
-    if others[0] == others[size - 1]:  # the usual cause of a crowd
-        return size * ((others[0] < score) + (others[0] <= score))
-    while size > 1:
-        half = size >> 1
-        below += half * (others[below + half - 1] < score)
-        up_to += half * (others[up_to + half - 1] <= score)
-        size -= half
-    return below + (others[below] < score) + up_to + (others[up_to] <= score)

@@ -8,11 +8,16 @@ import h5py
 import numpy as np
 import pytest
 from support import Notes, assert_same_run, iterates, parse, refused, solve, write_rows
+from test_auc import by_ranks, hard_scores
 
 import mpi_minimax
+from mpi_minimax._data.gate import Gate
+from mpi_minimax._data.shards import Data, Shards
+from mpi_minimax._io.rows import Rows
 from mpi_minimax._parallel.launch import join_world
 from mpi_minimax._parallel.signals import stop_requested
 from mpi_minimax._parallel.world import by_point, tree_mean
+from mpi_minimax._problems import held_out
 from mpi_minimax._results import store
 from mpi_minimax._results.summary import summary_text
 from mpi_minimax._run import output
@@ -143,3 +148,19 @@ def test_a_run_in_memory_on_ranks_gives_all_the_result_and_notes_on_rank_0_alone
     assert_same_run(found, expected)
     assert found.notes == expected.notes != []
     assert heard.codes == ([note.code for note in found.notes] if world.is_root else [])
+
+
+def test_a_set_too_large_for_one_rank_has_the_same_auc_from_ranges_of_the_score(world, monkeypatch):
+    random = np.random.default_rng(0)
+    labels = np.where(random.random(3000) < 0.3, 1.0, -1.0)
+    scores = np.vstack([hard_scores(random, labels), np.arange(3000), np.r_[np.nan, labels[1:]]])
+    own = np.split(np.arange(3000), [0, 2000, 2001][: world.size - 1])[world.rank]  # one has none
+    shards = Shards(Rows.of_cells(np.zeros((len(own), 1))), labels[own], np.array([len(own)]), own)
+    gate, held = Gate(world), []
+    data = Data(shards, {"test": shards}, True, np.ones(world.size), np.ones(1), {}, gate=gate)
+    count = held_out.halves_won
+    monkeypatch.setattr(held_out, "MOST_ROWS_ON_A_RANK", 2999)
+    monkeypatch.setattr(held_out, "halves_won", lambda *x: held.append(np.hstack(x)) or count(*x))
+    found = held_out.HeldOut(data, lambda shards, points: points[:, own]).measure(scores)
+    np.testing.assert_array_equal(found["test_auc"], by_ranks(scores, labels))
+    assert world.size == 1 or max(map(len, held)) < 1.5 * 3000 / world.size
