@@ -6,23 +6,10 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
+from .. import strategies
 from .._core.errors import InputError
 from .._core.keys import Auto, AutoPositive, Flag, Registry, Section
 from .._core.plugins import users_code
-from ..strategies import (
-    AdamGossip,
-    AdaptiveGossip,
-    AdaptiveTracking,
-    AtcTracking,
-    DampedTracking,
-    ExactDiffusion,
-    Extra,
-    Extragradient,
-    Gossip,
-    NonAtcTracking,
-    ProjectedTracking,
-    SemiAtcTracking,
-)
 from .estimator import Estimator, batches_of
 from .estimators import ESTIMATORS
 from .plugins import Plugin, require_declarations
@@ -39,18 +26,18 @@ Mixes = Annotated[
 Label = Annotated[str, Meta(min_length=1, description="text, in quotes if it looks like a number")]
 
 STRATEGIES = Registry[Strategy]()
-STRATEGIES.register("ed")(ExactDiffusion)
-STRATEGIES.register("extra")(Extra)
-STRATEGIES.register("atc-gt")(AtcTracking)
-STRATEGIES.register("semi-atc-gt")(SemiAtcTracking)
-STRATEGIES.register("non-atc-gt")(NonAtcTracking)
-STRATEGIES.register("damped-gt")(DampedTracking)
-STRATEGIES.register("project-gt")(ProjectedTracking)
-STRATEGIES.register("extragradient")(Extragradient)
-STRATEGIES.register("gossip")(Gossip)
-STRATEGIES.register("adaptive-gossip")(AdaptiveGossip)
-STRATEGIES.register("adaptive-gt")(AdaptiveTracking)
-STRATEGIES.register("adam-gossip")(AdamGossip)
+STRATEGIES.register("ed")(strategies.ExactDiffusion)
+STRATEGIES.register("extra")(strategies.Extra)
+STRATEGIES.register("atc-gt")(strategies.AtcTracking)
+STRATEGIES.register("semi-atc-gt")(strategies.SemiAtcTracking)
+STRATEGIES.register("non-atc-gt")(strategies.NonAtcTracking)
+STRATEGIES.register("damped-gt")(strategies.DampedTracking)
+STRATEGIES.register("project-gt")(strategies.ProjectedTracking)
+STRATEGIES.register("extragradient")(strategies.Extragradient)
+STRATEGIES.register("gossip")(strategies.Gossip)
+STRATEGIES.register("adaptive-gossip")(strategies.AdaptiveGossip)
+STRATEGIES.register("adaptive-gt")(strategies.AdaptiveTracking)
+STRATEGIES.register("adam-gossip")(strategies.AdamGossip)
 
 
 class MethodRecipe(NamedTuple):

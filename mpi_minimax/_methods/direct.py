@@ -1,6 +1,6 @@
 """The NumPy engine: a rule runs as it is written, and this is its `run`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -9,15 +9,16 @@ import numpy as np
 from .._core.arrays import Floats
 from .._core.random import Stream
 from .._kernels.state import all_fit, row_norms
-from .._network.links import Route
-from .estimator import Estimate, require_memoryless
+from .._network.links import Message, Route
+from .._problems import Problem
+from .estimator import Estimate
 from .fused import messages_of
-from .protocols import EngineLinks, EngineProblem, agent_rows
 from .schedules import Schedule
-from .state import AgentDraws, Draws, checked, keeping, zeros_for
+from .state import AgentDraws, Draws, agent_rows, checked, keeping, zeros_for
 from .strategy import Strategy
 
 Log = Callable[[int], None]  # takes the round
+Router = Callable[[Sequence[Message]], Route]  # which all ranks call in the same order
 
 
 class _Mix(NamedTuple):
@@ -31,10 +32,8 @@ class DirectRun:
 
     norm = staticmethod(row_norms)
 
-    def __init__(
-        self, rule: Strategy, problem: EngineProblem, estimate: Estimate, links: EngineLinks
-    ) -> None:
-        self._rule, self._problem, self._links = rule, problem, links
+    def __init__(self, rule: Strategy, problem: Problem, estimate: Estimate, route: Router) -> None:
+        self._rule, self._problem, self._route = rule, problem, route
         self._agents, self._dtype = len(problem.setting.agents), problem.dtype
         self._itemsize, self._z_width = problem.dtype.itemsize, [problem.dim]
         self._point, self._g = agent_rows(problem), agent_rows(problem)
@@ -51,15 +50,14 @@ class DirectRun:
         self.layers, self.tied = problem.layers, problem.tied
         self.step, self.round = np.zeros(problem.dim, problem.dtype), 0
         self._drew_in = -1  # the round of the last gradient
-        self._has_reused = False  # a batch
 
     def gradient(self, z: Floats, *, only: slice | None = None, same_batch: bool = False) -> Floats:
         if not self._point_keeper.take(z):
             self._point[...] = checked(
                 "the point given to run.gradient", z, self._g.shape, self._dtype
             )
-        if same_batch:
-            self._require_reusable_batch()
+        if same_batch and self._drew_in != self.round:  # no checkpoint holds a batch
+            raise ValueError("same_batch=True needs an earlier run.gradient in the same round.")
         self._drew_in = self.round
         if only is None:
             self._gradients.update(same_batch)
@@ -100,12 +98,6 @@ class DirectRun:
     def shared_random(self) -> np.random.Generator:
         return self._draws.shared(self.round)
 
-    def _require_reusable_batch(self) -> None:
-        if self._drew_in != self.round:  # no checkpoint holds a batch
-            raise ValueError("same_batch=True needs an earlier run.gradient in the same round.")
-        require_memoryless(self._gradients.estimator)
-        self._has_reused = True
-
     def _settled(self, unnamed: object, named: dict[str, Floats]) -> tuple[list[Floats], _Mix]:
         """The slow way to a mix: a new one, or one whose vectors need converting."""
         if unnamed or not named:
@@ -121,7 +113,7 @@ class DirectRun:
                 )
         if (names := (*named,)) not in self._mixes:
             log = self._on_new_mix(self.round, widths) if self._on_new_mix else None
-            route = self._links.route(messages_of(self._rule, widths))
+            route = self._route(messages_of(self._rule, widths))
             self._mixes[names] = _Mix(route, [*widths.values()], log)
         return vectors, self._mixes[names]
 
@@ -133,12 +125,12 @@ class Direct:
         self,
         rule: Strategy,
         schedule: Schedule | None,
-        problem: EngineProblem,
+        problem: Problem,
         estimate: Estimate,
-        links: EngineLinks,
+        route: Router,
         steps: tuple[float, float],
     ) -> None:
-        self.run = DirectRun(rule, problem, estimate, links)
+        self.run = DirectRun(rule, problem, estimate, route)
         self.gradients = self.run._gradients
         self._rule, self._schedule, self._bound = rule.round, schedule, problem.bound
         signed = np.array([-steps[0], steps[1]], problem.dtype)

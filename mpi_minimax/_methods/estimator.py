@@ -15,8 +15,8 @@ from .._core.keys import BatchSize
 from .._core.random import Stream
 from .._kernels.sampling import Batch, coin
 from .._kernels.state import row_norms
-from .protocols import EngineProblem, agent_rows
-from .state import AgentDraws, Draws, State, Stateful, checked, keeping, zeros_for
+from .._problems import Problem
+from .state import AgentDraws, Draws, State, Stateful, agent_rows, checked, keeping, zeros_for
 
 BATCH_KEYS = ("batch", "first_batch", "refresh_batch")
 _STREAM_ROWS = 1024  # `auto` treats a stream like a shard of this many rows
@@ -42,7 +42,7 @@ class Oracle:
 
     norm = staticmethod(row_norms)
 
-    def __init__(self, problem: EngineProblem, batch: int | str) -> None:
+    def __init__(self, problem: Problem, batch: int | str) -> None:
         agents, seed = problem.setting.agents, problem.setting.seed
         self.calls = 0
         self.x, self.y = slice(0, problem.dim_x), slice(problem.dim_x, problem.dim)
@@ -311,15 +311,10 @@ class Gradients:
     """An estimator at work: `update` makes `g` the estimate at `point`, as that is then."""
 
     def __init__(
-        self,
-        estimator: Estimator,
-        optimistic: bool,
-        problem: EngineProblem,
-        point: Floats,
-        g: Floats,
+        self, estimator: Estimator, optimistic: bool, problem: Problem, point: Floats, g: Floats
     ) -> None:
         self.oracle, self.seconds = Oracle(problem, estimator.batch), 0.0
-        self.estimator = estimator
+        self.estimator, self.has_reused = estimator, False  # a batch
         self.is_by_column = estimator._is_by_column and not optimistic
         homes = zeros_for(estimator, problem)
         for name in estimator.state_by_sample:
@@ -340,6 +335,9 @@ class Gradients:
 
     def update(self, same_batch: bool = False) -> None:
         began, oracle = perf_counter(), self.oracle
+        if same_batch:
+            require_memoryless(self.estimator)
+            self.has_reused = True
         oracle._drawn = 0
         oracle._repeats = oracle._repeats + 1 if same_batch else 0
         self._estimate()

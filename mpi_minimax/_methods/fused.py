@@ -10,8 +10,8 @@ from .._core.arrays import Floats, offsets, placed_zeros
 from .._kernels.linear import Combination
 from .._network.exchange import Mixer, PiecewiseMixer
 from .._network.links import Links, Message
+from .._problems import Problem
 from .estimator import Estimate
-from .protocols import EngineProblem
 from .strategy import Strategy
 from .symbolic import Factor, Stage, Trace, Vector
 
@@ -33,7 +33,7 @@ class Fused:
     def __init__(
         self,
         rule: Strategy,
-        problem: EngineProblem,
+        problem: Problem,
         estimate: Estimate,
         links: Links,
         steps: tuple[float, float],

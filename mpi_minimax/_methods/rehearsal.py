@@ -5,27 +5,29 @@ So an agent's numbers must come out the same beside others as alone, and the sam
 
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from .._core.arrays import FLOAT64, Floats, Integers, Precision
+from .._core.arrays import FLOAT64, Floats, Integers
 from .._core.errors import InputError
 from .._core.notes import inform, warn
 from .._core.plugins import is_users
 from .._core.random import Stream
-from .._kernels.loss import Loss, PythonLoss
+from .._kernels.loss import PythonLoss
 from .._kernels.sampling import Batch
 from .._network.links import Message, Route
+from .._parallel.world import World
+from .._problems import Problem, ProblemSetting, ProblemSpec
 from ..strategies import Gossip
 from .algorithm import Algorithm
 from .direct import Direct
 from .estimator import DataSize, Estimator, Gradients, require_memoryless, settled
 from .estimators import Sgd
 from .plugins import users_rule
-from .protocols import EngineProblem
 from .strategy import Strategy
 from .symbolic import MessageCount
 
@@ -58,83 +60,40 @@ class _Seen(NamedTuple):
     value: Floats
 
 
-class _Outline(NamedTuple):
-    """What a toy takes from the real problem."""
-
-    dim_x: int
-    dim_y: int
-    dtype: Precision
-    seed: int
-    is_stream: bool
-    constrained: bool
-    layers: tuple[slice, ...]
-    tied: tuple[slice, ...]
-
-    @classmethod
-    def of(cls, problem: EngineProblem) -> "_Outline":
-        return cls(
-            problem.dim_x,
-            problem.dim - problem.dim_x,
-            problem.dtype,
-            problem.setting.seed,
-            problem.rows is None,
-            problem.constrained,
-            problem.layers,
-            problem.tied,
-        )
-
-    def narrowed(self) -> "_Outline":
-        """Several agents of a large model would take more memory than its run."""
-        dim_x, dim_y = min(self.dim_x, _WIDEST), min(self.dim_y, _WIDEST - 1)
-        if dim_x + dim_y == self.dim:
-            return self
-        x, y = slice(0, dim_x), slice(dim_x, dim_x + dim_y)
-        tied = tuple(y if block.start else x for block in self.tied)
-        return self._replace(dim_x=dim_x, dim_y=dim_y, layers=(x, y) if dim_y else (x,), tied=tied)
-
-    @property
-    def dim(self) -> int:
-        return self.dim_x + self.dim_y
-
-
-def traffic(rule: Strategy, problem: EngineProblem) -> RoundTraffic:
+def traffic(rule: Strategy, problem: Problem) -> RoundTraffic:
     if rule.linear and not rule.scalars:
         vectors = MessageCount(rule).vectors
         return RoundTraffic(len(vectors), [problem.dim] * sum(vectors))
-    toy = _Toy(_Outline.of(problem), range(1), 1.0)
+    toy = _Toy(problem, narrow=False)
     with np.errstate(all="ignore"):
         toy.play(rule, Sgd(batch=1), [0])
     return RoundTraffic(toy.exchanges, toy.widths)
 
 
-def rehearse(algorithm: Algorithm, problem: EngineProblem, agents: int) -> None:
+def rehearse(algorithm: Algorithm, problem: Problem) -> None:
     """Refuses a user's rule that would give other numbers on other ranks, or solve nothing."""
-    real = _Outline.of(problem)
-    narrow = real.narrowed()
     for role, plugin in algorithm.plugins.items():
         with users_rule(plugin.reference, InputError), np.errstate(all="ignore"):
-            try:
-                _rehearse(algorithm, role, narrow, agents)
-            except (ValueError, IndexError):
-                if narrow == real:
-                    raise
-                _rehearse(algorithm, role, real, agents)  # the rule knows the model's width
+            # Several agents of a large model would take more memory than its run.
+            with suppress(ValueError, IndexError):  # as from a rule that knows the model's width
+                _rehearse(algorithm, role, problem, narrow=True)
+                continue
+            _rehearse(algorithm, role, problem, narrow=False)
 
 
-def _rehearse(algorithm: Algorithm, role: str, problem: _Outline, agents: int) -> None:
-    name = algorithm.plugins[role].reference
+def _rehearse(algorithm: Algorithm, role: str, problem: Problem, narrow: bool) -> None:
+    name, toy = algorithm.plugins[role].reference, partial(_Toy, problem, narrow)
     if role == "estimator":
-        own = settled(algorithm.estimator, DataSize(1, _ROWS, problem.is_stream))
-        _require_agents_apart(name, Gossip(), own, problem)
+        own = settled(algorithm.estimator, DataSize(1, _ROWS, problem.rows is None))
+        _require_agents_apart(name, Gossip(), own, toy)
         return
-    rule = algorithm.strategy
+    rule = named = algorithm.strategy
     if algorithm.local_steps > 1:  # a few show what many would
         rule = rule.with_local_steps(min(algorithm.local_steps, 3)) or rule
-    _require_agents_apart(name, rule, Sgd(batch=1), problem)
-    _require_complete(name, rule, algorithm.estimator, problem, agents)
+    _require_agents_apart(name, rule, Sgd(batch=1), toy)
+    _require_complete(name, rule, algorithm.estimator, problem, toy())
     if rule.linear:
         MessageCount(rule)  # which raises if it is not
-    named = algorithm.strategy
     if type(rule).round is not type(named).round:
         inform(
             "rule-replaced",
@@ -145,16 +104,17 @@ def _rehearse(algorithm: Algorithm, role: str, problem: _Outline, agents: int) -
 
 
 def _require_agents_apart(
-    name: str, rule: Strategy, estimator: Estimator, problem: _Outline
+    name: str, rule: Strategy, estimator: Estimator, toy: Callable[..., "_Toy"]
 ) -> None:
+    problem = toy()
     # Unlike any count of columns, so that a lost axis cannot broadcast by chance.
-    agents = min({3, 4, 5, 6} - {problem.dim, problem.dim_x, problem.dim_y})
+    agents = min({3, 4, 5, 6} - {problem.dim, problem.dim_x, problem.dim - problem.dim_x})
     is_wide, in_last_bits = problem.dim > _WIDE, None
     rounds = _ROUNDS[:3] if is_wide else _ROUNDS
     rounding = 1e-9 if problem.dtype == FLOAT64 else 1e-4
 
     def play(block: range, scale: float) -> list[_Seen]:
-        return _Toy(problem, block, scale).play(rule, estimator, rounds)
+        return toy(block, scale).play(rule, estimator, rounds)
 
     for scale in _SCALES[:1] if is_wide else _SCALES:
         try:
@@ -191,9 +151,8 @@ def _require_agents_apart(
 
 
 def _require_complete(
-    name: str, rule: Strategy, estimator: Estimator, problem: _Outline, agents: int
+    name: str, rule: Strategy, estimator: Estimator, problem: Problem, toy: "_Toy"
 ) -> None:
-    toy = _Toy(problem, range(1), 1.0)
     seen = {step.what for step in toy.play(rule, Sgd(batch=1), _ROUNDS)}
     if _POINT not in seen:
         raise InputError(
@@ -207,7 +166,7 @@ def _require_complete(
         )
     if toy.has_reused:
         require_memoryless(estimator)
-    if not toy.exchanges and agents > 1:
+    if not toy.exchanges and problem.setting.total_agents > 1:
         warn(
             "rule-unmixed",
             f"{name} did not call run.mix when it was tried, so each agent may go its own way.",
@@ -241,31 +200,46 @@ def _in_mix(name: str) -> str:
     return f"{name} in run.mix"
 
 
-class _ToyBlock(NamedTuple):
-    agents: range
-    seed: int
+@dataclass(frozen=True)
+class _ToySetting(ProblemSetting):
+    first: int = 0
+
+    @property
+    def agents(self) -> range:
+        return range(self.first, self.total_agents)
 
 
-class _Toy:
-    """Both an `EngineProblem` and `EngineLinks`, which notes what passes through it."""
+class _Toy(Problem):
+    """Shaped like the real problem. It is its own network too, and notes what passes through it."""
 
-    constrained, has_exact_terms, bound, seconds = True, True, np.inf, 0.0
-
-    def __init__(self, problem: _Outline, agents: range, scale: float) -> None:
-        self.dim, self.dim_x, self.dtype = problem.dim, problem.dim_x, problem.dtype
-        self.layers, self.tied, self.has_reused = problem.layers, problem.tied, False
-        self.setting = _ToyBlock(agents, problem.seed)
-        self.rows = None if problem.is_stream else np.full(len(agents), _ROWS)
+    def __init__(
+        self, real: Problem, narrow: bool, agents: range = range(1), scale: float = 1.0
+    ) -> None:
+        dim_x, dim_y = real.dim_x, real.dim - real.dim_x
+        if narrow:
+            dim_x, dim_y = min(dim_x, _WIDEST), min(dim_y, _WIDEST - 1)
+        self.dim, self.dtype = dim_x + dim_y, real.dtype
         self._angles = np.arange(min(self.dim, 2 * _WIDEST))
-        self.start = self._repeated(scale * np.cos(self._angles))
-        self.loss: Loss = PythonLoss(len(agents), self.dim, self._add_mean)
+        super().__init__(
+            _ToySetting(World(), agents.stop, real.setting.seed, None, real.dtype, agents.start),
+            ProblemSpec(),
+            PythonLoss(len(agents), self.dim, self._add_mean),
+            self._repeated(scale * np.cos(self._angles)),
+            dim_x,
+            None if real.rows is None else np.full(len(agents), _ROWS),
+            own_projections=(True, True),
+        )
+        self.tied = tuple(self.layers[-1 if block.start else 0] for block in real.tied)
+        if self.dim == real.dim:
+            self.layers, self.tied = real.layers, real.tied
         self.exchanges = self.projections = self._round = 0
         self.widths: list[int] = []
         self._agents, self._scale = agents, scale
         self._seen: list[_Seen] = []
 
     def play(self, rule: Strategy, estimator: Estimator, rounds: Sequence[int]) -> list[_Seen]:
-        engine = Direct(rule, None, self, partial(Gradients, estimator, False, self), self, _STEPS)
+        estimate = partial(Gradients, estimator, False, self)
+        engine = Direct(rule, None, self, estimate, self._route, _STEPS)
         for round in rounds:
             self._round = engine.gradients.oracle.calls = round
             engine.round(round)
@@ -273,15 +247,11 @@ class _Toy:
                 # By agent, also where there is a row for each sample.
                 by_agent = array.reshape(len(self._agents), -1)
                 self._note(f"s.{name.rpartition('/')[2]}", by_agent, "")
-        self.has_reused = engine.run._has_reused
+        self.has_reused = engine.gradients.has_reused
         return self._seen
 
-    def batch(self, size: int | None) -> Batch:
-        size = size and min(size, _ROWS)
-        return Batch(Stream.BATCHES.key(0), self._agents, self.rows, size)
-
-    def needing_only(self, columns: slice) -> AbstractContextManager[None]:
-        return nullcontext()
+    def batch(self, size: int | None, stream: Stream = Stream.BATCHES) -> Batch:
+        return super().batch(size and min(size, _ROWS))
 
     def completion(self, out: Floats, estimate: Floats, z: Floats) -> Callable[[], object]:
         def complete() -> None:
@@ -294,7 +264,7 @@ class _Toy:
     def project_in_place(self, z: Floats, step: Floats | tuple[float, float]) -> None:
         self.projections += 1
 
-    def route(self, messages: Sequence[Message]) -> Route:
+    def _route(self, messages: Sequence[Message]) -> Route:
         def mix(round: int, vectors: Sequence[Floats]) -> Sequence[Floats]:
             self.exchanges += 1
             for message, vector in zip(messages, vectors, strict=True):

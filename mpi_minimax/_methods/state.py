@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from .._core.arrays import Array, Floats, Precision
+from .._core.arrays import Array, Floats, Precision, placed_zeros
 from .._core.keys import Part
 from .._core.random import Stream
 from .._kernels.state import Keeper
-from .protocols import EngineProblem, agent_rows
+from .._problems import Problem
 
 # Methods of NumPy's Generator, and where `size` stands among their arguments.
 _SIZE_AT = {
@@ -141,7 +141,13 @@ class State:
         def __setattr__(self, name: str, value: Floats) -> None: ...
 
 
-def zeros_for(part: Stateful, problem: EngineProblem) -> dict[str, Floats]:
+def agent_rows(problem: Problem, width: int | None = None) -> Floats:
+    """Zeros with a row for each agent here, and by default the columns of z."""
+    agents, width = problem.setting.agents, width or problem.dim
+    return placed_zeros((len(agents), width), problem.dtype, agents.start * width)
+
+
+def zeros_for(part: Stateful, problem: Problem) -> dict[str, Floats]:
     widths = dict.fromkeys(part.state, problem.dim) | dict.fromkeys(part.scalars, 1)
     return {name: agent_rows(problem, width) for name, width in widths.items()}
 

@@ -111,13 +111,10 @@ class Symbolic:
 class Trace(Symbolic):
     """One round, in terms of the old state and the results of each stage."""
 
-    def __init__(
-        self, strategy: Strategy, step_x: float, step_y: float, constrained: bool = False
-    ) -> None:
+    def __init__(self, strategy: Strategy, step_x: float, step_y: float, constrained: bool) -> None:
         self.stages: list[Stage] = []
         self._constrained = constrained
         super().__init__(strategy, step_x, step_y)
-        self.mixes = [stage for stage in self.stages if stage.kind == "mix"]
 
     def project(self, z: Vector, step: Factor | None = None) -> Vector:
         if not self._constrained:

@@ -196,11 +196,6 @@ class Problem:
         """`evaluate` for a trial, which needs only gradients and values, and those roughly."""
         return self.evaluate(points)
 
-    @contextmanager
-    def rehearsing(self) -> Iterator[None]:
-        """Around rounds that are no part of the run. Undoes what they change in the problem."""
-        yield
-
     def curvature(self) -> Curvature:
         """All ranks call this together."""
         raise NotImplementedError
@@ -267,7 +262,7 @@ class Problem:
         return self.held_out.judge(x, y) if self.held_out else {}
 
     def restart(self) -> None:
-        """Puts the `buffers` as they are at the start of a run."""
+        """Undoes what rounds have changed in it. All ranks call this together."""
 
     def share_buffers(self, own: Floats) -> dict[str, Floats]:
         """Measuring uses the mean of all agents' `own` from now on, which this returns by name.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, cast
 
@@ -9,7 +10,8 @@ import numpy as np
 
 from .._core.arrays import Floats
 from .._kernels.state import is_within
-from .._methods.engine import build_engine
+from .._methods.direct import Direct
+from .._methods.estimator import Gradients
 from .._methods.fused import Fused
 from .._methods.plugins import users_rule
 from .._network.links import Links
@@ -32,22 +34,26 @@ class Solver:
         problem.restart()
         self._users = " or ".join(plugin.reference for plugin in algorithm.plugins.values())
         self._links = Links(world, around, resolved.conditions)
-        self._engine = build_engine(algorithm, problem, self._links)
         self._lockstep: Lockstep | None = None
-        if (
-            not isinstance(self._engine, Fused)
-            and "strategy" in algorithm.plugins
-            and world.size > 1
-        ):
-            self._lockstep = _lockstep(resolved)
-            self._engine.run._on_new_mix = self._lockstep.new_mix
+        rule, steps = algorithm.rule, algorithm.steps
+        estimate = partial(Gradients, algorithm.estimator, algorithm.optimistic, problem)
+        if algorithm.is_fused:
+            self._engine: Fused | Direct = Fused(rule, problem, estimate, self._links, steps)
+        else:
+            route = self._links.route
+            self._engine = Direct(rule, algorithm.schedule, problem, estimate, route, steps)
+            if (plugin := algorithm.plugins.get("strategy")) and world.size > 1:
+                from .._parallel import lockstep  # which starts MPI
+
+                self._lockstep = lockstep.Lockstep(cast("MpiWorld", world), plugin.reference)
+                self._engine.run._on_new_mix = self._lockstep.new_mix
         self._gradients = self._engine.gradients
         self._own = {f"strategy/{name}": array for name, array in self._engine.state.items()}
         self._own |= self._gradients.state
         if problem.buffers.size:
             self._own["problem/buffers"] = problem.buffers
-        self.z = self._engine.state[algorithm.rule.solution]  # as the run reports it
-        self._reports_z, self._bound = algorithm.rule.solution == "z", problem.bound
+        self.z = self._engine.state[rule.solution]  # as the run reports it
+        self._reports_z, self._bound = rule.solution == "z", problem.bound
         self.round = 0
         self.samples = 0  # per-sample gradients on this rank
         self.seconds = self._busy = 0.0
@@ -138,11 +144,3 @@ class Solver:
         self.samples += self._loss.evaluations
         self.seconds += elapsed
         self._busy += elapsed
-
-
-def _lockstep(resolved: Resolved) -> "Lockstep":
-    from .._parallel.lockstep import Lockstep  # which starts MPI
-
-    return Lockstep(
-        cast("MpiWorld", resolved.world), resolved.algorithm.plugins["strategy"].reference
-    )

@@ -25,14 +25,17 @@ from .solver import Solver
 
 _SHORTEST, _USUAL, _LONGEST = 8, 128, 2048  # rounds of a trial; only one in doubt goes on
 _USUAL_DIM = 2**13  # wider problems are tried for fewer rounds
+_MOST_CHECKED = 2**13  # agents, whose rounds `check` would have to run in one process
 _SETTLED = 500  # rounds, before which a level above the start may be a passing hump
 _ABOVE = 2  # times the first stationarity, beyond which a level is no mere jitter
 _MOST_CUTS = 10
 _APART = 0.1  # agents' squared spread, as a share of their centroid's squared length
 _BURST = 12  # rounds at each step of a range test
 _BURSTS_TO_LEARN = 4  # a run crawls if all its rounds go less far than these at the best step
-_RUNG = 3
+_RUNG = 3  # the factor between its steps
 _TINY = 1e-300
+
+_Kind = Literal["contracts", "hovers", "soars", "explodes"]  # to soar is to end far too high
 
 
 class _Look(NamedTuple):
@@ -49,7 +52,7 @@ class _Look(NamedTuple):
 
 
 class _Verdict(NamedTuple):
-    kind: Literal["contracts", "hovers", "soars", "explodes"]  # to soar is to end far too high
+    kind: _Kind
     last: _Look = _Look(math.inf, math.inf, math.inf, math.inf)
 
     @property
@@ -61,10 +64,17 @@ class _UsersFailure(Exception):
     """The problem's code failed. The run will meet that too, and keep the rounds before it."""
 
 
-def tried(guess: Resolved) -> Resolved:
+def tried(guess: Resolved, dry: bool = False) -> Resolved:
     """With values for `auto` that have stood a trial. All ranks call this together."""
     given, world = guess.given.algorithm, guess.world
     if "auto" not in (given.step_x, given.step_y) or guess.spec.rounds < _SHORTEST:
+        return guess
+    if dry and guess.agents > _MOST_CHECKED:
+        inform(
+            "steps-untried",
+            f"for more than {_MOST_CHECKED:,} agents, check shows `auto`'s first guess of the "
+            "steps. A run with `auto` tries it on some rounds, and may take other steps.",
+        )
         return guess
     with world.together():
         require_memory_for(guess, world.size, world.ranks_on_node)
@@ -72,7 +82,8 @@ def tried(guess: Resolved) -> Resolved:
         with collecting(hold=True):
             chosen = _mended(_lengthened(guess))
     except _UsersFailure:
-        return guess
+        chosen = guess
+    guess.problem.restart()
     _say_what_changed(guess, chosen)
     return chosen
 
@@ -111,7 +122,7 @@ def _balanced(best: Resolved, verdict: _Verdict) -> tuple[Resolved, _Verdict]:
     return best, verdict
 
 
-def _calmed(guess: Resolved, verdict: _Verdict, fault: str) -> tuple[Resolved, _Verdict]:
+def _calmed(guess: Resolved, verdict: _Verdict, fault: _Kind) -> tuple[Resolved, _Verdict]:
     """Halves both steps until the fault is gone. If it never is, the guess stays."""
     candidate, found = guess, verdict
     if verdict.kind == fault:
@@ -125,42 +136,53 @@ def _calmed(guess: Resolved, verdict: _Verdict, fault: str) -> tuple[Resolved, _
 
 def _judge(candidate: Resolved, is_first: bool = False) -> _Verdict:
     """Doubles the rounds until they explode or the run would have ended, or clearly contract."""
-    problem, rounds = candidate.problem, candidate.spec.rounds
-    usual = min(_USUAL, rounds / 4, _USUAL * _USUAL_DIM / problem.dim)
-    curvature = candidate.tuned.curvature
+    problem, curvature = candidate.problem, candidate.tuned.curvature
     stiffens = curvature and curvature.smoothness_y  # as z grows, so no early calm counts
     has_risen = not is_first
-    ends = [min(rounds, _LONGEST)]
-    while ends[0] >= max(0.7 * usual, _SHORTEST):
-        ends.insert(0, ends[0] // 2)
     with _trial(candidate) as trial:
         start = last = trial.look()
-        for end in ends:
+        for end in _doublings(candidate.spec.rounds, problem.dim):
             if not (found := trial.typical_until(end)):
                 return _Verdict("explodes")
             before, last = last, found
+            has_risen |= last.level > _ABOVE * start.level
+            if before is start:
+                continue
             # A network leaves a flat start with ever larger gradients, and yet it learns.
             learns = problem.is_uncharted and last.level > start.level and trial.gain() > 0
-            if before is not start and _explodes(start, before, last, learns):
+            if _explodes(start, before, last, learns):
                 return _Verdict("explodes")
-            has_risen |= last.level > _ABOVE * start.level
             is_suspect = has_risen and not problem.is_uncharted  # whose rounds are dear
-            if before is start or is_suspect or (stiffens and last.size > 1.2 * before.size):
+            if is_suspect or (stiffens and last.size > 1.2 * before.size):
                 continue
             if learns or (last.level <= start.level and not _is_growing(before, last)):
                 return _Verdict("contracts", last)
         final = trial.look()
     if _explodes(start, last, final, learns):  # too late for a mean to show it
         return _Verdict("explodes")
+    return _Verdict("contracts" if learns else _ending(candidate, start, before, last, final), last)
+
+
+def _doublings(rounds: int, dim: int) -> list[int]:
+    """The rounds after which a trial is judged. The second is about its usual length."""
+    usual = min(_USUAL, rounds / 4, _USUAL * _USUAL_DIM / dim)
+    ends = [min(rounds, _LONGEST)]
+    while ends[0] >= max(0.7 * usual, _SHORTEST):
+        ends.insert(0, ends[0] // 2)
+    return ends
+
+
+def _ending(candidate: Resolved, start: _Look, before: _Look, last: _Look, final: _Look) -> _Kind:
+    """Of a trial that stayed in doubt. Other steps are tried only where they could help."""
+    problem, rounds = candidate.problem, candidate.spec.rounds
     is_hopeless = problem.bilinear and circles(candidate.algorithm)
     is_falling = rounds > _LONGEST and last.level < 0.8 * before.level
-    is_too_soon = rounds < _SETTLED
-    if learns or is_too_soon or is_hopeless or is_falling:
-        return _Verdict("contracts", last)
+    if rounds < _SETTLED or is_hopeless or is_falling:
+        return "contracts"
     at_end = final if rounds <= _LONGEST else last  # where the trial is the whole run, it knows
     if at_end.level > UNSTABLE_RISE * start.level > 0 and not problem.is_uncharted:
-        return _Verdict("soars", last)
-    return _Verdict("hovers" if last.level > _ABOVE * start.level > 0 else "contracts", last)
+        return "soars"
+    return "hovers" if last.level > _ABOVE * start.level > 0 else "contracts"
 
 
 def _is_growing(before: _Look, last: _Look) -> bool:
@@ -244,18 +266,19 @@ def _with_half_gamma(candidate: Resolved) -> Resolved | None:
 
 def _say_what_changed(guess: Resolved, chosen: Resolved) -> None:
     old, new = guess.algorithm, chosen.algorithm
-    first = f"a trial of the first guess, steps of {old.step_x:g} and {old.step_y:g},"
-    taken = f"`auto` takes {new.step_x:g} and {new.step_y:g}"
+    taken = f"`auto` takes step_x {new.step_x:g} and step_y {new.step_y:g}"
     if (compression := chosen.spec.network.compression) != guess.spec.network.compression:
         assert compression
-        taken += f", and a gamma of {compression.gamma:g}"
+        taken += f", with gamma {compression.gamma:g}"
+    first = f"Its first guess was {old.step_x:g} and {old.step_y:g}, at which a trial"
     if new.estimator.batch != old.estimator.batch:
-        text = f"{first} hovered in the noise of batches of {old.estimator.batch}."
-        inform("batch-raised", f"{text} {taken}, with batch: full.")
+        noise = f"stayed in the noise of batches of {old.estimator.batch}"
+        inform("batch-raised", f"{taken}, with batch: full. {first} {noise}.")
     elif max(np.divide(new.steps, old.steps)) > 1:
-        inform("steps-lengthened", f"{first} learned too slowly for this run. {taken}.")
+        pace = f"moved too slowly for {guess.spec.rounds:,} rounds"
+        inform("steps-lengthened", f"{taken}. {first} {pace}.")
     elif chosen.spec != guess.spec:
-        text = f"{first} did not contract. {taken}."
+        text = f"{taken}. {first} did not settle."
         if isinstance(guess.given.algorithm.estimator.batch, int):
             text += " A larger batch may allow longer steps."
         inform("steps-shortened", text)
@@ -316,6 +339,5 @@ class _Trial:
 
 @contextmanager
 def _trial(candidate: Resolved) -> Iterator[_Trial]:
-    with candidate.problem.rehearsing():
-        yield _Trial(candidate)
+    yield _Trial(candidate)
     candidate.world.close_channels()

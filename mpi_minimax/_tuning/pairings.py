@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._core.arrays import FLOAT32, Integers, Precision
+from .._core.arrays import FLOAT32, Integers
 from .._core.errors import InputError
 from .._core.notes import warn
 from .._methods.algorithm import Algorithm
@@ -10,7 +10,7 @@ from .._methods.estimator import filled
 from .._methods.schedules import Cosine
 from .._network.spec import NetworkSpec
 from .._network.spectrum import Spectrum
-from .._problems import ProblemSpec
+from .._problems import Problem, ProblemSpec
 from .._problems.base import minibatch_refusal
 from .stability import circles, instability, is_stable
 
@@ -26,13 +26,6 @@ _DECLARE = (
 )
 _MOST_LINK_LOSS = 0.5  # for a rule that needs fixed mixing
 _DRIFT = 1e-3  # of the length of z
-
-
-def need_for_balance(algorithm: Algorithm, problem: ProblemSpec) -> str:
-    """Why push-pull would solve another problem, if it would."""
-    if not algorithm.rule.keeps_sum:
-        return f"Strategy {algorithm.strategy.name} declares no tracker for push-pull"
-    return "Push-pull would weigh the l1 term wrongly" if problem.is_penalized else ""
 
 
 def require_composable(network: NetworkSpec, algorithm: Algorithm, problem: ProblemSpec) -> None:
@@ -171,19 +164,7 @@ def _require_fit_for_stream(algorithm: Algorithm, problem: str) -> None:
             )
 
 
-def warn_of_drift(algorithm: Algorithm, rounds: int, dtype: Precision) -> None:
-    """A correction adds up each round's rounding, and nothing takes it out again."""
-    drift = rounds * float(np.finfo(dtype).eps)
-    if algorithm.rule.needs_fixed_mixing and dtype == FLOAT32 and drift > _DRIFT:
-        warn(
-            "precision-drift",
-            f"With precision: float32, strategy {algorithm.strategy.name} adds up rounding errors, "
-            f"which over {rounds:,} rounds may move z by {drift:.1g} of its length, or more at "
-            "short steps. A tracking strategy such as atc-gt does not drift.",
-        )
-
-
-def warn_of_doubts(algorithm: Algorithm, rounds: int, spectrum: Spectrum, bilinear: bool) -> None:
+def warn_of_doubts(algorithm: Algorithm, rounds: int, spectrum: Spectrum, problem: Problem) -> None:
     if algorithm.overruled:
         warn(
             "method-overruled",
@@ -192,7 +173,7 @@ def warn_of_doubts(algorithm: Algorithm, rounds: int, spectrum: Spectrum, biline
         )
     if not is_stable(algorithm.rule, spectrum):
         warn("method-unstable", str(instability(algorithm.strategy.name, spectrum)))
-    if bilinear and circles(algorithm):
+    if problem.bilinear and circles(algorithm):
         warn("method-circles", CIRCLING)
     schedule = algorithm.schedule
     if isinstance(schedule, Cosine) and not schedule.floor and int(schedule.rounds) < rounds:
@@ -200,4 +181,13 @@ def warn_of_doubts(algorithm: Algorithm, rounds: int, spectrum: Spectrum, biline
             "schedule-ended",
             f"The cosine schedule reaches a step of 0 at round {schedule.rounds}, and later rounds "
             "only mix. A new run can set algorithm.schedule.rounds or .floor.",
+        )
+    # A correction adds up each round's rounding, and nothing takes it out again.
+    drift = rounds * float(np.finfo(FLOAT32).eps)
+    if algorithm.rule.needs_fixed_mixing and problem.dtype == FLOAT32 and drift > _DRIFT:
+        warn(
+            "precision-drift",
+            f"With precision: float32, strategy {algorithm.strategy.name} adds up rounding errors, "
+            f"which over {rounds:,} rounds may move z by {drift:.1g} of its length, or more at "
+            "short steps. A tracking strategy such as atc-gt does not drift.",
         )

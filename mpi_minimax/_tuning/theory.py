@@ -1,14 +1,13 @@
 """What the papers prove: their corollaries as settings, and their bounds on the steps."""
 
 import math
-from functools import singledispatch
 from math import inf, sqrt
 from typing import Any, NamedTuple
 
 from .._core.errors import InputError
 from .._methods.algorithm import Algorithm
 from .._methods.estimator import BATCH_KEYS, DataSize, Estimator
-from .._methods.estimators import GraceFamily, LooplessSarah, Page, PartialPage, Storm, ZeroSarah
+from .._methods.estimators import GraceFamily, LooplessSarah, Page, Storm, ZeroSarah
 from .._methods.strategy import Strategy
 from .._network.spectrum import ROUNDING, Spectrum
 from .._problems import Curvature
@@ -63,48 +62,31 @@ def _is_as_published(algorithm: Algorithm) -> bool:
     )
 
 
-@singledispatch
 def _dama(estimator: Estimator, data: DataSize, T: int, network: float) -> Values | None:
     """`network` is the power of the spectral gap that the strategy pays."""
-    return None
-
-
-_dama.register(PartialPage, _dama.dispatch(Estimator))
-
-
-@_dama.register
-def _corollaries_1_to_3(estimator: Storm, data: DataSize, T: int, network: float) -> Values:
-    step = data.agents ** (2 / 3) / T ** (1 / 3)
-    beta = (data.agents / T**2) ** (1 / 3)
-    return {"step_y": step, "beta": beta, "batch": 1, "first_batch": 1 / step}
-
-
-@_dama.register
-def _corollaries_4_to_9(estimator: Page, data: DataSize, T: int, network: float) -> Values:
-    K = data.agents
-    large = network * T / K if data.stream else data.rows  # online, 7-9 put this for N
-    batch = (large / K) ** 0.5
-    return {
-        "step_y": network,
-        "batch": batch,
-        "first_batch": batch,
-        "refresh_batch": large if data.stream else "full",
-        "refresh_probability": (K * large) ** -0.5,
-    }
-
-
-@_dama.register
-def _corollaries_10_to_12(
-    estimator: LooplessSarah, data: DataSize, T: int, network: float
-) -> Values:
-    if data.stream:
-        raise InputError(
-            "algorithm.tuning: theory covers loopless-sarah on finite data only.",
-            code="theory-inapplicable",
-        )
     n, K = data.rows, data.agents
-    values = {"step_y": K / n**0.5, "batch": 1, "first_batch": n**0.5 / K}
-    return values | {"refresh_probability": K / n, "refresh_batch": n / K}
+    if isinstance(estimator, Storm):  # Corollaries 1-3
+        step, beta = K ** (2 / 3) / T ** (1 / 3), (K / T**2) ** (1 / 3)
+        return {"step_y": step, "beta": beta, "batch": 1, "first_batch": 1 / step}
+    if isinstance(estimator, LooplessSarah):  # Corollaries 10-12
+        if data.stream:
+            raise InputError(
+                "algorithm.tuning: theory covers loopless-sarah on finite data only.",
+                code="theory-inapplicable",
+            )
+        values = {"step_y": K / n**0.5, "batch": 1, "first_batch": n**0.5 / K}
+        return values | {"refresh_probability": K / n, "refresh_batch": n / K}
+    if type(estimator) is Page:  # Corollaries 4-9
+        large = network * T / K if data.stream else n  # online, 7-9 put this for N
+        batch = (large / K) ** 0.5
+        return {
+            "step_y": network,
+            "batch": batch,
+            "first_batch": batch,
+            "refresh_batch": large if data.stream else "full",
+            "refresh_probability": (K * large) ** -0.5,
+        }
+    return None
 
 
 def _clipped(key: str, value: Any, data: DataSize) -> Any:

@@ -84,19 +84,22 @@ def matrix_needs(spec: RunSpec) -> tuple[bool, str]:
     fastmix = algorithm.mixing == "fastmix" and algorithm.mixes != 1 and spec.network.is_plain
     in_theory = algorithm.tuning == "theory" and theory.assumes_semi_definite(algorithm.strategy)
     semi_definite = algorithm.rule.needs_semi_definite or fastmix or in_theory
-    return semi_definite, pairings.need_for_balance(algorithm, spec.problem)
+    if not algorithm.rule.keeps_sum:
+        balance = f"Strategy {algorithm.strategy.name} declares no tracker for push-pull"
+    else:
+        balance = "Push-pull would weigh the l1 term wrongly" if spec.problem.is_penalized else ""
+    return semi_definite, balance
 
 
 def tune(spec: RunSpec, problem: Problem, matrix: "MixingMatrix | None") -> Tuned:
     """All ranks call this together. Rank 0, which alone has the matrix, decides for all."""
-    algorithm, world, agents = spec.algorithm, problem.world, problem.setting.total_agents
-    rows = None
+    algorithm, world, rows = spec.algorithm, problem.world, None
     if problem.rows is not None:
         rows = problem.gate.numbers("row counts", problem.rows.astype(float)).astype(np.int64)
     with world.together():
         pairings.require_enough_rows(algorithm, spec.problem.name, rows)
     if algorithm.plugins:
-        world.on_root(lambda: rehearse(algorithm, problem, agents))
+        world.on_root(lambda: rehearse(algorithm, problem))
     curvature = None
     if "auto" in (algorithm.step_x, algorithm.step_y) or algorithm.tuning == "theory":
         curvature = problem.curvature()
@@ -171,7 +174,6 @@ def _decide(
             if getattr(algorithm, key) == "auto":
                 algorithm = replace(algorithm, **{key: step})
 
-    pairings.warn_of_doubts(algorithm, spec.rounds, mixing.spectrum, problem.bilinear)
-    pairings.warn_of_drift(algorithm, spec.rounds, problem.dtype)
+    pairings.warn_of_doubts(algorithm, spec.rounds, mixing.spectrum, problem)
     tuned = Tuned(algorithm, mixing.conditions, mixing.spectrum, rows, size, curvature)
     return tuned.with_steps(*algorithm.steps, problem.dim_x)

@@ -234,13 +234,6 @@ class Custom(Problem):
     def glance(self, points: Floats) -> Evaluation:
         return self._on(np.split(self._trial.samples, self._trial.starts[1:-1]), points)
 
-    @contextmanager
-    def rehearsing(self) -> Iterator[None]:
-        try:
-            yield
-        finally:
-            self._deferred = self._blame = None
-
     def _on(self, samples: list[Integers], points: Floats) -> Evaluation:
         parts = np.zeros((len(points), len(self._agents), self.dim), self.dtype)
         losses = np.empty((len(points), len(self._agents), 1))
@@ -269,6 +262,7 @@ class Custom(Problem):
         return model
 
     def restart(self) -> None:
+        self._deferred = self._blame = None
         if self._learners:
             self.buffers[:] = self._first_buffers
             self.share_buffers(self.buffers)
