@@ -40,7 +40,7 @@ except ModuleNotFoundError as error:
 from torch.nn import Module
 
 from ._core.arrays import Floats
-from ._core.errors import InputError
+from ._core.plugins import invalid
 from ._problems.custom.frozen import frozen_in
 from ._problems.neural.buffers import restore
 from ._problems.neural.modules import Buildable, built, trainable
@@ -107,10 +107,9 @@ def _loaded(module: Buildable, result: Result, role: str, values: Floats, spare:
     parameters = trainable(module, role)
     sizes = [weights.numel() for weights in parameters]
     if len(values) - sum(sizes) not in (0, spare):
-        raise InputError(
+        raise invalid(
             f"the {role} has {sum(sizes):,} weights to train, and the result has {len(values):,}.",
             "Pass the module that the run trained.",
-            code="code-invalid",
         )
     source = str(result.path)
     restore(role, module, result.model.get("buffers", {}), frozen_in(result.data), source)

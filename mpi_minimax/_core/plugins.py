@@ -68,6 +68,11 @@ def users_code(what: str, kind: type[InputError | RunError] = RunError) -> Itera
         raise kind(fact, code="code-raised") from error
 
 
+def invalid(fact: str, remedy: str = "") -> InputError:
+    """For a user's code that breaks its contract."""
+    return InputError(fact, remedy, code="code-invalid")
+
+
 def is_users(filename: str) -> bool:
     return not filename.startswith(_OURS)
 

@@ -8,7 +8,7 @@ import msgspec
 
 from .._core.errors import InputError, RunError, nearest
 from .._core.keys import Section
-from .._core.plugins import is_object, load, users_code
+from .._core.plugins import invalid, is_object, load, users_code
 from .estimator import Estimator
 from .state import State, Stateful
 from .strategy import Strategy
@@ -104,15 +104,12 @@ def _load(role: str, reference: str) -> tuple[type[Stateful], str]:
     part, checksum = load(f"algorithm.{role}", reference, "class", InputError)
     base, methods = _BASES[role]
     if not (isinstance(part, type) and issubclass(part, base)):
-        raise InputError(
-            f"algorithm.{role}: {reference} must be a subclass of mpi_minimax.{base.__name__}.",
-            code="code-invalid",
+        raise invalid(
+            f"algorithm.{role}: {reference} must be a subclass of mpi_minimax.{base.__name__}."
         )
     if all(getattr(part, method) is getattr(base, method) for method in methods):
         arguments = "s, run" if role == "strategy" else "s, z, oracle"
-        raise InputError(
-            f"{reference} must define {methods[0]}(self, {arguments}).", code="code-invalid"
-        )
+        raise invalid(f"{reference} must define {methods[0]}(self, {arguments}).")
     if not is_object(reference):  # two classes from Python can share a name and their code
         _loaded[reference, checksum] = part
     return part, checksum
@@ -123,10 +120,9 @@ def require_declarations(part: Stateful, reference: str) -> None:
     for key in (*_NAME_LISTS, "keeps_sum", "options_that_are_batches"):
         names = getattr(part, key, None) or ()
         if not isinstance(names, tuple | list) or not all(str(n).isidentifier() for n in names):
-            raise InputError(
+            raise invalid(
                 f"{reference}: {key} must be a tuple of names, not {names!r}.",
                 'One name needs a comma: ("tracker",).',
-                code="code-invalid",
             )
     names = [name for key in _NAME_LISTS for name in getattr(part, key, ())]
     if isinstance(part, Strategy):
@@ -134,27 +130,19 @@ def require_declarations(part: Stateful, reference: str) -> None:
     for name in names:
         if names.count(name) > 1:
             cause = "is always there" if name == "z" else "is declared twice"
-            raise InputError(
-                f"{reference}: s.{name} {cause}.", "Remove it from state.", code="code-invalid"
-            )
+            raise invalid(f"{reference}: s.{name} {cause}.", "Remove it from state.")
     if isinstance(part, Strategy) and part.solution not in ("z", *part.state):
-        raise InputError(
-            f"{reference}: solution must be a name in `state`, not {part.solution!r}.",
-            code="code-invalid",
-        )
+        raise invalid(f"{reference}: solution must be a name in `state`, not {part.solution!r}.")
     bound = getattr(part, "step_bound", None)
     if bound is not None and not (isinstance(bound, int | float) and bound > 0):
-        raise InputError(
-            f"{reference}: step_bound must be a number above 0, not {bound!r}.", code="code-invalid"
-        )
+        raise invalid(f"{reference}: step_bound must be a number above 0, not {bound!r}.")
 
 
 def _require_storable(part: Stateful, reference: str) -> None:
     try:
         msgspec.convert(msgspec.to_builtins(part.settings()), type(part))
     except (TypeError, msgspec.ValidationError) as error:
-        raise InputError(
+        raise invalid(
             f"{reference}: an option must be of its declared type, and of one that a spec can "
-            f"hold, such as a number, a name or a list. {error}.",
-            code="code-invalid",
+            f"hold, such as a number, a name or a list. {error}."
         ) from None

@@ -15,7 +15,7 @@ import numpy as np
 from .._core.arrays import FLOAT64, Floats, Integers
 from .._core.errors import InputError
 from .._core.notes import inform, warn
-from .._core.plugins import is_users
+from .._core.plugins import invalid, is_users
 from .._core.random import Stream
 from .._kernels.loss import PythonLoss
 from .._kernels.sampling import Batch
@@ -155,9 +155,7 @@ def _require_complete(
 ) -> None:
     seen = {step.what for step in toy.play(rule, Sgd(batch=1), _ROUNDS)}
     if _POINT not in seen:
-        raise InputError(
-            f"{name} never calls run.gradient, so it cannot solve the problem.", code="code-invalid"
-        )
+        raise invalid(f"{name} never calls run.gradient, so it cannot solve the problem.")
     if problem.constrained and toy.projections == 1:  # of the start
         raise InputError(
             f"{name} never calls run.project, so it would ignore the problem's constraints.",
@@ -173,10 +171,7 @@ def _require_complete(
         )
     for message in rule.keeps_sum or ():
         if toy.exchanges and _in_mix(message) not in seen:
-            raise InputError(
-                f"{name}: keeps_sum has {message}, but no run.mix({message}=...).",
-                code="code-invalid",
-            )
+            raise invalid(f"{name}: keeps_sum has {message}, but no run.mix({message}=...).")
 
 
 def _difference(

@@ -12,12 +12,11 @@ from msgspec import Meta
 from .._core.arrays import Floats, Precision
 from .._core.errors import InputError
 from .._core.keys import Auto, NonNegative, Part, Registry, Section
-from .._core.plugins import hold, holding
 from .._data.recipe import Recipe
 from .._io.rows import Rows
 from .base import Factory, Problem, ProblemSetting, ProblemSpec, StoredSolution
-from .custom.interface import Agent, LocalProblem
-from .custom.problem import Custom, CustomSpec
+from .custom.interface import Agent, LocalProblem, held_features
+from .custom.spec import assemble
 from .linear import refuse_factory
 
 Widths = Annotated[
@@ -27,7 +26,7 @@ Widths = Annotated[
 Ridge = Annotated[
     Annotated[float, Meta(ge=0, le=1e100)] | Auto, Meta(description="a number, 0 or more, or auto")
 ]
-_ROWS_AT_ONCE = 4096
+_VALUES_AT_ONCE = 2**18  # of a layer's inputs, in predicting
 
 
 class Layers(Part, frozen=True):
@@ -70,13 +69,8 @@ class PerceptronSpec(ProblemSpec, frozen=True, kw_only=True):
         assert setting.data is not None
         # As a standard normal prior on each weight would, so a small table is held back most.
         ridge = 1 / int(setting.data.rows.sum()) if self.ridge == "auto" else self.ridge
-        with holding():
-            factory = hold("problem.model", partial(self._describe, ridge, setting.dtype))
-            keys: dict[str, Any] = {
-                "constraint_x": self.constraint_x,
-                "constraint_y": self.constraint_y,
-            }
-            return Perceptron(setting, CustomSpec(factory=factory, **keys))
+        describe = partial(self._describe, ridge, setting.dtype)
+        return assemble(setting, self, describe, "problem.model", {})
 
     def scorer(self, solution: StoredSolution, factory: Factory | None) -> Callable[[Rows], Floats]:
         """In NumPy, so that predicting needs no PyTorch."""
@@ -98,9 +92,8 @@ class PerceptronSpec(ProblemSpec, frozen=True, kw_only=True):
         import torch
 
         def network() -> Any:
-            assert agent.features is not None
             layers = []
-            for shape in self._shapes(agent.features.shape[1], len(agent.classes or ())):
+            for shape in self._shapes(held_features(agent).width, len(agent.classes or ())):
                 layers += [torch.nn.Linear(*shape), torch.nn.ReLU()]
             return torch.nn.Sequential(*layers[:-1]).to(getattr(torch, dtype.name))
 
@@ -130,16 +123,10 @@ class DroPerceptronSpec(PerceptronSpec, frozen=True, kw_only=True):
         return dro(agent, network, rho=self.rho, ridge=ridge)
 
 
-class Perceptron(Custom):
-    def __init__(self, setting: ProblemSetting, spec: CustomSpec) -> None:
-        super().__init__(setting, spec)
-        self.checksum = ""  # the code is the package's, and a run must resume after an upgrade
-
-
 def _forward(layers: list[tuple[Floats, Floats]], rows: Rows) -> Floats:
-    matrix, blocks = rows.matrix(), []
-    for first in range(0, len(rows), _ROWS_AT_ONCE):
-        values = matrix[first : first + _ROWS_AT_ONCE]
+    step, blocks = max(1, _VALUES_AT_ONCE // max(len(weights) for weights, _ in layers)), []
+    for first in range(0, len(rows), step):
+        values = rows.between(first, min(first + step, len(rows))).cells()
         for weights, biases in layers[:-1]:
             values = np.maximum(values @ weights + biases, 0)
         blocks.append(values @ layers[-1][0] + layers[-1][1])

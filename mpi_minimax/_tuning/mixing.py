@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from .._core.arrays import FLOAT64, Precision
 from .._core.errors import InputError
 from .._core.notes import inform, warn
+from .._core.plugins import invalid
 from .._methods.algorithm import Algorithm
 from .._methods.strategy import Strategy
 from .._network.codecs import Compressor
@@ -126,11 +127,10 @@ def _gamma(
     algorithm: Algorithm, compression: Compression, error: float, spectrum: Spectrum
 ) -> float:
     if not error < 1:
-        raise InputError(
+        raise invalid(
             f"network.compression: {compression.kind} decodes to something {error:.3g} times as "
             "far from a vector as zero is, so the copies would not converge.",
             "It must be nearer: do not scale up what you keep.",
-            code="code-invalid",
         )
     is_delicate = algorithm.rule.needs_fixed_mixing  # its correction adds up the errors
     if is_delicate and error > _COARSE:

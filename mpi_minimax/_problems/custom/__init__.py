@@ -1,3 +1,3 @@
 """The user's own problem: one Python function that describes one agent."""
 
-from . import problem  # noqa: F401 (registers itself)
+from . import spec  # noqa: F401 (registers itself)

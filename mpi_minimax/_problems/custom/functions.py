@@ -3,14 +3,15 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from ..._core.arrays import FLOAT64, Floats, Integers, Precision
-from ..._core.errors import InputError
-from ..._core.plugins import users_code
+from ..._core.errors import InputError, RunError
+from ..._core.plugins import invalid, users_code
 from ..._core.random import Stream
 from ..._io.rows import Rows
 from ..curvature import DeclaredBounds
@@ -42,7 +43,7 @@ class AgentFactory:
             count=self.agents,
             rng=np.random.default_rng(Stream.AGENT.seeds(self.seed, index)),
             shared_rng=np.random.default_rng(Stream.PROBLEM.seeds(self.seed)),
-            features=train[0].matrix() if train else None,
+            features=train[0] if train else None,
             labels=train[1] if train else None,
             seed=self.seed,
             positive_share=self.positive_share,
@@ -58,10 +59,7 @@ class AgentFactory:
         with users_code(f"{self.name}, for agent {index},"):
             local = self.function(agent, **self.options)
         if not isinstance(local, LocalProblem):
-            raise InputError(
-                f"{self.name} must return a LocalProblem, not {type(local).__name__}.",
-                code="code-invalid",
-            )
+            raise invalid(f"{self.name} must return a LocalProblem, not {type(local).__name__}.")
         made = AgentFunctions(local, self.name, index, len(train[0]) if train else 1, self.dtype)
         made.judge_on(sets, len(self.classes or ()), are_signed=self.positive_share is not None)
         return made
@@ -82,27 +80,25 @@ class AgentFunctions:
         self.learner = None
         if isinstance(local, Differentiated):  # one copy of a large model's start is enough
             self.local, self.learner = replace(local, x0=(), y0=()), local.learner
+        # A learner's own `score` takes rows in either form, and a user's takes a SciPy matrix.
+        self.scores_rows = self.learner is not None and local.score == self.learner.score
         self.rows = data_rows if local.rows is None else local.rows
         if not np.isfinite(self.start).all():
-            raise InputError(f"{self.name('x0')} and its y0 must be finite.", code="code-invalid")
+            raise invalid(f"{self.name('x0')} and its y0 must be finite.")
         if local.draw and local.rows is not None:
-            raise InputError(
-                f"{factory} gives both rows and draw.", "A stream has no rows.", code="code-invalid"
-            )
+            raise invalid(f"{factory} gives both rows and draw.", "A stream has no rows.")
         if not isinstance(self.rows, Integral) or self.rows < 1:
-            raise InputError(
-                f"{self.name('rows')} must be a whole number, 1 or more.", code="code-invalid"
-            )
+            raise invalid(f"{self.name('rows')} must be a whole number, 1 or more.")
         for key in ("gradient", "metrics", *OPTIONAL):
             given = getattr(local, key)
             if not callable(given) and (given is not None or key == "gradient"):
-                raise InputError(f"{self.name(key)} must be a function.", code="code-invalid")
+                raise invalid(f"{self.name(key)} must be a function.")
         self.bounds: DeclaredBounds = DeclaredBounds(
             local.smoothness, local.smoothness_y, local.concavity
         )
         for key, declared in self.bounds._asdict().items():
             if declared is not None and not (isinstance(declared, Real) and 0 < declared < np.inf):
-                raise InputError(f"{self.name(key)} must be a number above 0.", code="code-invalid")
+                raise invalid(f"{self.name(key)} must be a number above 0.")
 
     def judge_on(
         self, sets: Mapping[str, tuple[Rows, Floats]], classes: int, are_signed: bool
@@ -112,13 +108,14 @@ class AgentFunctions:
         self.sets: dict[str, Any] = {}
         if learner is None:
             self.classes, self._signed = classes if self.local.score else 0, False
-            self.sets = dict(sets) if self.classes else {}
+            if self.classes:  # in the form that `score` is passed a copy of
+                self.sets = {name: (rows.sparse(), labels) for name, (rows, labels) in sets.items()}
             return
         self.classes, self._signed = learner.classes, are_signed and not learner.has_own_data
         self.sets = dict(learner.sets)
         if (learner.classes or learner.measures) and not learner.has_own_data:
             for name, (rows, labels) in list(sets.items())[1:]:
-                self.sets[name] = learner.examples(rows.matrix(), labels)
+                self.sets[name] = learner.examples(rows, labels)
 
     def name(self, function: str) -> str:
         return f"the {function} of {self._factory} for agent {self.index}"
@@ -154,16 +151,12 @@ class AgentFunctions:
     def metrics(self, z: Floats) -> dict[str, float]:
         named = self._call("metrics", z)
         if not isinstance(named, Mapping):
-            raise InputError(
-                f"{self.name('metrics')} must return a dict of numbers by name.",
-                code="code-invalid",
-            )
+            raise invalid(f"{self.name('metrics')} must return a dict of numbers by name.")
         for key in named:
             if not (isinstance(key, str) and key.isidentifier()):
-                raise InputError(
+                raise invalid(
                     f"{self.name('metrics')} has the name {key!r}.",
                     "Use letters, digits and underscores, and no digit first.",
-                    code="code-invalid",
                 )
         return {key: float(self._vector(f"metric {key}", named[key], 1)[0]) for key in named}
 
@@ -172,7 +165,8 @@ class AgentFunctions:
         if not len(rows) or self.local.score is None:
             return np.empty(shape)
         with users_code(self.name("score")):
-            scores = self.local.score(z[: self.dim_x].astype(self._dtype), rows.matrix())
+            features = rows if self.scores_rows else rows.matrix()
+            scores = self.local.score(z[: self.dim_x].astype(self._dtype), features)
         return self._vector("score", scores, shape)
 
     def set_scores(self, z: Floats, name: str) -> tuple[Floats, Floats]:
@@ -210,9 +204,7 @@ class AgentFunctions:
 
     def _pair(self, function: str, pair: Any) -> Floats:
         if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise InputError(
-                f"{self.name(function)} must return a pair: (in x, in y).", code="code-invalid"
-            )
+            raise invalid(f"{self.name(function)} must return a pair: (in x, in y).")
         in_x = self._vector(f"{function} in x", pair[0], self.dim_x, self._dtype)
         in_y = self._vector(f"{function} in y", pair[1], len(self.start) - self.dim_x, self._dtype)
         return np.concatenate([in_x, in_y])
@@ -227,18 +219,39 @@ class AgentFunctions:
         try:
             vector = np.atleast_1d(np.asarray(value).astype(dtype, casting="same_kind"))
         except (TypeError, ValueError, RuntimeError) as error:
-            raise InputError(
-                f"{self.name(what)} must be real numbers: {error}.", code="code-invalid"
-            ) from None
+            raise invalid(f"{self.name(what)} must be real numbers: {error}.") from None
         shape = (size,) if isinstance(size, int) else size
         if vector.shape != (shape or (max(vector.size, 1),)):
             wanted = shape or "one-dimensional and not empty"
-            raise InputError(
-                f"{self.name(what)} has shape {vector.shape}.",
-                f"It must be {wanted}.",
-                code="code-invalid",
-            )
+            raise invalid(f"{self.name(what)} has shape {vector.shape}.", f"It must be {wanted}.")
         return vector
+
+
+class Team:
+    """One rank's agents. A failure of their code gives NaN, and is raised when ranks next meet."""
+
+    def __init__(self, name: str, agents: list[AgentFunctions]) -> None:
+        self.name, self.agents = name, agents  # the name is the factory's
+        self.failure: InputError | RunError | None = None
+
+    def deferring(self, call: Callable[[], Any], size: int) -> Any:
+        """What the call returns, or that many NaNs from the first failure on."""
+        if self.failure is None:
+            try:
+                return call()
+            except (InputError, RunError) as error:
+                self.failure = error
+        return np.full(size, np.nan)
+
+    def each(
+        self, work: Callable[[AgentFunctions, Floats], Any], points: Floats, size: int
+    ) -> Floats:
+        """That many numbers for each point and agent."""
+        parts = np.empty((len(points), len(self.agents), size))
+        for point, local in np.ndindex(parts.shape[:2]):
+            call = partial(work, self.agents[local], points[point])
+            parts[point, local] = self.deferring(call, size)
+        return parts
 
 
 def _is_empty(value: Any) -> bool:

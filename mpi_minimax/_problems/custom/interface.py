@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._core.arrays import Array, Floats, Integers, Precision
+from ..._io.rows import Rows
 from .frozen import Fingerprints
 
 T = TypeVar("T", bound=type)
@@ -20,6 +21,25 @@ def _plain_help(cls: T) -> T:
     fields = inspect.signature(init).parameters.values()
     init.__signature__ = inspect.Signature([one.replace(annotation=one.empty) for one in fields])
     return cls
+
+
+class _MatrixOnUse:
+    """A field that holds `Rows` until it is read, since a module takes them with no copy."""
+
+    def __set__(self, agent: "Agent", value: Any) -> None:
+        vars(agent)["features"] = value
+
+    def __get__(self, agent: "Agent | None", owner: type) -> Any:
+        if agent is None:
+            raise AttributeError("features has no default")
+        if isinstance(held := held_features(agent), Rows):
+            self.__set__(agent, held.matrix())
+        return held_features(agent)
+
+
+def held_features(agent: "Agent") -> Any:
+    """`Rows`, unless the factory has read `agent.features`, which it may then have changed."""
+    return vars(agent)["features"]
 
 
 @_plain_help
@@ -63,7 +83,7 @@ class Agent:
     count: int
     rng: np.random.Generator
     shared_rng: np.random.Generator
-    features: Any
+    features: Any = _MatrixOnUse()
     labels: Floats | None
     seed: int = 0
     positive_share: float | None = None
@@ -204,6 +224,10 @@ class Learner:
 
     def examples(self, features: Any, labels: Floats | None) -> Any:
         """Of rows of the spec's data."""
+        raise NotImplementedError
+
+    def score(self, x: Floats, features: Any) -> Floats:
+        """As `LocalProblem.score`, but also of `Rows`."""
         raise NotImplementedError
 
     def scores(self, x: Floats, examples: Any) -> tuple[Floats, Floats]:

@@ -1,37 +1,58 @@
-"""Accuracy over several classes, and a module's measures, on training and held-out rows."""
+"""A custom problem's metrics beside J: its own, those of its scores, and a module's measures."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from ..._core.arrays import Floats
+from ..._core.errors import InputError
 from ..._core.notes import inform
-from ..._data.gate import Gate
-from .functions import AgentFunctions
+from ..._core.plugins import invalid
+from ..._data.shards import Data, Shards
+from ..._io.rows import Rows
+from ..base import Problem
+from ..held_out import HeldOut
+from .checks import OVER_AGENTS
+from .functions import AgentFunctions, Team
 
 _SETS = {"train": "training", "test": "test", "validation": "validation"}
 
 
 class Judge:
-    """Each agent counts on its own rows. All ranks call `measure` together."""
+    """Each agent counts on its own rows. All ranks call its methods together."""
 
-    def __init__(
-        self,
-        agents: Sequence[AgentFunctions],
-        total_agents: int,
-        gate: Gate,
-        dealt: Container[str],
-        deferring: Callable[[Callable[[], Any], int], Any],
-    ) -> None:
-        """The `dealt` sets were spread over the agents, and a row of them is no agent's own."""
-        self._agents, self._total_agents, self._gate = agents, total_agents, gate
-        self._dealt, self._deferring = dealt, deferring
-        self._classes, self._sets = agents[0].classes, list(agents[0].sets)
-        self._measures = agents[0].learner.measures if agents[0].learner else ()
-        self.descriptions: dict[str, str] = {}
-        if agents[0].logits and not self._classes:
+    def __init__(self, problem: Problem, team: Team, ways: dict[str, str]) -> None:
+        """`ways` has the key in `OVER_AGENTS` of each of the problem's own metrics."""
+        first, data = team.agents[0], problem.setting.data
+        self._team, self._gate = team, problem.gate
+        self._total_agents = problem.setting.total_agents
+        self._mean, self._largest = problem._mean, problem._largest
+        self._ways, self._classes, self._sets = ways, first.classes, list(first.sets)
+        self._measures = first.learner.measures if first.learner else ()
+        self.has_own_test = bool(first.learner and "test" in first.learner.sets)
+        # These sets were spread over the agents, and a row of them is no agent's own.
+        self._dealt = data.held_out.keys() - data.own_held_out if data else set()
+        self.descriptions = {
+            name: f"the problem's own metric at the centroid, {OVER_AGENTS[way]}"
+            for name, way in ways.items()
+        }
+        with self._gate.together():
+            if first.local.score and not data:
+                fact = f"{team.name} gives a score, which needs the spec's `data`."
+                raise InputError(fact, code="key-missing")
+        self.held_out: HeldOut | None = None
+        if first.learner and self.has_own_test:
+            self._dealt = set()
+            if first.learner.has_score:
+                self.held_out = HeldOut(self._own_test_set(), partial(self._scores, _of_own_test))
+        elif data and first.local.score and not data.classes:
+            if not first.scores_rows:  # once, and not at every point
+                sets = {name: replace(x, rows=x.rows.sparse()) for name, x in data.held_out.items()}
+                data = replace(data, held_out=sets)
+            self.held_out = HeldOut(data, partial(self._scores, AgentFunctions.scores))
+        if first.logits and not self._classes:
             inform(
                 "scores-unjudged",
                 "the problem gives no score for each class from the rows alone, so the run has no "
@@ -45,20 +66,34 @@ class Judge:
                 if (name, measure) == ("train", "loss"):  # the objective has that
                     continue
                 work = partial(AgentFunctions.set_measure, name=name, measure=measure)
-                own = self._each(work, points, 2)
-                sums, rows = self._gate.mean("sums of measures", own, self._total_agents).T
+                own = self._team.each(work, points, 2)
+                sums, rows = self._mean("sums of measures", own).T
                 metrics[f"{name}_{measure}"] = sums / rows
                 text = f"mean {measure} of the centroid on the {_SETS[name]} rows"
-                self.descriptions[f"{name}_{measure}"] = text
+                self.descriptions.setdefault(f"{name}_{measure}", text)
         return metrics
+
+    def own_metrics(self, points: Floats) -> dict[str, Floats]:
+        if not self._ways:
+            return {}
+        what = "the problem's own metrics"
+        parts = self._team.each(self._listed, points, len(self._ways))
+        taken = {"each": parts, "mean": self._mean(what, parts)}
+        if {"max", "min"}.intersection(self._ways.values()):
+            taken |= {"max": self._largest(what, parts), "min": -self._largest(what, -parts)}
+        return {name: taken[way][..., at] for at, (name, way) in enumerate(self._ways.items())}
+
+    def _listed(self, agent: AgentFunctions, z: Floats) -> list[float]:
+        if (values := agent.metrics(z)).keys() != self._ways.keys():
+            raise invalid(f"{agent.name('metrics')} must return the same names every time.")
+        return [values[name] for name in self._ways]
 
     def _accuracies(self, points: Floats) -> dict[str, Floats]:
         metrics, counts = {}, {}
         for name in self._sets:
-            own = self._each(partial(self._count, name=name), points, 2 * self._classes)
+            own = self._team.each(partial(self._count, name=name), points, 2 * self._classes)
             right, counts[name] = np.split(own, 2, axis=2)
-            means = self._gate.mean("rows of each class", own, self._total_agents)
-            totals = np.round(means * self._total_agents)
+            totals = np.round(self._mean("rows of each class", own) * self._total_agents)
             all_right, all_rows = np.split(totals, 2, axis=1)
             text = f"accuracy of the centroid on the {_SETS[name]} rows"
             if name in self._dealt:
@@ -77,7 +112,8 @@ class Judge:
                 f"worst_{part}": (-self._gate.max("accuracy", -least), f"the least agent_{part}"),
             }
             for metric, (values, description) in found.items():
-                metrics[metric], self.descriptions[metric] = values, description
+                metrics[metric] = values
+                self.descriptions.setdefault(metric, description)
         return metrics
 
     def _count(self, agent: AgentFunctions, z: Floats, name: str) -> Floats:
@@ -88,11 +124,37 @@ class Judge:
         right = (scores.argmax(axis=1) == labels) & ~np.isnan(scores).any(axis=1)
         return np.concatenate([np.bincount(labels, x, self._classes) for x in (right, None)])
 
-    def _each(
-        self, work: Callable[[AgentFunctions, Floats], Any], points: Floats, size: int
+    def _scores(
+        self,
+        score: Callable[[AgentFunctions, Floats, Rows], Floats],
+        shards: Shards,
+        points: Floats,
     ) -> Floats:
-        parts = np.empty((len(points), len(self._agents), size))
-        for point, local in np.ndindex(parts.shape[:2]):
-            call = partial(work, self._agents[local], points[point])
-            parts[point, local] = self._deferring(call, size)
-        return parts
+        scores, starts = np.empty((len(points), len(shards.labels))), shards.first_row
+        for local, agent in enumerate(self._team.agents):
+            rows, own = shards.of_agent(local)[0], slice(starts[local], starts[local + 1])
+            for point, z in enumerate(points):
+                scores[point, own] = self._team.deferring(partial(score, agent, z, rows), len(rows))
+        return scores
+
+    def _own_test_set(self) -> Data:
+        """The targets of the agents' `test=`, for a module that gives one score a row."""
+        gate, name = self._gate, self._team.name
+        with gate.together():
+            own = [agent.set_scores(agent.start, "test")[1] for agent in self._team.agents]
+        labels, counts = np.concatenate(own), np.array(list(map(len, own)))
+        found = (~np.isin(labels, (-1, 0, 1))).any(), (labels > 0).any(), (labels <= 0).any()
+        is_real, *classes = gate.max("classes present", np.array(found, np.float64))
+        with gate.together():
+            if not (is_real or all(classes)):
+                fact = f"the test= rows of {name} have one class only, and an AUC needs two."
+                raise InputError(fact, code="label-classes")
+        labels = labels if is_real else np.where(labels > 0, 1.0, -1.0)
+        no_features = Rows.from_matrix(np.empty((len(labels), 0)))
+        test = Shards(no_features, labels, counts, np.arange(len(labels)))
+        none = np.zeros(self._total_agents, np.int64)
+        return Data(test, {"test": test}, not is_real, none, none, {}, gate=gate)
+
+
+def _of_own_test(agent: AgentFunctions, z: Floats, rows: Rows) -> Floats:
+    return agent.set_scores(z, "test")[0]

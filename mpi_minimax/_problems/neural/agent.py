@@ -14,9 +14,10 @@ from torch.nn import Module
 
 from ..._core.arrays import Array, Floats, Integers
 from ..._core.errors import InputError
+from ..._core.plugins import invalid
 from ..._core.random import Stream
 from ..custom.frozen import Fingerprints
-from ..custom.interface import Agent, Differentiated, Learner, LocalProblem
+from ..custom.interface import Agent, Differentiated, Learner, LocalProblem, held_features
 from .buffers import Buffers, restore
 from .examples import Arrays, Examples, as_floats, examples_of
 from .flat import FlatLoss, one_thread, seeded
@@ -48,15 +49,12 @@ class AgentModule(Learner):
     def __init__(
         self, agent: Agent, module: Buildable, data: Any, test: Any, rows_at_once: int
     ) -> None:
-        if data is None and agent.features is None:
-            raise InputError(
-                "the spec has no `data`.", "Pass data=(inputs, targets).", code="code-invalid"
-            )
+        if data is None and held_features(agent) is None:
+            raise invalid("the spec has no `data`.", "Pass data=(inputs, targets).")
         if data is None and test is not None:
-            raise InputError(
+            raise invalid(
                 "test= goes with data=, which is not given.",
                 "Hold out rows of the spec's data with data.test.",
-                code="code-invalid",
             )
         self._agent, self._at_once, self.has_own_data = agent, rows_at_once, data is not None
         self._modules: dict[str, Module] = {}
@@ -70,7 +68,7 @@ class AgentModule(Learner):
                 whose = f"{key}= of agent {agent.index}"
                 self.sets[name] = examples_of(given, self._weights[0], whose)
         if data is None:
-            self.sets["train"] = self.examples(agent.features, agent.labels)
+            self.sets["train"] = self.examples(held_features(agent), agent.labels)
         self._train = self.sets["train"]
         self._signed = data is None and agent.positive_share is not None
         self._form, self._outputs = Form(), _Outputs()
@@ -92,27 +90,24 @@ class AgentModule(Learner):
 
     def require_two_classes(self) -> None:
         if not self._is_labelled:
-            raise InputError(
-                f"agent {self._agent.index} needs one target for each row: 1, and 0 or -1.",
-                code="code-invalid",
+            raise invalid(
+                f"agent {self._agent.index} needs one target for each row: 1, and 0 or -1."
             )
         if others := set(self._known.unique().tolist()) - {-1, 0, 1}:
-            raise InputError(
+            raise invalid(
                 f"agent {self._agent.index} has the target {min(others):g}, where two classes "
                 "are needed: 1, and 0 or -1.",
                 "For the spec's data, set data.positive. dro takes more, with a loss such as "
                 "cross_entropy.",
-                code="code-invalid",
             )
         self.classifies = True
 
     def one_score(self, inputs: Tensor) -> Tensor:
         outputs: Tensor = self.module(inputs)
         if outputs.numel() != len(inputs):
-            raise InputError(
+            raise invalid(
                 f"the module must give one score a row, but gives the shape {tuple(outputs.shape)} "
-                f"for {len(inputs)}.",
-                code="code-invalid",
+                f"for {len(inputs)}."
             )
         return outputs.reshape(-1)
 
@@ -184,16 +179,13 @@ class AgentModule(Learner):
             agent.index,
             int(Stream.AGENT.seeds(agent.seed, agent.index, 0).generate_state(1)[0]),
         )
-        objective.learner, objective.buffers, objective.mixes_rows = (
-            self,
-            self._buffers,
-            self._by_batch,
-        )
+        objective.learner, objective.buffers = self, self._buffers
+        objective.mixes_rows = self._by_batch
         x0, y0 = objective.x.values(), objective.y.values()
         objective.try_out(self._trial_rows())
         is_scored = self.has_score or (self.classes and (self._signed or agent.classes))
         if is_scored and not self.has_own_data:
-            keys = {"score": self._score} | keys
+            keys = {"score": self.score} | keys
         return Differentiated(
             x0=x0,
             y0=y0,
@@ -214,10 +206,9 @@ class AgentModule(Learner):
             with torch.enable_grad(), self._evaluating():
                 value = torch.as_tensor(judge(inputs, self._form.of(targets)))
             if value.numel() != 1:
-                raise InputError(
+                raise invalid(
                     "a measure must return one number, the batch's mean, not the shape "
-                    f"{tuple(value.shape)}.",
-                    code="code-invalid",
+                    f"{tuple(value.shape)}."
                 )
             total += len(inputs) * value.item()
         return total / max(1, len(examples))
@@ -261,7 +252,7 @@ class AgentModule(Learner):
         dim_x = self._loss.x.size
         return self.mean(self._measures[name], z[:dim_x], z[dim_x:], examples)
 
-    def _score(self, x: Floats, features: Any) -> Floats:
+    def score(self, x: Floats, features: Any) -> Floats:
         scores = self.scores(x, self.examples(features, None))[0]
         return scores[:, 1] - scores[:, 0] if self.classes and self._signed else scores
 
@@ -298,13 +289,12 @@ class AgentModule(Learner):
 
     def _named(self, measures: Measures) -> dict[str, OfBatch]:
         if not isinstance(measures, Mapping) or not all(map(callable, measures.values())):
-            raise InputError("measures must be a dict of functions by name.", code="code-invalid")
+            raise invalid("measures must be a dict of functions by name.")
         for name in measures:
             if not str(name).isidentifier() or name in ("accuracy", "auc", "loss", "mse"):
-                raise InputError(
+                raise invalid(
                     f"a measure cannot have the name {name!r}.",
                     "Use letters, digits and underscores, but not accuracy, auc, loss or mse.",
-                    code="code-invalid",
                 )
         return {name: self.of_batch(function) for name, function in measures.items()}
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from ..._core.arrays import Array, Floats
-from ..._core.errors import InputError
+from ..._core.plugins import invalid
 from ..custom.frozen import Fingerprints, require_same_frozen
 from .flat import one_thread
 
@@ -108,11 +108,10 @@ def restore(
     buffers = {name: values for name, values in buffers.items() if name.startswith(prefix)}
     for name, values in buffers.items():
         if name not in places or places[name].tensor.shape != np.shape(values):
-            raise InputError(
+            raise invalid(
                 f"the run had the buffer {name}, of shape {np.shape(values)}, and this {role} "
                 "has not.",
                 "Pass the module that the run trained.",
-                code="code-invalid",
             )
     for name, values in buffers.items():
         places[name].tensor.data.copy_(torch.tensor(values, dtype=torch.float64))

@@ -10,9 +10,11 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from ..._core.arrays import Floats, Integers
-from ..._core.errors import InputError
+from ..._core.plugins import invalid
+from ..._io.rows import Rows
 
 _DENSE_ENTRIES = 2**26  # larger sparse rows are made dense a batch at a time
+_COPIED_ENTRIES = 2**16  # more of the spec's dense rows are converted a batch at a time
 _SAMPLED = 32  # rows of a Dataset, whose targets stand for all while a run is set up
 
 
@@ -60,18 +62,22 @@ class Arrays(Examples):
         self, inputs: Any, targets: Any, like: Tensor, shape: tuple[int, ...] | None = None
     ) -> None:
         super().__init__(like, inputs.shape[0] if hasattr(inputs, "shape") else len(inputs))
-        if hasattr(inputs, "toarray") and math.prod(inputs.shape) <= _DENSE_ENTRIES:
-            inputs = inputs.toarray()
-        self._shape, self._sparse = shape, hasattr(inputs, "toarray")
-        self._inputs = inputs.tocsr() if self._sparse else self._tensor(inputs)
+        if hasattr(inputs, "toarray"):
+            is_small = math.prod(inputs.shape) <= _DENSE_ENTRIES
+            inputs = inputs.toarray() if is_small else Rows.from_matrix(inputs)
+        elif isinstance(inputs, Rows):
+            most = _COPIED_ENTRIES if inputs.is_dense else _DENSE_ENTRIES
+            inputs = inputs.cells() if len(inputs) * inputs.width <= most else inputs
+        self._shape = shape
+        self._inputs = inputs if isinstance(inputs, Rows) else self._tensor(inputs)
         if hasattr(targets, "toarray"):
             targets = targets.toarray()
         self._targets = None if targets is None else self._tensor(targets)
 
     def __getitem__(self, chosen: Integers) -> tuple[Tensor, Any]:
         at = torch.from_numpy(chosen).to(self._like.device)
-        if self._sparse:
-            inputs = self._tensor(self._inputs[chosen].toarray())
+        if isinstance(self._inputs, Rows):
+            inputs = self._tensor(self._inputs.take(chosen).cells())
         else:
             inputs = self._inputs.index_select(0, at)
         if self._shape:
@@ -97,11 +103,10 @@ class _Items(Examples):
         parts = items[0] if isinstance(items[0], tuple | list) else items[:1]
         if len(parts) > 2 or not all(map(_is_numeric, parts)):
             kinds = ", ".join(type(part).__name__ for part in parts)
-            raise InputError(
+            raise invalid(
                 f"an item of {self._name} must be (input, target) or an input alone, as tensors, "
                 f"arrays or numbers. It is ({kinds}).",
                 "Give the Dataset a transform that makes them so.",
-                code="code-invalid",
             )
         batch = default_collate(items)
         inputs, *targets = map(self._tensor, [batch] if isinstance(batch, Tensor) else batch)
@@ -114,30 +119,26 @@ def examples_of(given: Any, like: Tensor, name: str) -> Examples:
     if isinstance(given, tuple | list) and len(given) == 2:
         inputs, targets = given
         if targets is not None and not _is_numeric(targets):
-            raise InputError(
+            raise invalid(
                 f"the targets of {name} are not numbers.",
                 "Number the classes from 0, alike on all agents.",
-                code="code-invalid",
             )
         found = Arrays(inputs, targets, like)
         count = len(found) if targets is None else len(found.known_targets()[1])
         if count != len(found):
-            raise InputError(
-                f"{name} has {len(found)} inputs and {count} targets.",
-                "It needs as many of each.",
-                code="code-invalid",
+            raise invalid(
+                f"{name} has {len(found)} inputs and {count} targets.", "It needs as many of each."
             )
     elif _is_map_style(given):
         found = _Items(given, like, name)
     else:
-        raise InputError(
+        raise invalid(
             f"{name} must be a pair (inputs, targets) or a map-style Dataset, not "
             f"{type(given).__name__}.",
             "The run draws the batches itself, so for a DataLoader pass its dataset.",
-            code="code-invalid",
         )
     if not len(found):
-        raise InputError(f"{name} has no rows.", code="code-invalid")
+        raise invalid(f"{name} has no rows.")
     return found
 
 

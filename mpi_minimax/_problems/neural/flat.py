@@ -14,7 +14,7 @@ from torch.nn import Module
 from torch.nn.modules.module import register_module_forward_hook
 
 from ..._core.arrays import FLOAT32, FLOAT64, Floats, Integers, is_placed, offsets, placed_zeros
-from ..._core.errors import InputError
+from ..._core.plugins import invalid
 from ..._parallel.launch import user_chose_threads
 from ..custom.interface import InPlaceGradient
 
@@ -191,9 +191,8 @@ class FlatLoss(InPlaceGradient):
                 loss = self._loss(part)
             if not isinstance(loss, Tensor) or loss.numel() != 1:
                 found = f"shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else repr(loss)
-                raise InputError(
-                    f"the loss must return a tensor of one number, the batch's mean, not {found}.",
-                    code="code-invalid",
+                raise invalid(
+                    f"the loss must return a tensor of one number, the batch's mean, not {found}."
                 )
             yield loss if len(part) == len(batch) else loss * (len(part) / len(batch))
 

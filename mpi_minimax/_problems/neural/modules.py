@@ -12,6 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parameter import is_lazy
 
 from ..._core.errors import InputError
+from ..._core.plugins import invalid
 from ..._core.random import Stream
 from .flat import seeded
 
@@ -25,18 +26,16 @@ def built(module: Buildable, seed: int, role: str) -> Module:
         with seeded(int(Stream.PROBLEM.seeds(seed, *f"the {role}".encode()).generate_state(1)[0])):
             module = module()
     if not isinstance(module, Module):
-        raise InputError(
+        raise invalid(
             f"the {role} must be a torch.nn.Module or a function that builds one, not "
-            f"{type(module).__name__}.",
-            code="code-invalid",
+            f"{type(module).__name__}."
         )
     for name, layer in module.named_modules():
         if any(map(is_lazy, (*layer.parameters(False), *layer.buffers(False)))):
-            raise InputError(
+            raise invalid(
                 f"{_title(role, name, layer)} has no weights until it first sees a batch.",
                 "Give the layer its sizes, or call the module on a batch of zeros in the function "
                 "that builds it.",
-                code="code-invalid",
             )
     return module
 
@@ -49,14 +48,12 @@ def trainable(module: Module, role: str) -> list[Tensor]:
     parameters: list[Tensor] = [weights for weights in module.parameters() if weights.requires_grad]
     kinds = {(weights.dtype, weights.device) for weights in parameters}
     if not parameters:
-        fact = f"the {role} has no parameter that requires a gradient."
-        raise InputError(fact, code="code-invalid")
+        raise invalid(f"the {role} has no parameter that requires a gradient.")
     if len(kinds) > 1 or parameters[0].dtype not in (torch.float32, torch.float64):
         found = ", ".join(sorted(f"{dtype} on {device}" for dtype, device in kinds))
-        raise InputError(
+        raise invalid(
             f"the parameters of the {role} must be all float32 or all float64, on one device. They "
-            f"are {found}.",
-            code="code-invalid",
+            f"are {found}."
         )
     return parameters
 

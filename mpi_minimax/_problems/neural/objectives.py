@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, pad, softplus
 
 from ..._core.arrays import Floats
-from ..._core.errors import InputError
+from ..._core.plugins import invalid
 from ..._kernels.projection import Map, OntoSimplex, Projection
 from ..custom.interface import Agent, LocalProblem
 from ..dro import smoothness_of_weights
@@ -140,10 +140,9 @@ def auc(
     """
     p = agent.positive_share if positive_share is None and data is None else positive_share
     if p is None or not 0 < p < 1:
-        raise InputError(
+        raise invalid(
             "auc needs two classes in the spec's `data`, with no data.target, or with data of your "
-            "own a positive_share above 0 and below 1, which is the same on all agents.",
-            code="code-invalid",
+            "own a positive_share above 0 and below 1, which is the same on all agents."
         )
     model = AgentModule(agent, module, data, test, rows_at_once)
     model.require_two_classes()
@@ -218,9 +217,7 @@ def dro(
     ...     return dro(agent, lambda: Linear(9, 1), rho=0.1)
     """
     if not rho >= 0:
-        raise InputError(
-            f"dro's rho must be a number, 0 or more, not {rho!r}.", code="code-invalid"
-        )
+        raise invalid(f"dro's rho must be a number, 0 or more, not {rho!r}.")
     model, count = AgentModule(agent, module, data, test, rows_at_once), agent.count
     if loss is None and agent.classes and data is None:
         loss = _cross_entropy
