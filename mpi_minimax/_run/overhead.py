@@ -76,7 +76,7 @@ def _warn_of_slow_links(resolved: Resolved) -> None:
     # A row of iterates brings every agent's z to rank 0. A row of metrics takes the centroid
     # there and back, and an agent's held-out scores, unless privacy keeps those at the site.
     scores = 0.0
-    if (data := resolved.data) and not data.gate.promise:
+    if (data := resolved.data) and data.classifies and not data.gate.promise:
         own = sum(len(one.labels) for one in data.held_out.values())
         scores = data.gate.sum("held-out counts", [own])[0] / agents
     numbers = {"iterates": agents * resolved.dim, "metrics": 2 * resolved.dim + scores}
