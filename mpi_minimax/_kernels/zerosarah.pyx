@@ -4,7 +4,7 @@ import numpy as np
 
 from libc.stdint cimport int64_t
 
-from .blocks cimport Block, Real, is_single, place, sound_block
+from .blocks cimport Block, Real, is_single, place, row_bytes, sound_block
 from .loss cimport Gradients, Loss
 from .processor cimport prefetch
 from .sampling cimport Batch
@@ -15,16 +15,19 @@ cdef struct Shares:
 
 
 cdef inline void replace(
-    Real* stored, double* fresh, double* old, Py_ssize_t width, Shares shares
+    Real* table, Py_ssize_t width, const int64_t* samples, Py_ssize_t count,
+    double* fresh, double* old, Shares shares,
 ) noexcept:
-    """`old` becomes the sample's share of g, and `fresh` its change to the table's mean."""
-    cdef Py_ssize_t j
-    cdef double now, rho = shares.rho
-    for j in range(width):
-        now = <Real>fresh[j]
-        old[j] = shares.to_g * (now - (1 - rho) * old[j] - rho * stored[j])
-        fresh[j] = shares.to_mean * (now - stored[j])
-        stored[j] = now
+    """`old` becomes each sample's share of g, and `fresh` its change to the table's mean."""
+    cdef Py_ssize_t i, j, at
+    cdef double now, before, rho = shares.rho
+    for i in range(count):
+        for j in range(width):
+            at = i * width + j
+            now, before = <Real>fresh[at], table[samples[i] * width + j]
+            old[at] = shares.to_g * (now - (1 - rho) * old[at] - rho * before)
+            fresh[at] = shares.to_mean * (now - before)
+            table[samples[i] * width + j] = now
 
 
 cdef class ZeroSarahUpdate:
@@ -83,29 +86,30 @@ cdef class ZeroSarahUpdate:
         Py_ssize_t batch_size, double rho,
     ) noexcept:
         cdef Loss loss = self.loss
-        cdef Py_ssize_t i, j, at, width = loss.compact_dim
+        cdef Py_ssize_t i, j, width = loss.compact_dim
         cdef int64_t first = self.first_row[agent], rows = self.first_row[agent + 1] - first
         cdef double* fresh = &self.fresh[0]
         cdef double* old = &self.old[0]
-        cdef char* stored
+        cdef char* table = place(self.table, first, 0)
+        cdef Py_ssize_t size = row_bytes(self.table)
         cdef Shares shares = Shares(rho, 1.0 / batch_size, 1.0 / rows)
         cdef double* previous = &self.previous[agent, 0] if rho < 1 else NULL
 
         for i in range(count):
-            for j in range(0, min(width, 64), 8):
-                prefetch(place(self.table, first + samples[i], j))
-            prefetch(place(self.table, first + samples[i], width - 1))
+            for j in range(0, min(size, 512), 64):
+                prefetch(table + samples[i] * size + j)
+            prefetch(table + (samples[i] + 1) * size - 1)
         loss.compact(
             agent, samples, count, Gradients(fresh, &self.z[agent, 0]), Gradients(old, previous)
         )
         loss.evaluations += count if previous == NULL else 2 * count
 
-        for i in range(count):
-            at, stored = i * width, place(self.table, first + samples[i], 0)
-            if is_single(self.table):
-                replace(<float*>stored, fresh + at, old + at, width, shares)
-            else:
-                replace(<double*>stored, fresh + at, old + at, width, shares)
+        if is_single(self.table):
+            replace(<float*>table, width, samples, count, fresh, old, shares)
+        elif width == 3:  # as for AUC, where a loop of unknown length costs more than its work
+            replace(<double*>table, 3, samples, count, fresh, old, shares)
+        else:
+            replace(<double*>table, width, samples, count, fresh, old, shares)
         loss.add_compact(
             agent, samples, count,
             Gradients(old, &self.g[agent, 0]), Gradients(fresh, &self.table_mean[agent, 0]),
