@@ -200,6 +200,10 @@ class Problem:
         """All ranks call this together."""
         raise NotImplementedError
 
+    def rough_curvature(self) -> Curvature:
+        """For a rule that scales its own steps, and so needs only `own_y` and `smoothness_y`."""
+        return self.curvature()
+
     def batch(self, size: int | None, stream: Stream = Stream.BATCHES) -> Batch:
         """Of that many samples for each agent, or of all."""
         if self.gate.promise and size is not None:

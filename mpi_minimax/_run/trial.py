@@ -136,7 +136,7 @@ def _calmed(guess: Resolved, verdict: _Verdict, fault: _Kind) -> tuple[Resolved,
 
 def _judge(candidate: Resolved, is_first: bool = False) -> _Verdict:
     """Doubles the rounds until they explode or the run would have ended, or clearly contract."""
-    problem, curvature = candidate.problem, candidate.tuned.curvature
+    problem, curvature = candidate.problem, candidate.tuned.measured
     stiffens = curvature and curvature.smoothness_y  # as z grows, so no early calm counts
     has_risen = not is_first
     with _trial(candidate) as trial:
@@ -208,7 +208,7 @@ def _lengthened(guess: Resolved) -> Resolved:
     if given.step_x != "auto" or given.tuning == "theory":
         return guess
     step_x, step_y = guess.algorithm.steps
-    curvature = guess.tuned.curvature
+    curvature = guess.tuned.measured
     follows = given.step_y == "auto" and not (curvature and curvature.own_y)
 
     def longer(times: float) -> Resolved:

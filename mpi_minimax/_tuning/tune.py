@@ -57,7 +57,12 @@ class Tuned:
     spectrum: Spectrum  # of one mix, on average
     rows: Integers | None  # of every agent; None for a stream
     data_size: DataSize
-    curvature: Curvature | None  # if `auto` had to measure it
+    measured: Curvature | None  # if `auto` had to, and only roughly for an adaptive rule
+
+    @property
+    def curvature(self) -> Curvature | None:
+        """If it is known in full."""
+        return None if _is_adaptive(self.algorithm) else self.measured
 
     def with_steps(self, step_x: float, step_y: float, dim_x: int) -> Self:
         """Unlike steps mean unlike scales, and compression would drown the smaller one."""
@@ -102,7 +107,7 @@ def tune(spec: RunSpec, problem: Problem, matrix: "MixingMatrix | None") -> Tune
         world.on_root(lambda: rehearse(algorithm, problem))
     curvature = None
     if "auto" in (algorithm.step_x, algorithm.step_y) or algorithm.tuning == "theory":
-        curvature = problem.curvature()
+        curvature = problem.rough_curvature() if _is_adaptive(algorithm) else problem.curvature()
     return world.on_root(lambda: _decide(spec, problem, matrix, rows, curvature))
 
 
@@ -125,7 +130,7 @@ def divergence_remedy(
             return automatic_steps(algorithm, tuned.data_size, mixing, curvature)
 
     try:
-        curvature = tuned.curvature or problem.curvature()
+        curvature = tuned.measured or problem.curvature()
         safe = problem.world.on_root(lambda: automatic(curvature))
     except InputError:
         safe = used
@@ -135,6 +140,10 @@ def divergence_remedy(
         f"The steps were {used[0]:g} and {used[1]:g}. Try algorithm.step_x: {safe[0]:g} "
         f"and algorithm.step_y: {safe[1]:g}."
     )
+
+
+def _is_adaptive(algorithm: Algorithm) -> bool:
+    return algorithm.tuning == "auto" and bool(algorithm.strategy.steps_for_gradient(1.0))
 
 
 def _decide(

@@ -30,15 +30,6 @@ class Learning(Custom):
         for learner, row in zip(self._learners, self.buffers, strict=True):
             learner.own_buffers, learner.is_probed = row, False
 
-    def curvature(self) -> Curvature:
-        for learner in self._learners:
-            learner.is_probed = True
-        try:
-            return super().curvature()
-        finally:
-            for learner in self._learners:
-                learner.is_probed = False
-
     def judge(self, x: Floats, y: Floats) -> dict[str, Any]:
         own = [first_difference(self._frozen, learner.frozen()) for learner in self._learners]
         if name := next(filter(None, self.gate.summaries("changed tensors", own)), None):
@@ -69,3 +60,12 @@ class Learning(Custom):
 
     def self_test(self) -> str:
         return "by automatic differentiation"
+
+    def _curvature(self, roughly: bool) -> Curvature:
+        for learner in self._learners:
+            learner.is_probed = True
+        try:
+            return super()._curvature(roughly)
+        finally:
+            for learner in self._learners:
+                learner.is_probed = False

@@ -82,15 +82,13 @@ class Custom(Problem):
                 del module.needed
 
     def curvature(self) -> Curvature:
-        is_dear = False
-        if self._trial is not self._whole:
-            (rows,) = self.gate.max("most rows", [np.diff(self._whole.starts).max()])
-            is_dear = self.dim * rows > _CHEAP_PASS
-        batch = self._trial if is_dear else self._whole
-        curvature = measure_curvature(self, batch, [one.bounds for one in self._agents], is_dear)
-        with self.gate.together():
-            self.raise_deferred()
-        return curvature
+        if self._trial is self._whole:
+            return self._curvature(roughly=False)
+        (rows,) = self.gate.max("most rows", [np.diff(self._whole.starts).max()])
+        return self._curvature(roughly=self.dim * rows > _CHEAP_PASS)
+
+    def rough_curvature(self) -> Curvature:
+        return self._curvature(roughly=True)
 
     def evaluate(self, points: Floats) -> Evaluation:
         return self._on(self._whole, points)._replace(others=self._judge.own_metrics(points))
@@ -127,6 +125,13 @@ class Custom(Problem):
         compare = partial(compare_with_differences, random=random)
         worst = max(map(compare, self._agents, _by_agent(self._whole)))
         return f"agrees with finite differences of the value, to {worst:.1e} at worst"
+
+    def _curvature(self, roughly: bool) -> Curvature:
+        batch = self._trial if roughly else self._whole
+        curvature = measure_curvature(self, batch, [one.bounds for one in self._agents], roughly)
+        with self.gate.together():
+            self.raise_deferred()
+        return curvature
 
     def _probe(self, size: int | None) -> Batch:
         batch = self.batch(size, Stream.PROBE)
