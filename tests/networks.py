@@ -49,7 +49,7 @@ def links_of(network, world=None, seed=0, mixing="plain", mixes=1, balance=""):
     (spec, matrix), world = matrix_of(network, seed, balance), world or World()
     conditions = Conditions(spec, seed, 100, Polynomial.of(mixing, mixes, matrix.spectrum))
     links = Links(world, matrix.around(world.block(matrix.agents)), conditions)
-    return links, matrix.sparse.toarray()
+    return links, matrix.entries.toarray()
 
 
 def weights_by_round(network, rounds, **options):

@@ -14,7 +14,7 @@ def build(seed=0, **network):
 
 
 def graph_of(matrix):
-    graph = networkx.from_scipy_sparse_array(matrix.sparse)
+    graph = networkx.from_scipy_sparse_array(matrix.entries.tocsr())
     graph.remove_edges_from(networkx.selfloop_edges(graph))
     return graph
 
@@ -30,7 +30,7 @@ def graph_of(matrix):
 def test_every_w_has_the_properties_the_papers_assume(topology, agents, weights, lazy, seed):
     assume(topology != "random-regular" or agents > 4)
     matrix = build(seed=seed, topology=topology, agents=agents, weights=weights, lazy=lazy)
-    W, graph = matrix.sparse.toarray(), graph_of(matrix)
+    W, graph = matrix.entries.toarray(), graph_of(matrix)
     assert (W == W.T).all() and (W >= 0).all()
     np.testing.assert_allclose(W.sum(axis=0), 1, atol=1e-11)
     others = np.linalg.norm(W - 1 / agents, 2)
@@ -74,7 +74,8 @@ def test_random_graphs_have_the_density_asked_for_and_follow_the_seed():
         for seed in (1, 1, 2)
     )
     assert networkx.density(graph_of(first)) == pytest.approx(0.1, rel=0.05)
-    assert (first.sparse != again.sparse).nnz == 0 < (first.sparse != other.sparse).nnz
+    first, again, other = (matrix.entries.toarray() for matrix in (first, again, other))
+    assert np.array_equal(first, again) and not np.array_equal(first, other)
     for degree in (3, 17):
         graph = graph_of(build(topology="random-regular", agents=20, degree=degree))
         assert {count for _, count in graph.degree} == {degree}
@@ -83,7 +84,7 @@ def test_random_graphs_have_the_density_asked_for_and_follow_the_seed():
 @pytest.mark.parametrize("topology", sorted(set(TOPOLOGIES) - {"complete", "erdos-renyi"}))
 def test_the_sparse_spectrum_matches_the_dense_one(topology):
     matrix = build(topology=topology, agents=900)
-    values = np.linalg.eigvalsh(matrix.sparse.toarray())
+    values = np.linalg.eigvalsh(matrix.entries.toarray())
     assert matrix.spectrum[:2] == pytest.approx((values[-2], values[0]), abs=1e-9)
 
 
@@ -111,11 +112,11 @@ def test_lazy_auto_applies_only_where_it_is_needed_and_says_so(method, network, 
 
 
 def test_files_give_the_same_w_as_the_topology(tmp_path):
-    expected = build(agents=4, topology="line").sparse.toarray()
+    expected = build(agents=4, topology="line").entries.toarray()
     (tmp_path / "edges.txt").write_text("1 2\n2 3\n4 3\n")
     np.savetxt(tmp_path / "W.csv", expected, "%.3f", ",")
     for network in ({"edges": str(tmp_path / "edges.txt")}, {"matrix": str(tmp_path / "W.csv")}):
-        np.testing.assert_array_equal(build(**network).sparse.toarray(), expected)
+        np.testing.assert_array_equal(build(**network).entries.toarray(), expected)
 
 
 @pytest.mark.parametrize(
@@ -179,7 +180,7 @@ def test_what_readers_say_of_a_file_names_the_key_that_would_mend_it(tmp_path):
 def test_a_directed_edge_goes_from_sender_to_receiver(tmp_path):
     (tmp_path / "edges.txt").write_text("0 1\n1 2\n2 0\n0 2\n")
     network = {"edges": str(tmp_path / "edges.txt"), "directed": True}
-    W = build(**network).sparse.toarray()
+    W = build(**network).entries.toarray()
     np.testing.assert_allclose(W, [[1 / 2, 0, 1 / 2], [1 / 2, 1 / 2, 0], [1 / 3, 1 / 3, 1 / 3]])
 
 
@@ -197,7 +198,7 @@ def test_a_graph_that_is_not_strongly_connected_is_refused_by_its_parts(tmp_path
 )
 def test_a_directed_gap_is_that_of_the_complex_spectrum(topology, agents):
     matrix = build(topology=topology, agents=agents, directed=True)
-    values = np.linalg.eigvals(matrix.sparse.toarray() - 1 / agents)
+    values = np.linalg.eigvals(matrix.entries.toarray() - 1 / agents)
     assert matrix.spectrum.gap == pytest.approx(1 - abs(values).max(), rel=1e-3)
 
 
@@ -218,7 +219,7 @@ def test_a_sequence_need_only_be_connected_as_a_whole(tmp_path):
 
 def test_python_objects_give_the_graph_and_a_changed_one_does_not_resume(tmp_path):
     spec = {"rounds": 2, "problem": {"kind": "pl-game"}}
-    W = build(agents=4, topology="line").sparse.toarray()
+    W = build(agents=4, topology="line").entries.toarray()
     for key, value in ("matrix", W), ("edges", networkx.path_graph(4)):
         result = solve(spec | {"network": {key: value}}, tmp_path / f"{key}.h5")
         np.testing.assert_array_equal(mixing_matrix(result), W)

@@ -1,10 +1,16 @@
 from collections.abc import Sequence
 
-from .._core.arrays import Array, Floats, Integers
+from .._core.arrays import Floats, Integers
 
 class Load:
     def __init__(
-        self, table: Floats, agents: int, starts: Integers, sent: Integers, outbox: Floats
+        self,
+        table: Floats,
+        agents: int,
+        starts: Integers,
+        sent: Integers,
+        outbox: Floats,
+        totals: list[RunningTotal],
     ) -> None: ...
     def __call__(self, arrays: Sequence[Floats]) -> None: ...
 
@@ -21,15 +27,16 @@ class Sum:
     ) -> None: ...
     def __call__(self, base: Floats | None = None) -> Floats: ...
 
-def add_growth(
-    out: Floats,
-    table: Floats,
-    low: int,
-    seen: Floats,
-    starts: Integers,
-    slots: Integers,
-    weights: Floats,
-) -> None: ...
-def key_of(key: int, first: int, second: int) -> int: ...
-def survivors(key: int, links: Integers, loss: float) -> Array: ...
-def matching(key: int, starts: Integers, neighbours: Integers) -> Integers: ...
+class RunningTotal:
+    def __init__(
+        self,
+        table: Floats,
+        low: int,
+        total: Floats,
+        seen: Floats,
+        starts: Integers,
+        slots: Integers,
+        weights: Floats,
+        given_away: Floats,
+    ) -> None: ...
+    def __call__(self) -> Floats: ...

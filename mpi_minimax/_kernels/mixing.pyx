@@ -6,10 +6,9 @@ Agent k's neighbours are the rows `slots[starts[k]:starts[k + 1]]`, in agent ord
 import numpy as np
 
 cimport cython
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from .bits cimport next_bits, next_uniform, substream
 from .blocks cimport Block, Real, block_of, is_single, place, row_bytes, sound_block
 from .processor cimport wide_void
 
@@ -21,20 +20,25 @@ cdef enum:
 
 @cython.final
 cdef class Load:
-    """When called, lays arrays side by side in the table, and copies rows `sent` to the outbox."""
+    """When called, lays arrays side by side in the table, and copies rows `sent` to the outbox.
+
+    In between, the `totals` replace their arrays.
+    """
 
     cdef object kept, dtype
+    cdef list totals
     cdef Block table, outbox
     cdef const int64_t[::1] starts, sent
     cdef Py_ssize_t agents
 
-    def __init__(self, table, agents, starts, sent, outbox):
-        self.kept, self.dtype = (table, outbox), table.dtype
+    def __init__(self, table, agents, starts, sent, outbox, totals):
+        self.kept, self.dtype, self.totals = (table, outbox), table.dtype, totals
         self.table, self.outbox = sound_block(table), sound_block(outbox)
         self.agents, self.starts, self.sent = agents, starts, sent
 
     def __call__(self, arrays):
         cdef Block block, table = self.table
+        cdef RunningTotal total
         cdef Py_ssize_t i, agent, width
         for i in range(self.starts.shape[0] - 1):
             array, width = arrays[i], self.starts[i + 1] - self.starts[i]
@@ -48,6 +52,8 @@ cdef class Load:
                 memcpy(
                     place(table, agent, self.starts[i]), place(block, agent, 0), row_bytes(block)
                 )
+        for total in self.totals:
+            total.grow()
         for i in range(self.sent.shape[0]):
             memcpy(place(self.outbox, i, 0), place(table, self.sent[i], 0), row_bytes(table))
 
@@ -106,73 +112,70 @@ cdef wide_void add_strip(
             out[j] += weight * own[j]
 
 
-def add_growth(
-    out,
-    table,
-    Py_ssize_t low,
-    seen,
-    const int64_t[::1] starts,
-    const int64_t[::1] slots,
-    const double[::1] weights,
-):
-    """Adds each weight times the growth of that neighbour's total since it was last `seen`."""
-    cdef Block sums = sound_block(out), totals = sound_block(table), lasts = sound_block(seen)
-    if not sums.itemsize == totals.itemsize == lasts.itemsize:
-        raise TypeError("running totals must be in one precision")
-    cdef Py_ssize_t agent, link, width = sums.columns
-    cdef char* own
-    cdef char* total
-    cdef char* last
-    for agent in range(sums.rows):
-        for link in range(starts[agent], starts[agent + 1]):
-            if weights[link] == 0:
-                continue
-            own, total = place(sums, agent, 0), place(totals, slots[link], low)
-            last = place(lasts, agent, (link - starts[agent]) * width)
-            if is_single(sums):
-                grow(<float*>own, <float*>total, <float*>last, width, weights[link])
+@cython.final
+cdef class RunningTotal:
+    """A `Sum` that keeps the sum over agents where messages are lost.
+
+    Each agent's total of all its values so far travels in place of the value, so that a lost share
+    arrives later. `seen` has the total that each link last brought, side by side for an agent.
+    """
+
+    cdef object kept, dtype, result
+    cdef Block table, total, seen
+    cdef const int64_t[::1] starts, slots
+    cdef const double[::1] weights, given_away
+    cdef Py_ssize_t low
+
+    def __init__(self, table, low, total, seen, starts, slots, weights, given_away):
+        self.kept, self.dtype, self.low = (table, total, seen), table.dtype, low
+        self.table = sound_block(table)
+        self.total, self.seen = sound_block(total), sound_block(seen)
+        self.starts, self.slots, self.weights, self.given_away = starts, slots, weights, given_away
+
+    cdef grow(self):
+        """Replaces the agents' own values in the table by their new totals."""
+        self.result = empty((self.total.rows, self.total.columns), self.dtype)
+        cdef Block out = block_of(self.result)
+        cdef Py_ssize_t agent
+        for agent in range(out.rows):
+            if is_single(out):
+                give(self, agent, <float*>place(out, agent, 0))
             else:
-                grow(<double*>own, <double*>total, <double*>last, width, weights[link])
+                give(self, agent, <double*>place(out, agent, 0))
+
+    def __call__(self):
+        cdef Block out = block_of(self.result)
+        cdef Py_ssize_t agent
+        for agent in range(out.rows):
+            if is_single(out):
+                receive(self, agent, <float*>place(out, agent, 0))
+            else:
+                receive(self, agent, <double*>place(out, agent, 0))
+        return self.result
 
 
-cdef void grow(Real* out, const Real* total, Real* last, Py_ssize_t size, double weight) noexcept:
+cdef void give(RunningTotal self, Py_ssize_t agent, Real* out) noexcept:
+    cdef Real* value = <Real*>place(self.table, agent, self.low)
+    cdef Real* total = <Real*>place(self.total, agent, 0)
+    cdef Real grown, share = self.given_away[agent]
     cdef Py_ssize_t j
-    for j in range(size):
-        out[j] += <Real>weight * (total[j] - last[j])
-        last[j] = total[j]
+    for j in range(self.total.columns):
+        grown = total[j] + value[j]
+        # The growth as it was rounded, which is what the neighbours get.
+        out[j] = value[j] - share * (grown - total[j])
+        value[j] = total[j] = grown
 
 
-def key_of(uint64_t key, uint64_t first, uint64_t second):
-    return substream(substream(key, first), second)
-
-
-def survivors(uint64_t key, const int64_t[::1] links, double loss):
-    """For each link's number, false with probability `loss`."""
-    result = empty(links.shape[0], bool)
-    cdef uint8_t[::1] kept = result.view(np.uint8)
-    cdef uint64_t state
-    cdef Py_ssize_t i
-    for i in range(links.shape[0]):
-        state = substream(key, links[i])
-        kept[i] = next_uniform(&state) >= loss
-    return result
-
-
-def matching(uint64_t key, const int64_t[::1] starts, const int64_t[::1] neighbours):
-    """Each agent's partner, or -1. In a random order, each takes a random free neighbour."""
-    cdef Py_ssize_t i, j, agent, free, agents = starts.shape[0] - 1
-    result = np.full(agents, -1, np.int64)
-    cdef int64_t[::1] partner = result, order = np.arange(agents), choices = empty(agents, np.int64)
-    for i in range(agents):
-        j = i + next_bits(&key) % (agents - i)
-        agent, order[j] = order[j], order[i]
-        if partner[agent] >= 0:
+cdef void receive(RunningTotal self, Py_ssize_t agent, Real* out) noexcept:
+    cdef Py_ssize_t link, j, width = self.total.columns
+    cdef const Real* total
+    cdef Real* last
+    cdef Real weight
+    for link in range(self.starts[agent], self.starts[agent + 1]):
+        if self.weights[link] == 0:
             continue
-        free = 0
-        for j in range(starts[agent], starts[agent + 1]):
-            choices[free] = neighbours[j]
-            free += partner[neighbours[j]] < 0
-        if free:
-            partner[agent] = choices[next_bits(&key) % free]
-            partner[partner[agent]] = agent
-    return result
+        weight, total = self.weights[link], <Real*>place(self.table, self.slots[link], self.low)
+        last = <Real*>place(self.seen, agent, (link - self.starts[agent]) * width)
+        for j in range(width):
+            out[j] += weight * (total[j] - last[j])
+            last[j] = total[j]

@@ -1,9 +1,9 @@
 """Which rows travel between which ranks, and the fused engine's exchange on a plain network."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import lru_cache
 from time import perf_counter
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from .._kernels.linear import WeightedSum
 from .._parallel.world import RowCounts, World
 
 PIECE_BYTES = 2**19  # of a vector that travels in pieces, so that they stay in the cache
+_PLANNED_LINKS = 2**16  # in the plans that are remembered. A few links have few plans in all.
 
 
 class Side(NamedTuple):
@@ -27,27 +28,14 @@ class Side(NamedTuple):
     push: Floats
 
 
-@dataclass(frozen=True)
-class Neighbourhood:
+class Neighbourhood(NamedTuple):
     """What a block of agents knows of the network."""
 
     total_agents: int
     agents: range
     inward: Side
     outward: Side
-    whole_graph: tuple[Integers, Integers] | None = None  # starts and neighbours, for matchings
-
-    @classmethod
-    def of(cls, matrix: Any, agents: range) -> Self:
-        """From a symmetric W."""
-        starts = matrix.indptr[agents.start : agents.stop + 1]
-        entries = slice(starts[0], starts[-1])
-        owners = np.repeat(np.arange(len(agents)), np.diff(starts))
-        neighbours = matrix.indices[entries].astype(np.int64)
-        other = neighbours != owners + agents.start
-        weights = matrix.data[entries][None, other]
-        side = Side(owners[other], neighbours[other], weights, weights)
-        return cls(matrix.shape[0], agents, side, side)
+    whole_graph: tuple[Integers, Integers] | None  # starts and neighbours, for matchings
 
 
 class Halo:
@@ -64,19 +52,20 @@ class Halo:
         def rank_of(agents: Integers) -> Integers:
             return np.searchsorted(boundaries, agents, "right") - 1
 
-        self._arrives = rank_of(inward.neighbours) != world.rank  # for each inward link
-        received = np.unique(inward.neighbours[self._arrives])
+        arrives = rank_of(inward.neighbours) != world.rank  # for each inward link
+        received, self._inbox_rows = np.unique(inward.neighbours[arrives], return_inverse=True)
         self.agents = np.concatenate([np.arange(block.start, block.stop), received])
         self.starts = offsets(np.bincount(inward.owners, minlength=own))
-        places = own + np.searchsorted(received, inward.neighbours)
-        self.slots = np.where(self._arrives, places, inward.neighbours - block.start)
+        self.slots = inward.neighbours - block.start
+        self.slots[arrives] = own + self._inbox_rows
 
         ranks = rank_of(outward.neighbours)
-        self._leaves = ranks != world.rank  # for each outward link
-        parcels, self._outbox_rows = np.unique(
-            (ranks * own + outward.owners)[self._leaves], return_inverse=True
-        )
+        leaves = ranks != world.rank  # for each outward link
+        parcels = (ranks * own + outward.owners)[leaves]
+        parcels, self._outbox_rows = np.unique(parcels, return_inverse=True)
         sent_to, self.sent = np.divmod(parcels, own)
+        self._crossing = np.flatnonzero(np.concatenate([arrives, leaves]))
+        self._plan = lru_cache(_PLANNED_LINKS // (len(self._crossing) + 1))(self._new_plan)
 
         destinations, self._destination_of = np.unique(sent_to, return_inverse=True)
         sources, self._source_of = np.unique(rank_of(received), return_inverse=True)
@@ -86,20 +75,23 @@ class Halo:
         self.is_one_host = world.size > 1 and len(set(world.hosts)) == 1  # of several ranks
         self.peers = world.peers(sources, destinations)
 
-    def exchange_some(self, outbox: Array, inbox: Array, inward: Array, outward: Array) -> None:
-        """Carries only the rows that the marked links need. The inbox keeps its other rows."""
-        if not len(inbox):
-            return
-        wanted, sent = np.zeros(len(inbox), bool), np.zeros(len(outbox), bool)
-        wanted[self.slots[inward & self._arrives] - self.own] = True
-        sent[self._outbox_rows[outward[self._leaves]]] = True
+    def exchange_some(self, outbox: Array, inbox: Array, up: Array) -> None:
+        """Carries only the rows that the links need which are `up`: inward, and then outward."""
+        if len(inbox):
+            sent, wanted, counts = self._plan(up.take(self._crossing).tobytes())
+            arrived = np.empty((len(wanted), inbox.shape[1]), inbox.dtype)
+            self.peers.exchange(outbox.take(sent, 0), arrived, counts)
+            inbox[wanted] = arrived
+
+    def _new_plan(self, crossing: bytes) -> tuple[Integers, Integers, RowCounts]:
+        """The rows of the outbox and of the inbox, if those links between ranks are up."""
+        inward, outward = np.split(np.frombuffer(crossing, bool), [len(self._inbox_rows)])
+        sent, wanted = np.unique(self._outbox_rows[outward]), np.unique(self._inbox_rows[inward])
         counts = (
             np.bincount(self._destination_of[sent], minlength=self._destination_of[-1] + 1),
             np.bincount(self._source_of[wanted], minlength=self._source_of[-1] + 1),
         )
-        arrived = np.empty((np.count_nonzero(wanted), inbox.shape[1]), inbox.dtype)
-        self.peers.exchange(outbox[sent], arrived, counts)
-        inbox[wanted] = arrived
+        return sent, wanted, counts
 
 
 class Mixer:

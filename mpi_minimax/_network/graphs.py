@@ -121,7 +121,8 @@ def _draw_connected(spec: NetworkSpec, topology: Topology, agents: int, seed: in
             pairs = topology.arrows(agents, random)
         else:
             pairs = np.sort(topology.pairs(agents, random), axis=1)
-        codes = np.unique(pairs[pairs[:, 0] != pairs[:, 1]] @ [agents, 1])
+        codes = pairs[pairs[:, 0] != pairs[:, 1]] @ [agents, 1]
+        codes, _ = np.unique(codes, return_counts=True)  # which spares the import of numpy.ma
         return np.column_stack(np.divmod(codes, agents))
 
     if not topology.if_disconnected:

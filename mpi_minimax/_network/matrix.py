@@ -38,10 +38,6 @@ class MixingMatrix:
     matched: bool = False  # whether each turn uses a random matching of the links
 
     @property
-    def sparse(self) -> Any:
-        return self.entries.tocsr()
-
-    @property
     def agents(self) -> int:
         return int(self.entries.shape[0])
 
@@ -65,7 +61,13 @@ class MixingMatrix:
 
     def around(self, agents: range) -> Neighbourhood:
         if self.turns is None:
-            return Neighbourhood.of(self.entries, agents)
+            starts = self.entries.indptr[agents.start : agents.stop + 1]
+            owners = np.repeat(np.arange(len(agents)), np.diff(starts))
+            neighbours = self.entries.indices[starts[0] : starts[-1]].astype(np.int64)
+            other = neighbours != owners + agents.start
+            weights = self.entries.data[starts[0] : starts[-1]][None, other]
+            side = Side(owners[other], neighbours[other], weights, weights)
+            return Neighbourhood(self.agents, agents, side, side, None)
         links, pull, push = self.turns
         sides = []
         for end, (starts, order) in zip((1, 0), self._orders, strict=True):
