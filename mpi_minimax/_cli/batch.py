@@ -3,9 +3,8 @@
 import re
 import shlex
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from .._core.errors import InputError
 from .._core.notes import collecting
@@ -69,43 +68,81 @@ exit "$status"
 """
 
 
-class Job(NamedTuple):
-    name: str
-    ranks: int
-    array: str | None  # as sbatch takes it, for a sweep
-    folder: Path
-    program: Sequence[str]
-    mpi: str
-    arguments: Sequence[str]
-    command: str = "run --resume"
-    cores: int | None = None  # for each rank
+def script_for(
+    spec: Path, output: Path | None, assignments: Sequence[str], ranks: int | None, cap: int | None
+) -> str:
+    """A run or, as an array, a sweep."""
+    if output and output.suffix in _SCRIPT_SUFFIXES:
+        raise InputError(
+            "-o names the result.", f"To save the script, write `> {output}`.", code="option-value"
+        )
+
+    def arguments(output: Path) -> str:
+        return _arguments(spec, {"output": [output.absolute()], "set": assignments})
+
+    document = read_with_sweep(spec, assignments)
+    if document.get("sweep") is not None:
+        specs = [point.spec for point in points(document)]
+        ranks = _checked_ranks(specs, ranks) if ranks else 1
+        words = f'{arguments(output or Path(spec.stem))} --index="$SLURM_ARRAY_TASK_ID"'
+        array = f"--array=0-{len(specs) - 1}%{cap or _ARRAY_CAP}"
+        return _script(spec, "sweep", words, _plugin(ranks), f"--ntasks={ranks}", array)
+    if cap:
+        raise InputError(
+            f"--jobs caps a sweep's array, and {spec} has no sweep block.", code="option-conflict"
+        )
+    ranks = _checked_ranks([Spec.parse(document)], ranks)
+    words = arguments(output_path(spec, output))
+    return _script(spec, "run --resume", words, _plugin(ranks), f"--ntasks={ranks}")
 
 
-def batch_script(job: Job) -> str:
+def script_for_comparison(question: Question, cores: int | None) -> str:
+    """One job, since each round of its runs depends on the last."""
+    if question.force:
+        raise InputError(
+            "with --force, each requeued job would start afresh.",
+            "Choose another -o.",
+            code="option-conflict",
+        )
+    with collecting(hold=True):  # the job gives its notes
+        Comparison(question)
+    cores = cores or _COMPARISON_CORES
+    options: dict[str, Sequence[object]] = {
+        "output": [question.folder.absolute()],
+        "method": question.methods,
+        "budget": [question.budget],
+        "set": question.assignments,
+        "metric": [question.metric],
+        "by": [question.by],
+        "seeds": [question.seeds],
+        "tuning-seeds": [question.tuning_seeds],
+        "jobs": [cores],
+    }
+    words = _arguments(question.spec, options) + " --keep-ratio" * question.keep_ratio
+    directives = "--ntasks=1", f"--cpus-per-task={cores}"
+    return _script(question.spec, "compare", words, "none", *directives)
+
+
+def _script(spec: Path, command: str, arguments: str, mpi: str, *directives: str) -> str:
     # No path goes into an #SBATCH line, where %, \ and quotes follow rules of their own.
-    directives = [f"--job-name={_plain_name(job.name)}", f"--ntasks={job.ranks}"]
-    arguments = _quoted(job.arguments)
-    if job.cores:
-        directives.append(f"--cpus-per-task={job.cores}")
-    if job.array:
-        directives.append(f"--array={job.array}")
-        arguments += ' --index="$SLURM_ARRAY_TASK_ID"'
+    name = re.sub(r"[^A-Za-z0-9._-]+", "_", spec.stem)[:64]
     lines = [
         "#!/bin/bash",
-        *(f"#SBATCH {directive}" for directive in (*directives, *DIRECTIVES)),
+        *(f"#SBATCH {line}" for line in (f"--job-name={name}", *directives, *DIRECTIVES)),
         "# Options given to sbatch, such as --time, --account or --partition, override these.",
         "",
-        f"cd {_quoted([str(job.folder)])} || exit",
-        f"mpi=${{SLURM_MPI_TYPE:-{job.mpi}}}",
-        f"program=({_quoted(job.program)})",
-        f"command=({'sweep' if job.array else job.command})",
+        f"cd {_quoted([str(Path.cwd())])} || exit",
+        f"mpi=${{SLURM_MPI_TYPE:-{mpi}}}",
+        f"program=({_quoted(_PROGRAM)})",
+        f"command=({command})",
         f"arguments=({arguments})",
     ]
     return "\n".join(lines) + "\n\n" + BODY
 
 
-def _plain_name(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9._-]+", "_", name)[:64]
+def _arguments(spec: Path, options: Mapping[str, Sequence[object]]) -> str:
+    words = (f"--{name}={value}" for name, values in options.items() for value in values if value)
+    return _quoted([str(spec.absolute()), *words])
 
 
 def _quoted(words: Sequence[str]) -> str:
@@ -118,46 +155,6 @@ def _quoted(words: Sequence[str]) -> str:
                 code="option-value",
             )
     return shlex.join(words)
-
-
-def plan_job(
-    spec: Path, output: Path | None, assignments: Sequence[str], ranks: int | None, cap: int | None
-) -> Job:
-    if output and output.suffix in _SCRIPT_SUFFIXES:
-        raise InputError(
-            "-o names the result.", f"To save the script, write `> {output}`.", code="option-value"
-        )
-    document, array = read_with_sweep(spec, assignments), None
-    if document.get("sweep") is not None:
-        specs = [point.spec for point in points(document)]
-        array, output = f"0-{len(specs) - 1}%{cap or _ARRAY_CAP}", output or Path(spec.stem)
-        ranks = _checked_ranks(specs, ranks) if ranks else 1
-    elif cap:
-        raise InputError(
-            f"--jobs caps a sweep's array, and {spec} has no sweep block.", code="option-conflict"
-        )
-    else:
-        ranks, output = _checked_ranks([Spec.parse(document)], ranks), output_path(spec, output)
-    arguments = [str(spec.absolute()), f"--output={output.absolute()}"]
-    arguments += [f"--set={assignment}" for assignment in assignments]
-    return Job(spec.stem, ranks, array, Path.cwd(), _PROGRAM, _plugin(ranks), arguments)
-
-
-def plan_comparison(question: Question, cores: int | None) -> Job:
-    """One job, since each round of its runs depends on the last."""
-    if question.force:
-        raise InputError(
-            "with --force, each requeued job would start afresh.",
-            "Choose another -o.",
-            code="option-conflict",
-        )
-    with collecting(hold=True):  # the job gives its notes
-        Comparison(question)
-    cores = cores or _COMPARISON_CORES
-    arguments = [*question.arguments(), f"--jobs={cores}"]
-    return Job(
-        question.spec.stem, 1, None, Path.cwd(), _PROGRAM, "none", arguments, "compare", cores
-    )
 
 
 def committed_rounds(

@@ -39,9 +39,9 @@ def slurm(
         mpi-minimax slurm spec.yaml > job.sbatch
         sbatch --time=8:00:00 job.sbatch
     """
-    from .batch import batch_script, plan_job
+    from .batch import script_for
 
-    click.echo(batch_script(plan_job(spec, output, assignments, ranks, jobs)), nl=False)
+    click.echo(script_for(spec, output, assignments, ranks, jobs), nl=False)
 
 
 # A batch script passes it the arguments of its own command.

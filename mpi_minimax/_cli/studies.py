@@ -12,6 +12,7 @@ from .common import COUNT, join_ranks, ranks_option, set_option, spec_argument
 
 if TYPE_CHECKING:
     from .._parallel.world import World
+    from .._studies.executor import Executor
 
 _SEEDS = click.IntRange(1, 1000)
 
@@ -34,16 +35,10 @@ def sweep(folder: Path, jobs: int | None, **options: Any) -> None:
     Skips finished points, resumes stopped ones and goes on past those that diverge. Under mpirun
     or srun, the points run in turn on all ranks.
     """
-    world = _launched_ranks()
-    with world.ending_all_on_crash():
-        from .._studies.executor import Executor
-        from .._studies.sweep import Sweep
+    executor = _executor(jobs, folder)
+    from .._studies.sweep import run_sweep
 
-        study = Sweep(Executor(world, jobs, folder), folder=folder, **options)
-    counts = study.run()
-    if world.is_root:
-        click.echo(f"{folder}: {counts}")
-    _exit(world, study.status())
+    _exit(executor.world, run_sweep(executor, **options))
 
 
 @click.command()
@@ -100,14 +95,14 @@ def compare(
             --method dsgda dama '{estimator: page, strategy: mine.py:Mine}'
     """
     from .._studies.compare import Comparison, Question
-    from .._studies.executor import Executor, Work
+    from .._studies.executor import Work
     from .._studies.markup import as_text
 
     question = Question(methods=(*methods, *more_methods), **options)
     if slurm:
-        from .batch import batch_script, plan_comparison
+        from .batch import script_for_comparison
 
-        click.echo(batch_script(plan_comparison(question, jobs)), nl=False)
+        click.echo(script_for_comparison(question, jobs), nl=False)
         return
 
     def work() -> Work[str]:
@@ -116,10 +111,8 @@ def compare(
         leaderboard.give_caveats()
         return "finished" if leaderboard.has_values else "diverged"
 
-    world = _launched_ranks()
-    with world.ending_all_on_crash():
-        executor = Executor(world, jobs, question.folder)
-    _exit(world, executor.drive(work()))
+    executor = _executor(jobs, question.folder)
+    _exit(executor.world, executor.drive(work()))
 
 
 @click.command()
@@ -157,6 +150,14 @@ def _launched_ranks() -> "World":
     from .._parallel.world import World
 
     return join_ranks() if under_launcher() else World()
+
+
+def _executor(jobs: int | None, folder: Path) -> "Executor":
+    world = _launched_ranks()
+    with world.ending_all_on_crash():
+        from .._studies.executor import Executor
+
+        return Executor(world, jobs, folder)
 
 
 def _exit(world: "World", status: str) -> NoReturn:

@@ -1,18 +1,17 @@
 """A comparison from its question to its files."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._core.documents import dump_yaml, flatten
 from .._core.errors import InputError
 from .._core.keys import Section
 from .._core.notes import inform
-from .._results.reader import load
+from .._core.progress import say
 from .._run.spec import Seed, parse_assignments, read_document
 from .entrants import PARTS, Entrant, entrants
-from .executor import Work, show_progress, together
+from .executor import Work, together
 from .files import write_whole
 from .leaderboard import Leaderboard
 from .markup import as_csv, as_latex, printable
@@ -26,39 +25,20 @@ MOST_SEEDS = 1000  # the tuning seeds begin this far past the spec's
 _TRAINING_METRICS = ("duality_gap", "primal_value", "stationarity")
 
 
-@dataclass(frozen=True)
-class Question:
+class Question(NamedTuple):
     """The command's arguments."""
 
     spec: Path
     methods: Sequence[str]
     budget: str
     folder: Path
-    assignments: Sequence[str] = ()
-    metric: str | None = None
-    by: str | None = None
-    seeds: int = 5
-    tuning_seeds: int = 2
-    keep_ratio: bool = False
-    force: bool = False
-
-    def arguments(self) -> list[str]:
-        """The command line that asks it again, from the same working folder."""
-        options: dict[str, Sequence[object]] = {
-            "output": [self.folder.absolute()],
-            "method": self.methods,
-            "budget": [self.budget],
-            "set": self.assignments,
-            "metric": [self.metric],
-            "by": [self.by],
-            "seeds": [self.seeds],
-            "tuning-seeds": [self.tuning_seeds],
-        }
-        words = (
-            f"--{name}={value}" for name, values in options.items() for value in values if value
-        )
-        flags = ["--keep-ratio"] if self.keep_ratio else []
-        return [str(self.spec.absolute()), *words, *flags]
+    assignments: Sequence[str]
+    metric: str | None
+    by: str | None
+    seeds: int
+    tuning_seeds: int
+    keep_ratio: bool
+    force: bool
 
 
 class Comparison:
@@ -93,9 +73,7 @@ class Comparison:
         yield from together(one.prepare() for own in trials for one in own)
         available = shared_metrics(one.pilot for own in trials for one in own)
         ranked_by, tuned_by = self._measures([name for name in available if name not in COSTS])
-        show_progress(
-            f"Tuning for {tuned_by} at {self._budget}, then ranking by {ranked_by.metric}."
-        )
+        say(f"Tuning for {tuned_by} at {self._budget}, then ranking by {ranked_by.metric}.")
         winners = yield from together(
             self._tune(*pair, tuned_by) for pair in zip(self._entrants, trials, strict=True)
         )
@@ -157,12 +135,12 @@ class Comparison:
 
     def _tune(self, entrant: Entrant, variants: list[Trials], measure: Measure) -> Work[Winner]:
         winner = yield from tuned(entrant, variants, measure)
-        show_progress(f"{printable(entrant.name)}: {winner.steps}, the best of {winner.tried}")
+        say(f"{printable(entrant.name)}: {winner.steps}, the best of {winner.tried}")
         return winner
 
     def _moved(self, winner: Winner) -> Winner:
         paths = (self._question.folder / RUNS / run.path.name for run in winner.setting.runs)
-        runs = [History(load(path), self._budget) for path in paths]
+        runs = [History.of(path, self._budget) for path in paths]
         return winner._replace(setting=Setting(winner.setting.values, runs))
 
     def _write(self, leaderboard: Leaderboard, available: list[str]) -> None:

@@ -95,9 +95,10 @@ def _name(text: str, grid: Sequence[Document], base: Document) -> str:
         # A rule that has no `auto` step gets one later.
         steps = {} if gives_steps(block) else {"step": 1}
         try:
-            algorithm = Spec.parse(base | {"algorithm": block | steps}).document()["algorithm"]
+            spec = Spec.parse(base | {"algorithm": block | steps})
         except InputError as error:
             raise error.within(f"with --method {text}") from None
+        algorithm = spec.for_study().document()["algorithm"]
         recipe = None if set(PARTS) & set(block) else algorithm.get("method")
         pairing = " + ".join(Path(algorithm[part]).name for part in PARTS)
         names.append(block.get("label") or recipe or pairing)

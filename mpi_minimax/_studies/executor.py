@@ -1,9 +1,9 @@
 """Running a study's tasks: on all ranks in turn, or side by side in processes of this machine."""
 
+import glob
 import multiprocessing
 import os
 import signal
-import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -13,20 +13,22 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
+from .._core.documents import DATA_KEYS, paths_in
 from .._core.errors import Failure, InputError, RunError
+from .._core.limits import machine_memory, size_text
 from .._core.notes import Note, collecting, emit
-from .._core.progress import Style, showing
+from .._core.progress import Style, say
+from .._data.spec import AGENT_MARK
 from .._parallel.launch import end_with_parent
 from .._parallel.signals import stop_requested, terminated
 from .._parallel.world import World
-from .._results.reader import Result
-from .._run.resolve import resolve
-from .._run.session import run_in_memory, run_to_file
+from .._run.session import run_to_file
 from .._run.spec import Spec
 from .markup import printable
 
 _SIGNAL_DELAY = 0.1  # the most seconds before a signal is passed on to the workers
 _QUIET_SECONDS = 5.0  # between lines of progress within a batch of runs
+_MEMORY_A_BYTE = 5  # of a run's files, at its peak and with room to spare
 
 
 class Task(NamedTuple):
@@ -41,10 +43,9 @@ class TaskReport(NamedTuple):
     status: str  # a run's, or `failed`
     notes: Sequence[Note] = ()
     error: Failure | None = None
-    result: Result | None = None  # of a run in memory
-    advice: str | None = None  # for a run that did not finish
 
 
+_Attempt = Callable[[Task], TaskReport]
 T = TypeVar("T")
 # A study whose next runs depend on its last is a generator: it yields tasks, and is sent their
 # reports by name. So each method's search reads as one sequence, while all share the cores.
@@ -54,14 +55,13 @@ Work = Generator[list[Task], Mapping[str, TaskReport], T]
 class Executor:
     """All ranks make one, and call it together.
 
-    Results go to files in the folder, and continue those that are there. With no folder they stay
-    in memory.
+    Results go to files in the folder, and continue those that are there.
 
     A study's runs would give the same notes over and over, with other numbers. So only the first
     run to give a code is heard on it.
     """
 
-    def __init__(self, world: World, jobs: int | None, folder: Path | None = None) -> None:
+    def __init__(self, world: World, jobs: int | None, folder: Path) -> None:
         with world.together():
             if world.size > 1 and (jobs or 1) > 1:
                 raise InputError(
@@ -69,8 +69,8 @@ class Executor:
                     "Leave out --jobs.",
                     code="option-conflict",
                 )
-        self.world, self._folder = world, folder
-        self._jobs = 1 if world.size > 1 else jobs or usable_cores()
+        self.world, self.folder = world, folder
+        self._jobs = 1 if world.size > 1 else jobs
         self._codes_said: set[str] = set()
 
     def run(
@@ -78,10 +78,10 @@ class Executor:
     ) -> Iterator[TaskReport]:
         """Reports as the tasks end. After a signal, those that have not begun get none."""
         attempt = partial(self._attempt, style=style, force=force)
-        if min(self._jobs, len(tasks)) > 1:
-            reports = _side_by_side(tasks, attempt, self._jobs)
-        else:
-            reports = self._in_turn(tasks, attempt)
+        if len(tasks) > 1 and not self._jobs:
+            self._jobs = _affordable_jobs(tasks)
+        jobs = min(self._jobs or 1, len(tasks))
+        reports = _side_by_side(tasks, attempt, jobs) if jobs > 1 else self._in_turn(tasks, attempt)
         for report in reports:
             for note in report.notes:
                 if self.world.is_root and note.code not in self._codes_said:
@@ -112,29 +112,23 @@ class Executor:
                     done == planned or monotonic() > said_at + _QUIET_SECONDS
                 ):
                     name, said_at = printable(Path(report.name).stem), monotonic()
-                    show_progress(f"Run {done} of {planned} so far: {name} {report.status}")
+                    say(f"Run {done} of {planned} so far: {name} {report.status}")
             if sum(report.status != "stopped" for report in reports.values()) < len(tasks):
                 return "stopped"
 
-    def _in_turn(self, tasks: Sequence[Task], attempt: "_Attempt") -> Iterator[TaskReport]:
+    def _in_turn(self, tasks: Sequence[Task], attempt: _Attempt) -> Iterator[TaskReport]:
         for task in tasks:
             if self.world.max([stop_requested.is_set()])[0]:
                 return
             yield attempt(task)
 
     def _attempt(self, task: Task, style: Style, force: bool) -> TaskReport:
-        world = self.world
+        world, path = self.world, self.folder / task.name
         with collecting(hold=True) as notes:
             try:
                 with world.ending_all_on_crash():  # lets through only the errors that all share
-                    if not self._folder:
-                        with showing(style if world.is_root else "none"):
-                            result = run_in_memory(resolve(task.spec, world))
-                        advice = None if result.status == "finished" else result.notes[-1].text
-                        return TaskReport(task.name, result.status, notes, None, result, advice)
-                    path, resume = self._folder / task.name, not force
-                    outcome = run_to_file(task.spec, path, world, style, resume=resume, force=force)
-                    return TaskReport(task.name, outcome.status, notes, advice=outcome.advice)
+                    end = run_to_file(task.spec, path, world, style, resume=not force, force=force)
+                return TaskReport(task.name, end.status, notes)
             except Failure as error:
                 world.close_channels()
                 return TaskReport(task.name, "failed", notes, error)
@@ -165,15 +159,26 @@ def together(works: Iterable[Work[T]]) -> Work[list[T]]:
     return [results[number] for number in sorted(results)]
 
 
-def show_progress(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
-
-
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-_Attempt = Callable[[Task], TaskReport]
+def _affordable_jobs(tasks: Sequence[Task]) -> int:
+    """One a core, as far as memory allows: a run in one process holds all of its data."""
+    read = {
+        tuple(path for key, path in paths_in(task.spec.document()) if key in DATA_KEYS)
+        for task in tasks
+    }
+    largest = max(sum(map(_bytes_in, paths)) for paths in read)
+    jobs = max(1, machine_memory() // (_MEMORY_A_BYTE * largest + 1))
+    if jobs < min(usable_cores(), len(tasks)):
+        say(f"Running {jobs} at a time, as each holds {size_text(largest)} of files. See --jobs.")
+    return min(jobs, usable_cores())
+
+
+def _bytes_in(pattern: str) -> int:
+    files = map(Path, {pattern, *glob.glob(pattern.replace(AGENT_MARK, "*"))})  # noqa: PTH207
+    return sum(file.stat().st_size for file in files if os.path.isfile(file))  # noqa: PTH113
 
 
 def _side_by_side(tasks: Sequence[Task], attempt: _Attempt, jobs: int) -> Iterator[TaskReport]:

@@ -16,24 +16,23 @@ from .._core.limits import NO_ROOM
 from .._core.notes import warn
 from .._parallel.signals import STOP_SIGNALS
 from .._results.layout import Layout
-from .._results.reader import Result, load
 
 _SPOOLED_BYTES = 2**22
 
 
-def load_all(paths: Iterable[Path]) -> list[Result]:
+def results_among(paths: Iterable[Path]) -> list[Path]:
     """A folder stands for the results in it. One that is named twice counts once."""
     found: dict[Path, Path] = {}
     for path in paths:
         is_folder = path.is_dir() and path.suffix != ".parts"
         for member in _begun_in(path) if is_folder else [_whole(path)]:
             found.setdefault(member.resolve(), member)
-    return [load(path) for path in found.values()]
+    return list(found.values())
 
 
-def results_in(folder: Path, pattern: str = "*.h5") -> list[Path]:
+def results_in(folder: Path) -> list[Path]:
     """Each by its own name, even while it is in parts."""
-    names = {_whole(path) for ending in ("", ".parts") for path in folder.glob(pattern + ending)}
+    names = {_whole(path) for pattern in ("*.h5", "*.h5.parts") for path in folder.glob(pattern)}
     # Hidden files are not ours: macOS leaves a `._NAME.h5` beside each file it copies.
     return sorted(path for path in names if not path.name.startswith("."))
 

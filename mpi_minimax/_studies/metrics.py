@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from .._core import costs
 from .._core.arrays import Array, Floats
 from .._core.documents import DATA_KEYS, flatten, parse_yaml
 from .._core.errors import InputError, nearest
-from .._results.reader import Result
+from .._results.reader import Result, load
 from .._results.record import metric_columns
 from .._results.remarks import blew_up
 
@@ -190,6 +191,13 @@ class History:
     def __init__(self, result: Result, budget: Budget | None = None) -> None:
         self.result, self.path, self.budget = result, result.path, budget
         self._columns: dict[str, Array] = {}
+
+    @classmethod
+    def of(cls, path: Path, budget: Budget | None = None) -> Self:
+        """A study holds many, so none keeps the numbers of all rows of its data."""
+        result = load(path)
+        result.data = {key: x for key, x in result.data.items() if not key.endswith("_rows")}
+        return cls(result, budget)
 
     @cached_property
     def given(self) -> dict[str, Any]:

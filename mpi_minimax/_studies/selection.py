@@ -10,7 +10,7 @@ import numpy as np
 
 from .._core.errors import InputError
 from .._core.notes import inform, warn
-from .files import inputs_of, load_all
+from .files import inputs_of, results_among
 from .metrics import (
     COSTS,
     SHORT,
@@ -62,7 +62,7 @@ class Selection:
     ) -> Self:
         """From the options of those names. It warns of all that makes the comparison unfair."""
         budget = Budget.parse("--at", at) if at is not None else None
-        runs = [History(result, budget) for result in load_all(results)]
+        runs = [History.of(path, budget) for path in results_among(results)]
         settings, available = group_by_setting(runs), shared_metrics(runs)
         if budget:
             require_metric("--at", budget.cost, available)

@@ -10,18 +10,21 @@ from .._core.arrays import Floats
 from .._core.errors import InputError
 from .._core.notes import collecting, inform, warn
 from .._core.plugins import hold, holding
+from .._core.progress import Style, phase, showing
 from .._data.gate import Gate
 from .._data.load import split_sites, training_rows
 from .._data.privacy import promise_of
 from .._data.recipe import Recipe
 from .._data.sites import SiteRows
 from .._data.spec import are_several
+from .._parallel.launch import on_terminal
 from .._parallel.signals import stop_requested
 from .._parallel.world import World
 from .._results.model import Model
 from .._results.reader import load
+from .._run.resolve import resolve
+from .._run.session import Outcome, run_in_memory, run_to_file
 from .._run.spec import Spec
-from .executor import Executor, Task, TaskReport
 from .files import inputs_of, write_whole
 from .intervals import auc_interval, gain_interval
 from .markup import Cell, Interval, Tabular, as_csv, as_text, printable
@@ -52,7 +55,7 @@ class SiteOutcome(NamedTuple):
         tested = _tested(site)
         labels = tested.labels[tested.sets["test"]]
         estimates = dict.fromkeys((*_WAYS, "gain"), Interval())
-        if len(set(labels)) == 2:
+        if len(np.unique(labels)) == 2:
             estimates |= {way: auc_interval(own, labels) for way, own in scores.items()}
             if "alone" in scores:
                 estimates["gain"] = gain_interval(scores["together"], scores["alone"], labels)
@@ -76,18 +79,20 @@ def study_sites(spec: Spec, folder: Path, force: bool, world: World) -> str | No
     gate = Gate(world, promise_of(spec.privacy))
     with world.together():
         _require_sites(spec)
-    report = next(Executor(world, 1, folder).run([Task(_JOINT_RESULT, spec)], force=force), None)
-    if not report or report.status == "stopped":
+    path = folder / _JOINT_RESULT
+    style: Style = "none" if not world.is_root else "bar" if on_terminal() else "lines"
+    outcome = run_to_file(spec, path, world, style, resume=not force, force=force)
+    if outcome.status == "stopped":
         return None
-    if report.error:
-        raise report.error
-    joint = world.on_root(lambda: _joint(report, folder))  # all of which has passed the gate
+    joint = world.on_root(lambda: _joint(outcome, path))  # all of which has passed the gate
     assert spec.data
-    with collecting(hold=True):  # the joint run has given the notes on these rows
-        sites = split_sites(spec.data, spec.seed, joint.recipe, world, gate.promise)
-    pools = _may_pool(gate, len(sites), len(joint.sites))
-    with gate.together():
-        own = _outcomes(spec, joint, sites, pools)
+    with showing(style):
+        # The joint run has given the notes on these rows.
+        with phase("loading", "loading each site's rows"), collecting(hold=True):
+            sites = split_sites(spec.data, spec.seed, joint.recipe, world, gate.promise)
+        pools = _may_pool(gate, len(sites), len(joint.sites))
+        with gate.together():
+            own = _outcomes(spec, joint, sites, pools)
     if world.max([stop_requested.is_set()])[0]:
         return None
     outcomes = gate.summaries_to_root("site outcomes", own)
@@ -108,10 +113,10 @@ def _require_sites(spec: Spec) -> None:
         raise InputError("each site is judged on its own rows.", remedy, code="key-value")
 
 
-def _joint(report: TaskReport, folder: Path) -> _Joint:
-    if report.status != "finished":
-        raise InputError(report.advice, code="model-missing")
-    result = load(folder / _JOINT_RESULT)
+def _joint(outcome: Outcome, path: Path) -> _Joint:
+    if outcome.status != "finished":
+        raise InputError(outcome.advice, code="model-missing")
+    result = load(path)
     if "positive_label" not in result.data:
         fact = "sites are compared by their AUC, which needs labels of two classes."
         raise InputError(fact, code="key-conflict")
@@ -136,15 +141,18 @@ def _outcomes(
 ) -> list[SiteOutcome]:
     """Of this rank's sites."""
     of_all = {"together": _scores(spec, joint.model, sites)}
-    if pools:
-        of_all["pooled"] = _train_one_agent(spec, joint, "pooled", sites)
     outcomes = []
-    for at, site in enumerate(sites):
-        assert site.agent is not None
-        scores = {way: found[at] for way, found in of_all.items() if found}
-        if alone := _train_one_agent(spec, joint, f"{site.title} alone", [site]):
-            [scores["alone"]] = alone
-        outcomes.append(SiteOutcome.of(joint.sites[site.agent], site, scores))
+    with phase("training", "training the models to compare", len(sites) * (1 + pools)) as task:
+        if pools:
+            of_all["pooled"] = _train_one_agent(spec, joint, "pooled", sites)
+            task.done = len(sites)
+        for at, site in enumerate(sites):
+            assert site.agent is not None
+            scores = {way: found[at] for way, found in of_all.items() if found}
+            if alone := _train_one_agent(spec, joint, f"{site.title} alone", [site]):
+                [scores["alone"]] = alone
+            outcomes.append(SiteOutcome.of(joint.sites[site.agent], site, scores))
+            task.done += 1
     return outcomes
 
 
@@ -155,28 +163,30 @@ def _train_one_agent(
 
     The model stays on this rank, and so do the notes, which may quote a cell.
     """
-    if len({label for site in sites for label in site.labels[site.sets["train"]]}) < 2:
+    if stop_requested.is_set():
+        return []
+    if len({x for site in sites for x in np.unique(site.labels[site.sets["train"]])}) < 2:
         warn("model-missing", f"{title} has no model: its training rows are of one class.")
         return []
     document = spec.document()
     document["output"] = {"iterates_every": 0, "metrics_every": 0}
     document |= {"network": {"agents": 1}, "stop_at": None, "privacy": None}
-    with holding(), collecting(hold=True):  # its notes would be taken for the joint run's
-        document["data"] |= dict.fromkeys(("site", "drop", "positive", "validation")) | {
-            "train": hold(title, training_rows(sites)),
-            "test": 0,
-            "prepare": "recipe" in joint.recipe,
-            "index_base": joint.recipe["index_base"],
-        }
-        report = next(Executor(World(), 1).run([Task(title, Spec.parse(document))]), None)
-    if not report or report.status == "stopped":
+    try:
+        # Its notes and its progress would be taken for the joint run's.
+        with holding(), collecting(hold=True), showing("none"):
+            document["data"] |= dict.fromkeys(("site", "drop", "positive", "validation")) | {
+                "train": hold(title, training_rows(sites)),
+                "test": 0,
+                "prepare": "recipe" in joint.recipe,
+                "index_base": joint.recipe["index_base"],
+            }
+            result = run_in_memory(resolve(Spec.parse(document)))
+    except InputError as error:
+        warn("model-missing", f"{title} has no model: {error}")
         return []
-    if report.error and not isinstance(report.error, InputError):
-        raise report.error
-    if not report.result or report.status != "finished":
-        warn("model-missing", f"{title} has no model: {report.error or report.advice}")
-        return []
-    return _scores(spec, Model(report.result), sites)
+    if result.status == "diverged":
+        warn("model-missing", f"{title} has no model: {result.notes[-1].text}")
+    return _scores(spec, Model(result), sites) if result.status == "finished" else []
 
 
 def _scores(spec: Spec, model: Model, sites: Sequence[SiteRows]) -> list[Floats]:

@@ -7,7 +7,7 @@ import math
 import os
 import re
 import reprlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
@@ -15,10 +15,10 @@ from typing import Any
 from .._core.documents import CODE_KEYS, PATH_KEYS, Document, flatten, paths_in
 from .._core.errors import InputError
 from .._core.notes import warn
-from .._core.progress import Style
+from .._core.progress import say
 from .._results.reader import load
 from .._run.spec import Spec, parse_assignments, read_document, with_values
-from .executor import Executor, Task, TaskReport, show_progress
+from .executor import Executor, Task, TaskReport
 from .files import has_begun
 from .markup import value_text
 
@@ -29,66 +29,61 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9.+_-]+")
 _ENDINGS = ("finished", "diverged", "failed")
 
 
-class Sweep:
-    """All ranks make one together, which checks every point, and then run it."""
+def run_sweep(
+    executor: Executor, spec: Path, assignments: Sequence[str], index: int | None, force: bool
+) -> str:
+    """All ranks call this together. Returns `finished` or `stopped`, or raises why points failed.
 
-    def __init__(
-        self,
-        executor: Executor,
-        spec: Path,
-        folder: Path,
-        assignments: Sequence[str],
-        index: int | None,
-        force: bool,
-    ) -> None:
-        self._executor, self._index, self._force = executor, index, force
-        self._points = executor.world.on_root(lambda: self._chosen(spec, folder, assignments))
-        self._reports: list[TaskReport] = []
+    A stop goes before failures, as a batch job must be requeued for the points that remain.
+    """
+    world, folder, reports = executor.world, executor.folder, []
+    with world.ending_all_on_crash():
+        chosen = world.on_root(lambda: _chosen(spec, folder, assignments, index, force))
+    for report in executor.run(chosen, "none" if index is None else "lines", force):
+        reports.append(report)
+        if world.is_root:
+            say(f"[{len(reports)}/{len(chosen)}] {_ending(report)}")
+    counts = {status: sum(one.status == status for one in reports) for status in _ENDINGS}
+    counts["remaining"] = len(chosen) - sum(counts.values())
+    if world.is_root:
+        words = (f"{count} {status}" for status, count in counts.items() if count)
+        print(f"{folder}: {', '.join(words)}", flush=True)
+    if counts["remaining"]:
+        return "stopped"
+    _require_none_failed(reports)
+    return "finished"
 
-    def run(self) -> str:
-        """Returns how many points ended in each way, in words."""
-        style: Style = "none" if self._index is None else "lines"
-        for report in self._executor.run(self._points, style, self._force):
-            self._reports.append(report)
-            if self._executor.world.is_root:
-                show_progress(f"[{len(self._reports)}/{len(self._points)}] {_ending(report)}")
-        return ", ".join(f"{count} {status}" for status, count in self._counts().items() if count)
 
-    def status(self) -> str:
-        """Raises why points failed, unless some remain: a batch job must be requeued for those."""
-        if self._counts()["remaining"]:
-            return "stopped"
-        alike = defaultdict(list)
-        for report in self._reports:
-            if error := report.error:
-                alike[error.fact.replace(report.name, "")].append((report.name, error))
-        reasons = [
-            error.within(f"{name} (and {len(others)} more like it)" if others else name)
-            for (name, error), *others in alike.values()
-        ]
-        if len(reasons) > 1:
-            raise type(reasons[0])("\n".join(map(str, reasons)), code=reasons[0].code)
-        if reasons:
-            raise reasons[0]
-        return "finished"
+def _chosen(
+    spec: Path, folder: Path, assignments: Sequence[str], index: int | None, force: bool
+) -> list[Task]:
+    grid = points(read_with_sweep(spec, assignments))
+    chosen = grid if index is None else [point_at(grid, index)]
+    if others := {path.name for path in folder.glob("*.h5")} - {point.name for point in grid}:
+        warn(
+            "results-unrelated",
+            f"{folder} also holds results that are not of this sweep ({len(others)}, such as "
+            f"{min(others)}). `plot` and `table` on the folder include them.",
+        )
+    if not force:
+        _require_unedited(grid, folder)
+    return chosen
 
-    def _chosen(self, spec: Path, folder: Path, assignments: Sequence[str]) -> list[Task]:
-        grid = points(read_with_sweep(spec, assignments))
-        chosen = grid if self._index is None else [point_at(grid, self._index)]
-        if others := {path.name for path in folder.glob("*.h5")} - {point.name for point in grid}:
-            warn(
-                "results-unrelated",
-                f"{folder} also holds results that are not of this sweep ({len(others)}, such as "
-                f"{min(others)}). `plot` and `table` on the folder include them.",
-            )
-        if not self._force:
-            _require_unedited(grid, folder)
-        return chosen
 
-    def _counts(self) -> dict[str, int]:
-        seen = Counter(report.status for report in self._reports)
-        ended = {status: seen[status] for status in _ENDINGS}
-        return ended | {"remaining": len(self._points) - sum(ended.values())}
+def _require_none_failed(reports: Sequence[TaskReport]) -> None:
+    """Each reason is given once."""
+    alike = defaultdict(list)
+    for report in reports:
+        if error := report.error:
+            alike[error.fact.replace(report.name, "")].append((report.name, error))
+    reasons = [
+        error.within(f"{name} (and {len(others)} more like it)" if others else name)
+        for (name, error), *others in alike.values()
+    ]
+    if len(reasons) > 1:
+        raise type(reasons[0])("\n".join(map(str, reasons)), code=reasons[0].code)
+    if reasons:
+        raise reasons[0]
 
 
 def _ending(report: TaskReport) -> str:

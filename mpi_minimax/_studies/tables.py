@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._core.errors import InputError
-from .files import load_all
+from .files import results_among
 from .markup import Cell, Spread, Tabular, as_csv
 from .metrics import COSTS, History, headlines
 from .selection import Selection
@@ -87,14 +87,14 @@ def load_runs(
     import pandas
 
     lists = ([x] if isinstance(x, str | os.PathLike) else x for x in (folder, *more))
-    results = load_all(Path(place) for places in lists for place in places)
-    if not results:
+    runs = list(map(History.of, results_among(Path(x) for places in lists for x in places)))
+    if not runs:
         remedy = "Name a folder or a result."
         raise InputError("load_runs was given an empty list.", remedy, code="option-value")
-    settings = group_by_setting([History(result) for result in results])
+    settings = group_by_setting(runs)
     telling = {METHOD, *Labels(settings).keys}
     keys = [key for key in all_keys(settings) if key in telling or _varies(key, settings)]
-    taken = {"status", "file", *(name for result in results for name in result.descriptions)}
+    taken = {"status", "file", *(name for run in runs for name in run.result.descriptions)}
     names = {key: short_name(key, [*keys, *taken]) for key in keys}
     parts: list[Any] = []
     for setting in settings:

@@ -262,13 +262,11 @@ class Trials:
         place = self.rules.folder.place
         for name in documents:
             self._results.pop(name, None)
-        yield from completed(
-            [Task(place(name), Spec.parse(one).for_study()) for name, one in documents.items()]
-        )
+        yield from completed([Task(place(name), Spec.parse(x)) for name, x in documents.items()])
 
     def _result(self, name: str) -> Result:
         if name not in self._results:
-            self._results[name] = load(self._path(name))
+            self._results[name] = History.of(self._path(name)).result
         return self._results[name]
 
     def _path(self, name: str) -> Path:
