@@ -66,7 +66,7 @@ class Links:
         self._halo = Halo(world, around)
         losses = self._spec.link_loss, self._spec.message_loss
         self._weather = Weather(around, Stream.LINKS.key(conditions.seed), *losses)
-        self._alone = around.total_agents == 1
+        self._timed_link = self._spec.link if around.total_agents > 1 else None
         self._most_heard = int(world.max([np.diff(self._halo.starts).max()])[0])
         if self._spec.compression:
             with world.together():
@@ -77,7 +77,7 @@ class Links:
         self.costs: dict[str, float] = {"exchanges": 0, "bytes": 0}  # of this rank's routes so far
         if self._spec.link:
             self.costs["link_seconds"] = 0.0
-        self._mixer_sizes: list[int] = []  # the bytes that each sends on a link
+        self._each_round: dict[str, float] = {}  # the costs of its mixers, if it has any
         self.seconds = 0.0  # spent in MPI
 
     @property
@@ -89,7 +89,8 @@ class Links:
         self, stack: Floats, sources: Sequence[int], targets: Sequence[int]
     ) -> Mixer | PiecewiseMixer:
         """An exchange in place, for use once in every round. All ranks call this together."""
-        self._mixer_sizes.append(len(sources) * stack[0, 0].nbytes)
+        self._each_round = self._each_round or dict(self.costs)
+        self._count(self._each_round, len(sources) * stack[0, 0].nbytes)
         halo, weights = self._halo, self._weather.pull
         if halo.is_one_host and stack[0, 0].nbytes > 2 * PIECE_BYTES:
             return PiecewiseMixer(halo, weights, stack, sources, targets, self._spend)
@@ -97,18 +98,11 @@ class Links:
 
     def costs_after(self, rounds: int) -> dict[str, float]:
         """This rank's. Mixers cost the same in every round, and so spend no time on counting."""
-        if not (sizes := self._mixer_sizes):
-            return self.costs
-        each_round = {
-            "exchanges": len(sizes),
-            "bytes": sum(sizes) * self._weather.used,
-            "link_seconds": sum(map(self._link_seconds, sizes)),
-        }
-        return {name: rounds * each_round[name] for name in self.costs}
+        return {name: rounds * each for name, each in self._each_round.items()} or self.costs
 
     def carry_on(self, costs: Mapping[str, float]) -> None:
         """From a checkpoint. What mixers have cost follows from the round."""
-        if not self._mixer_sizes:
+        if not self._each_round:
             self.costs.update({name: costs[name] for name in self.costs})
 
     def route(self, messages: Sequence[Message]) -> Route:
@@ -217,11 +211,10 @@ class Links:
 
     def _carrier(self, width: int, dtype: Precision) -> tuple[Array, Array, Callable[[], None]]:
         """A table, an outbox, and what fills the table's last rows from other ranks' outboxes."""
-        halo, weather, costs = self._halo, self._weather, self.costs
+        halo, weather = self._halo, self._weather
         table: Array = np.zeros((len(halo.agents), width), dtype)
         outbox: Array = np.zeros((len(halo.sent), width), dtype)
         inbox, size = table[halo.own :], table[0].nbytes
-        link_seconds = self._link_seconds(size)
         start, wait = (
             (lambda: halo.exchange_some(outbox, inbox, weather.up), lambda: None)
             if self._spec.changes or self._spec.link_loss
@@ -233,15 +226,16 @@ class Links:
             start()
             wait()
             self.seconds += perf_counter() - began
-            costs["exchanges"] += 1
-            costs["bytes"] += size * weather.used
-            if link_seconds:
-                costs["link_seconds"] += link_seconds
+            self._count(self.costs, size)
 
         return table, outbox, send
 
     def _spend(self, seconds: float) -> None:
         self.seconds += seconds
 
-    def _link_seconds(self, size: int) -> float:
-        return self._spec.link.seconds(size) if self._spec.link and not self._alone else 0.0
+    def _count(self, costs: dict[str, float], size: int) -> None:
+        """One exchange, of that many bytes on each link that is up."""
+        costs["exchanges"] += 1
+        costs["bytes"] += size * self._weather.used
+        if self._timed_link:
+            costs["link_seconds"] += self._timed_link.seconds(size)

@@ -1,12 +1,13 @@
 """Running a study's tasks: on all ranks in turn, or side by side in processes of this machine."""
 
 import glob
+import logging
 import multiprocessing
 import os
 import signal
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 from .._core.documents import DATA_KEYS, paths_in
 from .._core.errors import Failure, InputError, RunError
 from .._core.limits import machine_memory, size_text
-from .._core.notes import Note, collecting, emit
+from .._core.notes import Note, emit, log
 from .._core.progress import Style, say
 from .._data.spec import AGENT_MARK
 from .._parallel.launch import end_with_parent
@@ -84,7 +85,7 @@ class Executor:
         reports = _side_by_side(tasks, attempt, jobs) if jobs > 1 else self._in_turn(tasks, attempt)
         for report in reports:
             for note in report.notes:
-                if self.world.is_root and note.code not in self._codes_said:
+                if note.code not in self._codes_said:
                     emit(note)
             self._codes_said.update(note.code for note in report.notes)
             yield report
@@ -124,7 +125,7 @@ class Executor:
 
     def _attempt(self, task: Task, style: Style, force: bool) -> TaskReport:
         world, path = self.world, self.folder / task.name
-        with collecting(hold=True) as notes:
+        with held_notes() as notes:
             try:
                 with world.ending_all_on_crash():  # lets through only the errors that all share
                     end = run_to_file(task.spec, path, world, style, resume=not force, force=force)
@@ -132,6 +133,22 @@ class Executor:
             except Failure as error:
                 world.close_channels()
                 return TaskReport(task.name, "failed", notes, error)
+
+
+@contextmanager
+def held_notes() -> Iterator[list[Note]]:
+    """All that this rank would print. A site's notes for its own eyes pass by `collecting`."""
+    notes: list[Note] = []
+
+    def hold(record: logging.LogRecord) -> bool:
+        notes.append(Note(vars(record)["code"], record.getMessage(), record.levelno))
+        return False
+
+    log.addFilter(hold)
+    try:
+        yield notes
+    finally:
+        log.removeFilter(hold)
 
 
 def completed(tasks: list[Task]) -> Work[None]:

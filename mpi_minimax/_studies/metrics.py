@@ -239,6 +239,8 @@ class History:
         """Of the files that it read, by the key that names each."""
         stored = self.result.data["checksums"]
         found = {_KEYS.get(name, name): value for name, value in stored.items()}
+        if self.given.get("privacy.kind") == "sums":  # digests of sums, which follow the seed
+            found = {key: value for key, value in found.items() if key not in DATA_KEYS}
         if checksum := self.result.network["checksum"]:
             key = "network.matrix" if "network.matrix" in self.given else "network.edges"
             found[key] = checksum

@@ -25,6 +25,7 @@ from .._results.reader import load
 from .._run.resolve import resolve
 from .._run.session import Outcome, run_in_memory, run_to_file
 from .._run.spec import Spec
+from .executor import held_notes
 from .files import inputs_of, write_whole
 from .intervals import auc_interval, gain_interval
 from .markup import Cell, Interval, Tabular, as_csv, as_text, printable
@@ -88,7 +89,7 @@ def study_sites(spec: Spec, folder: Path, force: bool, world: World) -> str | No
     assert spec.data
     with showing(style):
         # The joint run has given the notes on these rows.
-        with phase("loading", "loading each site's rows"), collecting(hold=True):
+        with phase("loading", "loading each site's rows"), held_notes():
             sites = split_sites(spec.data, spec.seed, joint.recipe, world, gate.promise)
         pools = _may_pool(gate, len(sites), len(joint.sites))
         with gate.together():
