@@ -12,7 +12,7 @@ validation:
 theme:
   name: material
   font: false
-  features: [content.code.copy, navigation.footer, navigation.sections]
+  features: [content.code.copy, navigation.footer, navigation.sections, toc.integrate]
 extra_css: [manual.css]
 markdown_extensions:
   - pymdownx.highlight
