@@ -3,7 +3,7 @@
 import errno
 import os
 import resource
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -19,6 +19,7 @@ _MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 class _Limit(NamedTuple):
     size: int
     source: str  # as in "this machine has"
+    cgroup: Path | None = None
 
 
 def size_text(size: float) -> str:
@@ -35,15 +36,19 @@ def machine_memory() -> int:
 
 
 def require_memory(
-    size: float, what: str, remedy: str, processes: int = 1, *, on_node: float = 0
+    size: float, what: str, remedy: str, processes: int = 1, *, on_node: Sequence[float] = ()
 ) -> None:
     """Each of that many processes on this machine is about to take `size` more.
 
-    Where it is known, `on_node` is all that they would then hold together.
+    Where they hold much already, `on_node` has all that each of them would then hold.
     """
-    needs = [(on_node or size * processes, min(_node_limits()))]
-    needs += [(size, limit) for limit in _process_limits()]
-    for needed, limit in needs:
+    each = on_node or [size] * processes
+    needs = [(size, limit) for limit in _process_limits()]
+    for limit in _node_limits():
+        if sum(each) > limit.size:
+            share = min(1, _ranks_in(limit.cgroup) / len(each)) if limit.cgroup else 1
+            needs.append((max(share * sum(each), *each), limit))
+    for needed, limit in sorted(needs, key=lambda need: need[1].size):
         if needed > limit.size:
             raise InputError(
                 f"{what} would take {size_text(needed)} of memory, and {limit.source} "
@@ -70,18 +75,17 @@ def out_of_disk(error: OSError) -> RunError:
 
 
 def _tightest() -> _Limit:
-    return min([*_node_limits(), *_process_limits()])
+    return min([*_node_limits(), *_process_limits()], key=lambda limit: limit.size)
 
 
 def _node_limits() -> list[_Limit]:
-    """What all ranks on this machine share."""
-    limits = [_Limit(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), "this machine has")]
-    limits += [_Limit(size, "this job's cgroup allows") for size in _cgroup_limits()]
-    return limits + [_Limit(size, "this SLURM job has") for size in _slurm_limits()]
+    """What ranks on this machine share."""
+    machine = _Limit(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), "this machine has")
+    return [machine, *_cgroup_limits(), *_slurm_limits()]
 
 
 @cache
-def _cgroup_limits() -> list[int]:
+def _cgroup_limits() -> list[_Limit]:
     """Of this process's group and those above it, in either version's layout."""
     files = []
     with suppress(OSError):
@@ -92,14 +96,27 @@ def _cgroup_limits() -> list[int]:
                 files += [_CGROUPS / group / "memory.max" for group in groups]
             elif "memory" in controllers.split(","):
                 files += [_CGROUPS / "memory" / group / "memory.limit_in_bytes" for group in groups]
-    sizes = []
+    limits = []
     for file in files:
         with suppress(OSError, ValueError):  # absent, or "max"
-            sizes.append(int(file.read_text()))
-    return sizes
+            limits.append(_Limit(int(file.read_text()), "this job's cgroup allows", file.parent))
+    return limits
 
 
-def _slurm_limits() -> Iterator[int]:
+def _ranks_in(cgroup: Path) -> int:
+    """A group may cap one rank or many. They are its processes with this one's command line."""
+    import psutil
+
+    own, count = psutil.Process().cmdline(), 0
+    with suppress(OSError):
+        for file in cgroup.rglob("cgroup.procs"):
+            for process in map(int, file.read_text().split()):
+                with suppress(psutil.Error):
+                    count += psutil.Process(process).cmdline() == own
+    return count
+
+
+def _slurm_limits() -> Iterator[_Limit]:
     """Sites without cgroups enforce these by killing the job. 0 means the whole node."""
 
     def number(name: str) -> int:
@@ -107,7 +124,7 @@ def _slurm_limits() -> Iterator[int]:
         return int(text) if text.isdecimal() else 0
 
     if mebibytes := number("MEM_PER_NODE") or number("MEM_PER_CPU") * number("CPUS_ON_NODE"):
-        yield mebibytes * 2**20
+        yield _Limit(mebibytes * 2**20, "this SLURM job has")
 
 
 def _process_limits() -> Iterator[_Limit]:

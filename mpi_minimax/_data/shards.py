@@ -13,18 +13,20 @@ from .._io.rows import Rows
 from .._parallel.world import World
 from .gate import Gate
 
+MORE_NODES = "Run on more nodes, which share the rows, or ask for more memory."
 _BESIDE_A_ROW = 16  # bytes of its label and its number
 
 
-def require_room_for(title: str, rows: float, row_bytes: float, gate: Gate) -> None:
-    """Before about that many rows are read, to be shared evenly among the gate's ranks.
+def require_room_for(title: str, rows: float, row_bytes: float, gate: Gate, held: int = 0) -> None:
+    """Before about that many rows are made, to be shared evenly among the gate's ranks.
 
-    It counts only what must be held to the end, and so refuses nothing that could fit.
+    They replace what is `held` here. Only what must be kept to the end counts, so nothing is
+    refused that could fit.
     """
     share = rows * (row_bytes + _BESIDE_A_ROW) / gate.ranks
     what = f"{title} has about {float(f'{rows:.2g}'):,.0f} rows, of which those held here"
-    remedy = "Run on more nodes, which share the rows, or ask for more memory."
-    require_memory(share, what, remedy, gate.ranks_on_node)
+    on_node = [share] * min(gate.ranks, gate.ranks_on_node)
+    require_memory(share - held, what, MORE_NODES, on_node=on_node)
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,10 @@ class Shards:
     @cached_property
     def first_row(self) -> Integers:
         return offsets(self.counts)
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows.nbytes + _BESIDE_A_ROW * len(self.labels)
 
     def sum_by_agent(self, values: Array) -> Floats:
         owners = np.repeat(np.arange(len(self.counts)), self.counts)

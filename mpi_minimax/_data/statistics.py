@@ -19,6 +19,7 @@ from .._io.rows import Rows
 from .._kernels.rows import add_powers, add_weighted
 from .gate import Gate
 from .recipe import Affine, Preparation, Terms, rows_in_a_product
+from .shards import require_room_for
 from .spec import Scale
 
 _FEW_GAPS = 10  # fewer get no mark of their own
@@ -264,6 +265,10 @@ def fit_preparation(
     if whitens and len((terms := _with_long_tails(terms, groups[0])).bent):
         groups.append(raw.of(lambda block: terms.bends(terms.filled(block)), weighted=True))
     affine = _standardizing(groups, narrow, gate)
+    held = sum(part.nbytes for part in train)
+    with gate.together():  # centring fills sparse rows in
+        row_bytes = 8 * np.count_nonzero(affine.centres[:width])
+        require_room_for("data.prepare's table", raw.rows, row_bytes, gate, held)
     if not whitens:
         return Preparation(terms, affine, min(1.0, 4 * np.sqrt(width) / effective), target)
 
@@ -278,7 +283,7 @@ def fit_preparation(
         works = table.on_blocks(_products, sites[0], range(0, table.rows, size))
     else:
         works = [partial(of_site, *x) for x in zip(sites, map(len, train), strict=True)]
-    products = _add_up(gate, "products", start, works, sum(x.nbytes for x in train) // 4)
+    products = _add_up(gate, "products", start, works, held // 4)
     # One rank decides, as linear algebra libraries differ in their last bits.
     terms, affine = gate.from_root("recipe", lambda: _whitened(terms, affine, products, effective))
     return Preparation(terms, affine, _PENALTY, target)

@@ -13,13 +13,10 @@ from .._core.limits import machine_memory, size_text
 from .._core.notes import collecting
 from .._data.privacy import budget_in_words
 from .._network.matrix import describe
+from .._parallel.world import World
+from .._problems.base import Curvature
 from .._tuning.theory import proven_bounds, spectral_constants
-from .footprint import (
-    memory_bytes,
-    output_bytes,
-    require_memory_for,
-    table_bytes,
-)
+from .footprint import output_bytes, peak_bytes, require_memory_for, table_bytes
 from .overhead import tell_of_heavy_recording
 from .recorder import DESCRIPTIONS
 from .resolve import Resolved, resolve
@@ -29,11 +26,12 @@ from .spec import Spec
 _LISTED_AGENTS = 32
 
 
-def check(spec: Spec) -> Resolved:
-    """Meets every refusal that the spec alone can cause, in one process."""
-    resolved = resolve(spec, dry=True)
+def check(spec: Spec, world: World | None = None) -> Resolved:
+    """Meets every refusal that the spec alone can cause. All ranks call this together."""
+    resolved = resolve(spec, world, dry=True)
     problem = resolved.problem
-    require_memory_for(resolved, resolved.agents, 1)
+    with resolved.world.together():
+        require_memory_for(resolved, spread=True)
     if spec.stop_at:
         with np.errstate(all="ignore"):
             measured = problem.measure(problem.start[None], resolved.algorithm.steps)
@@ -45,18 +43,24 @@ def check(spec: Spec) -> Resolved:
 
 
 def report(resolved: Resolved) -> str:
-    """The resolved spec, then facts as YAML comments, so that the whole is a spec again."""
-    spec, sections = resolved.spec, [_network(resolved), _samples(resolved)]
+    """The resolved spec, then facts as YAML comments, so that the whole is a spec again.
+
+    All ranks call this together, and rank 0 gets the text.
+    """
+    spec, problem, curvature = resolved.spec, resolved.problem, None
     if spec.privacy and spec.privacy.is_differential:  # whose steps follow from the releases
         spec = replace(spec, algorithm=resolved.given.algorithm)
     else:
-        sections.append(_theory(resolved))
-    sections.append(_footprint(resolved))
-    facts = [line for section in sections for line in ("", *section)]
-    if resolved.problem.gate.counts:
-        facts += ["", *_leaving(resolved)]
-    if verdict := resolved.problem.self_test():
-        facts += ["", f"Gradient: {verdict}"]
+        curvature = resolved.tuned.curvature or problem.curvature()
+    leaving, samples = list(_leaving(resolved)), list(_samples(resolved))
+    with resolved.world.together():
+        verdict = problem.self_test()
+    if not resolved.world.is_root:
+        return ""
+    theory = list(_theory(resolved, curvature)) if curvature else []
+    sections = [list(_network(resolved)), samples, theory, list(_footprint(resolved)), leaving]
+    sections.append([f"Gradient: {verdict}"] if verdict else [])
+    facts = [line for section in sections if section for line in ("", *section)]
     return dump_yaml(spec.document()) + "\n".join(f"# {line}".rstrip() for line in facts)
 
 
@@ -73,17 +77,16 @@ def _samples(resolved: Resolved) -> Iterator[str]:
     if data and data.classifies:
         if not data.noisy_moments:
             yield f"  positives per agent: {_per_agent(data.positives)}"
-        yield f"  positive label: {data.record['positive_label']!r}"
+        yield f"  positive label: {data.record.get('positive_label')!r}"
     if data and data.classes:
         yield f"  {len(data.classes):,} classes: {listed(list(map(repr, data.classes)), 12)}"
     for name, part in data.held_out.items() if data else ():
-        yield f"  {name} rows: {len(part.labels)}"
+        yield f"  {name} rows: {problem.gate.sum('held-out counts', [len(part.labels)])[0]:.0f}"
 
 
-def _theory(resolved: Resolved) -> Iterator[str]:
+def _theory(resolved: Resolved, curvature: Curvature) -> Iterator[str]:
     assert resolved.matrix
     algorithm, spectrum = resolved.algorithm, resolved.matrix.spectrum
-    curvature = resolved.tuned.curvature or resolved.problem.curvature()
     concavity = f"{curvature.concavity:.4g}" if curvature.concavity else "unknown"
     yield (
         f"Theory: smoothness {curvature.smoothness:.4g}, of single samples "
@@ -105,23 +108,22 @@ def _theory(resolved: Resolved) -> Iterator[str]:
 
 
 def _footprint(resolved: Resolved) -> Iterator[str]:
-    data, agents = resolved.data, resolved.agents
-    sets = [data.train, *data.held_out.values()] if data else []
-    held = sum(part.rows.nbytes + 24 * len(part.labels) for part in sets)
-    alone, spread = memory_bytes(resolved, 1) + held, memory_bytes(resolved, agents) + held / agents
+    agents, alone = resolved.agents, peak_bytes(resolved, 1)[0]
     too_much = " (more than this machine has)" if alone > machine_memory() else ""
-    yield (
-        f"Memory: about {size_text(alone)} in one process{too_much}, or {size_text(spread)} a "
-        f"rank on {agents:,} ranks"
-    )
+    yield f"Memory: about {size_text(alone)} in one process{too_much}"
+    fourfold = (4**power for power in range(1, 10) if 4**power < agents)
+    for ranks in sorted({*fourfold, resolved.world.size, agents} - {1}):
+        yield f"  on {ranks:,} ranks, up to {size_text(peak_bytes(resolved, ranks).max())} each"
     if table_bytes(resolved):
-        yield f"  of which the estimator's table: {size_text(table_bytes(resolved))} in all"
+        yield f"  the estimator's table takes {size_text(table_bytes(resolved))} in all"
     size = size_text(output_bytes(resolved, resolved.spec.rounds))
     yield f"Output: about {size}, and twice that while it is put together"
 
 
 def _leaving(resolved: Resolved) -> Iterator[str]:
     """What the gate sees of a run of one round."""
+    if not resolved.problem.gate.counts:
+        return
     one_round = replace(resolved.spec, rounds=min(resolved.spec.rounds, 1))
     with collecting(hold=True):
         sent = run_in_memory(dataclasses.replace(resolved, spec=one_round)).sent

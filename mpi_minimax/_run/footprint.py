@@ -3,11 +3,16 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
+
+from .._core.arrays import Array, Floats
 from .._core.errors import InputError
 from .._core.limits import require_memory, size_text
+from .._data.shards import MORE_NODES
 from .recorder import BLOCK_BYTES, grids_of
 from .resolved import Resolved
 
+_IMPORTS = 130e6
 _METRICS = 16  # about how many there are
 
 
@@ -17,24 +22,45 @@ def table_bytes(resolved: Resolved) -> int:
     return resolved.spec.dtype.itemsize * numbers
 
 
-def state_bytes(resolved: Resolved) -> int:
+def _vector_bytes(resolved: Resolved) -> int:
+    """Of one agent's state."""
     algorithm = resolved.algorithm
     vectors = 1 + len(algorithm.rule.state) + len(algorithm.estimator.state) + algorithm.optimistic
-    return resolved.spec.dtype.itemsize * vectors * resolved.agents * resolved.dim + table_bytes(
-        resolved
-    )
+    return resolved.spec.dtype.itemsize * vectors * resolved.dim
 
 
-def memory_bytes(resolved: Resolved, ranks: int) -> int:
-    """For one of that many ranks, apart from its data and Python itself."""
+def peak_bytes(resolved: Resolved, ranks: int) -> Floats:
+    """The most that each of that many ranks holds, with Python and its libraries."""
+    return _IMPORTS + _data_bytes(resolved, ranks) + _method_bytes(resolved, ranks)
+
+
+def _by_rank(of_agents: Array, ranks: int) -> Floats:
+    firsts = np.arange(ranks) * len(of_agents) // ranks
+    return np.add.reduceat(of_agents.astype(np.float64), firsts)
+
+
+def _data_bytes(resolved: Resolved, ranks: int) -> Floats:
+    """Other ranks' rows are taken to be as long as this one's."""
+    if not (data := resolved.data):
+        return np.zeros(ranks)
+    sizes = _by_rank(data.rows, ranks) * data.train.nbytes / max(len(data.train.labels), 1)
+    # Under a promise, one rank may have all held-out rows.
+    holders = 1 if data.gate.promise else resolved.world.size
+    sizes += sum(part.nbytes for part in data.held_out.values()) * holders / ranks
+    return sizes
+
+
+def _method_bytes(resolved: Resolved, ranks: int) -> Floats:
     agents, dim, sent = resolved.agents, resolved.dim, resolved.traffic.numbers
-    crossing = min(resolved.directed_edges, agents * (ranks - 1))
+    crossing = min(resolved.directed_edges / agents, ranks - 1)
     # g, what is mixed and its result, the monitor's copies, and both ends of the exchange.
-    working = resolved.spec.dtype.itemsize * (agents * (4 * dim + 2 * sent) + 2 * sent * crossing)
-    given = resolved.algorithm.batches.values()
-    sizes = [size for size in given if isinstance(size, int)]
-    batches = 24 * agents * sum(sizes) if resolved.rows is None else 24 * int(resolved.rows.sum())
-    return (state_bytes(resolved) + working + batches + 4 * BLOCK_BYTES) // ranks
+    working = resolved.spec.dtype.itemsize * (4 * dim + 2 * sent + 2 * sent * crossing)
+    each = np.full(agents, _vector_bytes(resolved) + working + 4 * BLOCK_BYTES / agents)
+    if (rows := resolved.rows) is None:
+        each += 24 * sum(x for x in resolved.algorithm.batches.values() if isinstance(x, int))
+    else:
+        each += rows * (24 + table_bytes(resolved) / rows.sum())
+    return _by_rank(each, ranks)
 
 
 def output_bytes(resolved: Resolved, rounds: int) -> int:
@@ -43,15 +69,26 @@ def output_bytes(resolved: Resolved, rounds: int) -> int:
     row = resolved.spec.dtype.itemsize * resolved.agents * resolved.dim + 8
     iterates = grids["iterates"].count(rounds) * row
     metrics = grids["metrics"].count(rounds) * 8 * _METRICS
-    return iterates + metrics + state_bytes(resolved)
+    return iterates + metrics + resolved.agents * _vector_bytes(resolved) + table_bytes(resolved)
 
 
-def require_memory_for(resolved: Resolved, ranks: int, ranks_on_node: int) -> None:
+def require_memory_for(resolved: Resolved, spread: bool = False) -> None:
+    """On its own ranks or, if `spread`, with a machine like this for each agent."""
+    world = resolved.world
+    ranks = resolved.agents if spread else world.size
+    data, method = _data_bytes(resolved, ranks), _method_bytes(resolved, ranks)
+    if spread:
+        more, on_node = method.max(), [(data + method).max()]
+    else:
+        is_here = np.equal(world.hosts, world.hosts[world.rank])
+        more, on_node = method[world.rank], (data + method)[is_here].tolist()
     remedy = "Use fewer agents or features, smaller batches, or more nodes."
-    if table_bytes(resolved) > state_bytes(resolved) / 2:
+    if data.sum() > method.sum():
+        remedy = MORE_NODES
+    elif table_bytes(resolved) > resolved.agents * _vector_bytes(resolved):
         remedy = "Most is the estimator's table of gradients: page and storm keep none."
-    what = f"{resolved.agents:,} agents with {resolved.dim:,} coordinates and their batches"
-    require_memory(memory_bytes(resolved, ranks), what, remedy, ranks_on_node)
+    what = f"{resolved.agents:,} agents with {resolved.dim:,} coordinates and their samples"
+    require_memory(more, what, remedy, on_node=on_node)
 
 
 def require_disk_for(resolved: Resolved, path: Path, rounds_done: int | None) -> None:
