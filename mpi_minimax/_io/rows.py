@@ -11,10 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core.arrays import Array, Floats, Integers, offsets
-from .._kernels.rows import copy_rows, permute, release, squared_norms
+from .._kernels.rows import copy_rows, release, squared_norms
 
 _AT_ONCE = 2**16  # values
-_PILES = 8
 
 
 def bytes_of_rows(count: int, width: int, nonzeros: int) -> int:
@@ -225,40 +224,24 @@ class Rows:
         copy_rows(self, np.mod(chosen, len(self), dtype=np.int64), taken, np.arange(len(chosen)))
         return taken
 
-    def _room_for(self, chosen: Integers) -> "Rows":
-        starts = offsets(self.starts[1:][chosen] - self.starts[:-1][chosen])
-        return Rows(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1]), self.width)
-
     def split(self, sets: Sequence[Integers]) -> list["Rows"]:
-        """`take` for each of several sets that share no row. It consumes the rows."""
-        order, edges = np.concatenate(sets, dtype=np.int64), offsets(list(map(len, sets)))
-        ordered = self._dense_in(order) if self.is_dense else self._sparse_in(order)
-        return [ordered.between(first, stop) for first, stop in pairwise(edges)]
+        """`take` for each of several sets that share no row. It consumes the rows.
 
-    def _dense_in(self, order: Integers) -> "Rows":
-        is_left = np.ones(len(self), bool)
-        is_left[order] = False
-        assert len(order) + is_left.sum() == len(self), "a row is in two sets"
-        permute(self.values, np.concatenate([order, np.flatnonzero(is_left)]))
-        release(self.values[len(order) :])
-        return self
-
-    def _sparse_in(self, order: Integers) -> "Rows":
-        """Rows of unlike lengths cannot swap places, so they are dealt into piles to be sorted."""
-        if self.nonzeros < _PILES**2 * _AT_ONCE:
-            return self.take(order)
-        piles = np.array_split(order, _PILES)
-        dealt_order = np.concatenate([np.sort(pile) for pile in piles])
-        dealt, places = self._room_for(dealt_order), np.full(len(self), -1)
-        places[dealt_order] = np.arange(len(order))
+        Sets of a few ascending runs fill the new pages about as fast as the old are handed back.
+        """
+        order, places = np.concatenate(sets, dtype=np.int64), np.full(len(self), -1)
+        ordered, places[order] = self._room_for(order), np.arange(len(order))
+        assert np.count_nonzero(places >= 0) == len(order), "a row is in two sets"
         for rows, block in self.blocks(consume=True):
             wanted = np.flatnonzero(places[rows] >= 0)
-            copy_rows(block, wanted, dealt, places[rows][wanted])
-        ordered = replace(dealt, starts=offsets(np.diff(dealt.starts)[places[order]]))
-        for first, stop in pairwise(offsets(list(map(len, piles)))):
-            pile, room = dealt.take(places[order[first:stop]]), ordered.between(first, stop)
-            room.columns[:], room.values[:] = pile.columns, pile.values
-        return ordered
+            copy_rows(block, wanted, ordered, places[rows][wanted])
+        return [ordered.between(*edges) for edges in pairwise(offsets(list(map(len, sets))))]
+
+    def _room_for(self, chosen: Integers) -> "Rows":
+        if self.is_dense:
+            return Rows.of_cells(np.empty((len(chosen), self.width)))
+        starts = offsets(self.starts[1:][chosen] - self.starts[:-1][chosen])
+        return Rows(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1]), self.width)
 
     def mapped(
         self, change: Callable[["Rows"], "Rows"], consume: bool = False, width: int = 0
@@ -274,18 +257,15 @@ class Rows:
             np.add(change(block).cells(), 0.0, out=cells[place])  # which makes −0 a plain zero
         return Rows.of_cells(cells)
 
-    def with_width(self, width: int, first: int = 0, consume: bool = False) -> "Rows":
+    def with_width(self, width: int, first: int = 0) -> "Rows":
         """That many columns from `first` on, padded with empty ones."""
-
-        def cut(block: Rows) -> Rows:
-            rows, columns, values = block.entries()
-            values = np.where((first <= columns) & (columns - first < width), values, 0)
-            return Rows.of_entries(rows, columns - first, values, (len(block), width))
-
         if (first, width) == (0, self.width):
             return self
-        blocks = (cut(block) for _, block in self.blocks(consume=consume))
-        return Rows.stack([cut(self.between(0, 0)), *blocks], consume=True)
+        if self.is_dense:
+            cut = Rows.of_cells(self.values[:, first : first + width])
+            return Rows.stack([cut, Rows.of_cells(np.empty((0, width)))])
+        kept = (first <= self.columns) & (self.columns - first < width)
+        return self._only(kept, self.columns[kept] - first, width)
 
     # For a block, since these copy it
 
@@ -294,8 +274,7 @@ class Rows:
         if self.is_dense:
             return Rows.of_cells(self.values.take(chosen, axis=1))
         kept = np.isin(self.columns, chosen)
-        columns = np.searchsorted(chosen, self.columns[kept]).astype(np.int32)
-        return Rows(offsets(kept)[self.starts], columns, self.values[kept], len(chosen))
+        return self._only(kept, np.searchsorted(chosen, self.columns[kept]), len(chosen))
 
     def with_columns(self, chosen: Integers, cells: Floats) -> "Rows":
         """With `cells` in place of the columns of these ascending numbers."""
@@ -316,6 +295,10 @@ class Rows:
         rows, columns, values = self.entries()
         values = np.asarray(change(values, rows, columns), np.float64)
         return Rows.of_entries(rows, columns, values, (len(self), self.width))
+
+    def _only(self, kept: Array, columns: Array, width: int) -> "Rows":
+        """The entries that are kept, in new columns."""
+        return Rows(offsets(kept)[self.starts], columns.astype(np.int32), self.values[kept], width)
 
     def _owned(self) -> "Rows":
         """With arrays that are views of no others."""

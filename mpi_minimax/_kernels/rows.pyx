@@ -20,26 +20,11 @@ def release(array):
         madvise(<void*>start, stop - start, MADV_DONTNEED)
 
 
-def permute(double[:, ::1] cells, int64_t[::1] order):
-    """cells ← cells[order], in place, along each cycle. It spoils `order`."""
-    cdef double[::1] spare = np.empty(cells.shape[1])
-    cdef size_t size = cells.shape[1] * sizeof(double)
-    cdef int64_t first, row, source
-    for first in range(order.shape[0]):
-        if order[first] == first:
-            continue
-        memcpy(&spare[0], &cells[first, 0], size)
-        row = first
-        while order[row] != first:
-            source = order[row]
-            memcpy(&cells[row, 0], &cells[source, 0], size)
-            order[row], row = row, source
-        memcpy(&cells[row, 0], &spare[0], size)
-        order[row] = row
-
-
 def copy_rows(source, const int64_t[::1] chosen, target, const int64_t[::1] places):
-    """Each chosen sparse row to its place in the target, which has just the room for it."""
+    """Each chosen row to its place in the target, which has the same form and room for it."""
+    if source.is_dense:
+        target.values[places] = source.values.take(chosen, axis=0)
+        return
     cdef const int64_t[::1] starts = source.starts, new_starts = target.starts
     cdef const int32_t[::1] columns = source.columns
     cdef const double[::1] values = source.values
