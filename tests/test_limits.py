@@ -1,11 +1,15 @@
 """A job is measured against its own share of the machine."""
 
+import os
+import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from faults.fault_jobs import QUADRATIC, game, write_spec
-from support import cli, codes_in, refused
+from scipy import sparse
+from support import cli, codes_in, command, refused, solve, write_rows
 
 import mpi_minimax
 from mpi_minimax._core import limits
@@ -37,6 +41,53 @@ def test_the_limit_of_an_enclosing_cgroup_counts(membership, root, name, unlimit
     (cgroups / root / "job" / name).write_text("200000000\n")
     with refused("memory-limit", "cgroup", "200 MB"):
         mpi_minimax.run(LARGE, cgroups / "out.h5")
+
+
+def test_a_cgroup_is_charged_only_with_the_ranks_in_it(cgroups):
+    (cgroups / "cgroup").write_text("0::/job")
+    (cgroups / "job/task").mkdir(parents=True)
+    (cgroups / "job/memory.max").write_text("1000000")
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as no_rank:
+        (cgroups / "job/cgroup.procs").write_text(f"{os.getpid()}\n{no_rank.pid}\n")
+        limits.require_memory(9e5, "this", "", processes=4)
+        with refused("memory-limit", "1.2 MB"):
+            limits.require_memory(0, "this", "", on_node=[1e5, 12e5, 1e5, 1e5])
+    (cgroups / "job/task/cgroup.procs").write_text(f"{os.getpid()}\n")  # as a second rank
+    with refused("memory-limit", "1.8 MB"):
+        limits.require_memory(9e5, "this", "", processes=4)
+
+
+def test_rows_that_centring_would_fill_in_are_refused(monkeypatch):
+    """40,000 rows of two cells in 200 take 2 MB, and 65 MB once they are prepared."""
+    random = np.random.default_rng(0)
+    features = sparse.random_array((40_000, 200), density=0.01, rng=random)
+    data = {"train": (features, random.choice([-1, 1], 40_000)), "test": 0}
+    spec = {"rounds": 1, "data": data, "network": {"agents": 2}}
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "55")
+    assert solve(spec).status == "finished"
+    with refused("memory-limit", "40,000", "64.6 MB"):
+        solve(spec, overrides={"data.prepare": True})
+
+
+def test_the_rows_count_beside_the_method(monkeypatch):
+    """The rows take 41 MB and the rounds about 35 MB, so that either alone would fit."""
+    random = np.random.default_rng(0)
+    data = {"train": (random.normal(size=(50_000, 100)), random.choice([-1, 1], 50_000))}
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "55")
+    with refused("memory-limit", "SLURM"):
+        solve({"rounds": 1, "data": data, "network": {"agents": 2}})
+
+
+@pytest.mark.parametrize("privacy", [None, "sums"])
+def test_check_says_the_same_on_ranks(privacy, tmp_path):
+    for site in range(3):
+        write_rows(tmp_path / f"site-{site}.svm", seed=site)
+    document = {"rounds": 5, "data": {"train": "site-*.svm"}, "privacy": privacy}
+    spec = write_spec(tmp_path / "spec.yaml", document)
+    alone, spread = cli("check", spec), command("check", spec, ranks=3)
+    assert (alone.returncode, spread.returncode) == (0, 0), spread.stderr
+    alone, spread = (re.sub(r"[\d.]+ MB", "", done.stdout) for done in (alone, spread))
+    assert "test rows" in alone and spread == alone
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from .common import join_ranks, ranks_option, set_option, spec_argument
 
 if TYPE_CHECKING:
     from .._core.arrays import Array
+    from .._run.spec import Spec
 
 _OTHER_FORMATS = (".json", ".jsonl", ".feather", ".npy", ".pkl", ".rds", ".dta", ".sav")
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
@@ -111,23 +112,33 @@ def check(spec: Path, assignments: tuple[str, ...], progress: Style | None) -> N
 
     Prints the spec with every `auto` resolved, then facts about the network, the data, the papers'
     step bounds, memory and the output's size. For a sweep, checks the keys of every point and
-    reports on the first.
+    reports on the first. Under mpirun or srun the ranks share the rows, as they do in a run.
     """
+    from .._parallel.launch import under_launcher
+    from .._parallel.world import World
     from .._run.check import check as checked
     from .._run.check import report
+
+    world = join_ranks() if under_launcher() else World()
+    with world.ending_all_on_crash():
+        parsed, heading = world.on_root(lambda: _first_point(spec, assignments))
+        with _showing(progress if world.is_root else "none"):
+            text = report(checked(parsed, world))
+    if world.is_root:
+        click.echo(heading + text)
+
+
+def _first_point(spec: Path, assignments: tuple[str, ...]) -> tuple["Spec", str]:
+    """With a heading, if there are more."""
     from .._run.spec import Spec
     from .._studies.sweep import points, read_with_sweep
 
     document = read_with_sweep(spec, assignments)
     if document.get("sweep") is None:
-        parsed, heading = Spec.parse(document), ""
-    else:
-        grid = points(document)
-        count = counted(len(grid), "point")
-        parsed, heading = grid[0].spec, f"# Sweep: {count}. This is the first, {grid[0].name}\n"
-    with _showing(progress):
-        text = report(checked(parsed))
-    click.echo(heading + text)
+        return Spec.parse(document), ""
+    grid = points(document)
+    count = counted(len(grid), "point")
+    return grid[0].spec, f"# Sweep: {count}. This is the first, {grid[0].name}\n"
 
 
 @click.command()

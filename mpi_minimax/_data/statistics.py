@@ -267,7 +267,7 @@ def fit_preparation(
     affine = _standardizing(groups, narrow, gate)
     held = sum(part.nbytes for part in train)
     with gate.together():  # centring fills sparse rows in
-        row_bytes = 8 * np.count_nonzero(affine.centres[:width])
+        row_bytes = 8 * int(np.count_nonzero(affine.centres[:width]))
         require_room_for("data.prepare's table", raw.rows, row_bytes, gate, held)
     if not whitens:
         return Preparation(terms, affine, min(1.0, 4 * np.sqrt(width) / effective), target)

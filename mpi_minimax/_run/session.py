@@ -161,7 +161,7 @@ class Session:
         """All that may still refuse the run, before anything stored changes."""
         resolved, world = self._resolved, self._world
         with world.together():
-            require_memory_for(resolved, world.size, world.ranks_on_node)
+            require_memory_for(resolved)
         self._solver = Solver(resolved)
         counters = self._earlier.restore(self._solver) if self._earlier else {}
         require_same_code(world, resolved.given.document())  # with what that code has imported

@@ -77,7 +77,7 @@ def tried(guess: Resolved, dry: bool = False) -> Resolved:
         )
         return guess
     with world.together():
-        require_memory_for(guess, world.size, world.ranks_on_node)
+        require_memory_for(guess)
     try:
         with collecting(hold=True):
             chosen = _mended(_lengthened(guess))
