@@ -19,7 +19,7 @@ from support import real_data, refused, solve
 import mpi_minimax
 from mpi_minimax._io import Dataset, Table, format_of, read_raw
 from mpi_minimax._io.rows import Rows
-from mpi_minimax._kernels.libsvm import BadToken, tokenize
+from mpi_minimax._kernels.tokens import BadToken, tokenize
 
 X = np.array([[31, 1200.5, -0.25], [45, 0, 0.5], [27, 830.75, 1.125]])
 Y = np.array([1.0, 0.0, 1.0])

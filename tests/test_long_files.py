@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from support import refused
 
-from mpi_minimax._io import delimited, read_raw
+from mpi_minimax._io import read_raw
 
 VALUES = np.random.default_rng(0).lognormal(0, 30, (6000, 3))
 LINES = ("a,b,c,y", *(f"{a!r},{b!r},{c!r},{'xy'[a > 1]}" for a, b, c in VALUES.tolist()))
@@ -16,9 +16,7 @@ PROSE = "Seen twice.\nPaid $3,300,000 for rooms, beds, lamps, and chairs."
 
 
 @pytest.fixture(params=[None, 1 << 16], ids=["one piece", "many"])
-def read(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "_CACHED_SIZE", 1 << 14)
-
+def read(request, tmp_path):
     def read(text):
         (path := tmp_path / "long.csv").write_bytes(text.encode())
         return read_raw(path, size=request.param)

@@ -112,9 +112,9 @@ def assert_pieces_are_the_whole(path, size, ranks=3, dealt=False, keep=True, **o
         firsts, parts = zip(*sorted(pair for share in shares for pair in share), strict=True)
         assert list(firsts) == [sum(map(len, parts[:n])) for n in range(len(parts))]
         found = meaning(shares[-1].outline, parts)
-        if keep and plan.count and not dealt:
-            joined = [share.joined() for share in shares]
-            assert_equal(meaning(shares[0].outline, joined), found)
+        with collecting(hold=True):
+            joined = read_raw(path, size=size, **options)
+        assert_equal(meaning(joined, [joined]), found)
         counts.append(len(parts))
         return len(shares[0]), found, of_head + notes
 

@@ -1,5 +1,6 @@
 """Numbers, gaps and dates as people and spreadsheets write them."""
 
+import math
 import re
 import time
 import warnings
@@ -59,6 +60,15 @@ def is_decimal(mark: str, numerals: Iterable[str]) -> bool:
 def value_of(numeral: str) -> float:
     """Correctly rounded, with a comma or a point as the decimal mark."""
     return float(numeral.replace(",", ".").replace("−", "-"))
+
+
+def number_in(cell: str) -> float:
+    """Of a numeral, a flag, an infinity or a gap. Anything else is a `ValueError`."""
+    if (plain := cell.lower()) in GAPS or plain in FLAGS:
+        return FLAGS.index(plain) if plain in FLAGS else math.nan
+    if "_" in cell or not cell.replace("−", "").isascii():  # which `float` would take
+        raise ValueError(cell)
+    return value_of(cell)
 
 
 def ungrouped(cells: list[str]) -> list[str] | None:

@@ -15,10 +15,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .delimited import find_numbers
+from .._core.arrays import Floats
 from .pieces import Cut, Parsed, Plan
 from .source import BLOCK_SIZE, SAMPLE_SIZE, no_rows, opened, reading, require_room
-from .table import Column, Table
+from .table import Cells, Column, Table, coded
 
 _INDEX_NAME = re.compile(r"|Unnamed: 0|rownames|__index_level_\d+__")
 BYTES_PER_CELL = 16
@@ -159,7 +159,7 @@ def typed_table(
         raise no_rows(source)
     columns = []
     for n, (name, array) in enumerate(zip(names, arrays, strict=True)):
-        column = Column(source, name.strip(), n + 1, partial(_strings, array), place)
+        column = Column(source, name.strip(), n + 1, partial(_cells, array), place)
         _fill(column, array)
         columns.append(column)
     named = any(name for n, name in enumerate(names) if n not in index)
@@ -178,11 +178,28 @@ def _fill(column: Column, array: Any) -> None:
     elif types.is_duration(kind):
         column.values = array.to_numpy() / np.timedelta64(1, "s")
     elif types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
-        column.values = array.cast(pa.float64(), safe=False).to_numpy()
+        column.values = _floats(array.cast(pa.float64(), safe=False).combine_chunks())
     elif types.is_nested(kind):
         column.declared = "number"  # so that using it as a feature names a cell
     else:
-        find_numbers(column, _strings(array))
+        column.find_numbers(_cells(array[:16])[0])
+
+
+def _floats(array: Any) -> Floats:
+    """A copy, so that Arrow can use its memory again. Its `to_numpy` would import pandas."""
+    valid, values = array.buffers()
+    own = slice(array.offset, array.offset + len(array))
+    floats = np.frombuffer(values, np.float64, own.stop)[own].copy()
+    if array.null_count:
+        floats[np.unpackbits(np.frombuffer(valid, np.uint8), bitorder="little")[own] == 0] = np.nan
+    return floats
+
+
+def _cells(array: Any) -> Cells:
+    cells = _strings(array).fill_null("")
+    distinct = pc.unique(cells)
+    levels, codes = coded(distinct.to_pylist())
+    return levels, codes[np.asarray(pc.index_in(cells, distinct))]
 
 
 def _strings(array: Any) -> Any:

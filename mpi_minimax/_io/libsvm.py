@@ -9,7 +9,7 @@ import numpy as np
 
 from .._core.arrays import Integers
 from .._core.errors import InputError
-from .._kernels.libsvm import BadToken, tokenize
+from .._kernels.tokens import BadToken, tokenize
 from .pieces import Cut, Parsed, TextPlan, read_plan, text_fields
 from .rows import Dataset, Rows
 from .source import BLOCK_SIZE, count_lines, quoted, require_text, text_start

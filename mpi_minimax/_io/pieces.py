@@ -224,18 +224,15 @@ class Share:
         """The last such pass, in which each piece is let go of."""
         return self._settled(self._pieces(drain=True))
 
-    def joined(self) -> Raw:
-        """All the rows that this process keeps, drained."""
-        parts: Iterator[Any] = (piece for _, piece in self.drain())
-        if len(self._kept) < 2:
-            return next(parts, self.outline)
-        if isinstance(self.outline, Table):
-            return Table.join(parts, sum(self.sizes[number] for number in self._kept))
-        return Dataset.join(list(parts))
-
     def whole(self) -> Raw:
-        """For a process that has all the pieces. It judges a column only when that is used."""
-        whole = self.joined()
+        """For a process that keeps all the pieces. It judges a column only when that is used."""
+        pieces: Iterator[Any] = (piece for _, piece in self.drain())
+        if len(self._kept) == 1:
+            whole: Raw = next(pieces)
+        elif isinstance(self.outline, Table):
+            whole = self.outline.filled(pieces, list(filter(None, self.sizes)))
+        else:
+            whole = Dataset.join(list(pieces), consume=True)
         if isinstance(whole, Table):
             whole.judge_marks()
         return whole
@@ -357,7 +354,7 @@ def read_plan(plan: Plan) -> Raw:
 
 def _outline(parts: Sequence[Any]) -> Raw:
     if isinstance(parts[0], Table):
-        return Table.join((part.outline() for part in parts), 0).outline()
+        return parts[0].outline(*parts[1:])
     rows = Rows.from_matrix(np.empty((0, 1))).with_width(max(x.rows.width for x in parts))
     labels = None if parts[0].labels is None else parts[0].labels[:0].copy()
     outline: Dataset = replace(parts[0], rows=rows, labels=labels)

@@ -47,11 +47,6 @@ class Dialect:
     first_line: int = 1  # of the rows
     header_is_comment: bool = False
     is_workbook: bool = False
-    # The rest only makes parsing a data table fast: a cell that contradicts it is still read right.
-    length: int = 0  # the cells of a line, with the empty ones at either side
-    numeric: frozenset[int] = frozenset()  # the columns that start with numerals
-    decimal: str = "."
-    gaps: frozenset[str] = frozenset()  # as those columns spell them
 
     @property
     def trusts_points(self) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .._core.errors import InputError
 from .._core.notes import inform
-from .cells import is_decimal, is_missing, is_numeral, is_value, loosely
+from .cells import is_missing, is_numeral, is_value, loosely
 from .sheet import SPACE, Dialect, Row, Sheet
 from .source import SAMPLE_SIZE, decoded, held, no_rows, quoted, text_blocks
 
@@ -61,21 +61,10 @@ def laid_out(sheet: Sheet, label: str | int | None = None) -> Sheet:
 
 
 def as_data_table(sheet: Sheet, label: str | int | None) -> Sheet:
-    """With the header settled, and with what the first rows show of the numbers."""
+    """With the header settled."""
     if _LIBSVM_LINE.search(decoded(next(filter(None, sheet.blocks()), b""))):
         raise InputError(f"{sheet.path} holds LIBSVM's index:value pairs.", code="file-format")
-    sheet = _with_header(sheet, label)
-    columns = list(zip(*(row.cells for row in sample_of(sheet.rows())), strict=True))
-    filled = ([cell for cell in cells if not is_missing(cell)] for cells in columns)
-    plain = {n: cells for n, cells in enumerate(filled) if cells and all(map(is_numeral, cells))}
-    numeric = frozenset(plain) - {0, len(columns) - 1}  # The text of ids and labels is wanted.
-    shown = (mark for mark in ",." if any(is_decimal(mark, cells) for cells in plain.values()))
-    return sheet.using(
-        length=len(next(sheet.split()).cells),
-        numeric=numeric,
-        decimal=next(shown, "." if sheet.dialect.trusts_points else "\n"),  # which no number has
-        gaps=frozenset(cell for n in numeric for cell in columns[n] if is_missing(cell)),
-    )
+    return _with_header(sheet, label)
 
 
 def sample_of(rows: Iterator[Row]) -> list[Row]:

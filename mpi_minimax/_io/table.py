@@ -1,23 +1,27 @@
 """A table as a file holds it: named, typed columns that can point to each of their cells."""
 
 import math
+import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core.arrays import Array, Floats
+from .._core.arrays import Array, Floats, offsets
 from .._core.errors import InputError
 from .cells import (
     FLAGS,
     century_in_doubt,
+    is_decimal,
     is_missing,
     is_number,
     is_numeral,
+    number_in,
     order_in_doubt,
     parse_dates,
     ungrouped,
@@ -28,6 +32,15 @@ from .source import quoted
 
 _PLAIN = "Write plain numbers like -1234.5, with no units or separators, and leave a gap empty."
 _ISO = "Write dates like 2024-01-31."
+
+# The distinct cells as typed but for the spaces around them, as they first come, and each row's.
+Cells = tuple[list[str], NDArray[np.int32]]
+
+
+def coded(cells: Sequence[str]) -> Cells:
+    levels: dict[str, int] = {}
+    codes = {cell: levels.setdefault(cell.strip(), len(levels)) for cell in dict.fromkeys(cells)}
+    return list(levels), np.fromiter(map(codes.__getitem__, cells), np.int32, len(cells))
 
 
 class Example(NamedTuple):
@@ -46,13 +59,13 @@ class Column:
     source: str
     name: str  # empty without a header
     position: int  # from 1, as the user sees it
-    cells: Callable[[], Any]  # Arrow's strings as typed, which may take another reading of the file
+    cells: Callable[[], Cells]  # which may take another reading of the file
     place: Callable[[int], str]  # where a row is, like 'line 7'
     values: Array | None = None  # numbers or dates, if the reader found nothing else
     declared: Kind | None = None
     # The points and commas in its numbers, and whether a cell shows each to be a decimal mark.
     marks: dict[str, bool] = field(default_factory=dict)
-    doubt: Callable[[], InputError | None] | None = None  # why the numbers cannot be trusted
+    doubt: Callable[[], InputError] | None = None  # why the numbers cannot be trusted
     grouped: bool = False  # whether a comma may group thousands, as the table has decimal points
     values_like_gaps: frozenset[str] = frozenset()  # such as NA, where the file declares it a value
     declared_dates: Callable[["Column"], Array] | None = None  # by a format that the file gives
@@ -66,13 +79,15 @@ class Column:
         if whole.values is None:
             self.values = None
 
-    def between(self, first: int, stop: int) -> "Column":
-        return replace(
-            self,
-            cells=lambda: self.cells()[first:stop],
-            place=lambda row: self.place(first + row),
-            values=None if self.values is None else self.values[first:stop],
-        )
+    def find_numbers(self, some: Sequence[str]) -> None:
+        """If the cells hold nothing else. For most text, `some` of them already show that."""
+        with suppress(ValueError):
+            list(map(number_in, some))
+            levels, codes = self.cells()
+            self.values = np.array(list(map(number_in, levels)), np.float64)[codes]
+            numerals = [level for level in levels if not is_missing(level)]
+            used = (mark for mark in ".," if any(mark in numeral for numeral in numerals))
+            self.marks = {mark: is_decimal(mark, numerals) for mark in used}
 
     @property
     def title(self) -> str:
@@ -108,8 +123,8 @@ class Column:
             else:
                 fact, remedy = "is not a number.", _PLAIN
             raise self.error(row, f"{quoted(cell)} {fact}", remedy, code="cell-value")
-        if not plain and self.doubt and (error := self.doubt()):
-            raise error
+        if not plain and self.doubt:
+            raise self.doubt()
         return values
 
     def dates(self, like: str | None = None) -> Array:
@@ -155,16 +170,15 @@ class Column:
         return self.categories()[1] < 0 if self.values is None else np.isnan(self.values)
 
     def first_with(self, mark: str) -> Example | None:
-        """A cell with that point or comma in a number. Parsed, 1e-3 seems to have one too."""
+        """A cell with that point or comma in a number."""
         if self.examples is not None:
             return self.examples.get(mark)
-        import pyarrow.compute as pc
-
-        cells = self.cells()
-        marked = pc.match_substring_regex(cells, rf"\d[{mark}]|[{mark}]\d")
-        if (row := pc.index(marked, True).as_py()) < 0:
-            return None
-        return Example(row, self.place(row), self.where(row), quoted(cells[row].as_py().strip()))
+        (levels, codes), marked = self.cells(), re.compile(rf"\d[{mark}]|[{mark}]\d")
+        for code, level in enumerate(levels):
+            if marked.search(level):
+                row = int(np.argmax(codes == code))
+                return Example(row, self.place(row), self.where(row), quoted(level))
+        return None
 
     def where(self, row: int) -> str:
         name = f" ({self.name})" if self.name else ""
@@ -179,12 +193,8 @@ class Column:
         return self.error(row, fact, "Fill it in or remove the row.", code="cell-missing")
 
     @cached_property
-    def _levels(self) -> tuple[list[str], NDArray[np.int32]]:
-        import pyarrow.compute as pc
-
-        cells = pc.utf8_trim_whitespace(self.cells()).fill_null("")
-        levels = pc.unique(cells)
-        return levels.to_pylist(), np.asarray(pc.index_in(cells, levels))
+    def _levels(self) -> Cells:
+        return self.cells()
 
 
 @dataclass(frozen=True)
@@ -202,39 +212,39 @@ class Table:
     def __len__(self) -> int:
         return self.rows
 
-    @staticmethod
-    def join(parts: Iterable["Table"], rows: int) -> "Table":
-        """Pieces with that many rows in all. It holds on to the numbers of none of them."""
-        bare, stop = list[list[Column]](), 0
-        stops: list[int] = []
-        for part in parts:
-            if not bare:
-                top = part.outline()
-                columns = [_with_room(column, rows) for column in part.with_index()]
-            first, stop = stop, stop + len(part)
-            for column, own in zip(columns, part.with_index(), strict=True):
-                if column.values is None or own.values is None:
-                    column.values, column.marks = None, column.marks if not bare else {}
-                else:
-                    column.values[first:stop] = own.values
-                    shown = {x: sure or column.marks.get(x, False) for x, sure in own.marks.items()}
-                    column.marks = column.marks | shown
-            bare.append([replace(column, values=None) for column in part.with_index()])
-            stops.append(stop)
-        for column, own_parts in zip(columns, zip(*bare, strict=True), strict=True):
-            column.cells = partial(_joined_cells, own_parts)
-            column.place = partial(_joined_place, own_parts, [0, *stops])
-        return top._with(columns, rows)
-
-    def outline(self) -> "Table":
-        """Without its rows, and so fit to be pickled."""
-        columns = [replace(_with_room(column, 0), doubt=None) for column in self.with_index()]
+    def outline(self, *others: "Table") -> "Table":
+        """What it and other pieces of its file show together. With no rows, it can be pickled."""
+        columns = []
+        for own in zip(*(part.with_index() for part in (self, *others)), strict=True):
+            values, marks = own[0].values, own[0].marks
+            if any(column.values is None for column in own):
+                values, marks = None, {} if others else marks
+            else:
+                marks = {x: any(y.marks.get(x) for y in own) for one in own for x in one.marks}
+            values = None if values is None else values[:0].copy()
+            empty = partial(coded, ())
+            columns.append(
+                replace(own[0], cells=empty, place=str, values=values, marks=marks, doubt=None)
+            )
         return self._with(columns, 0)
 
-    def between(self, first: int, stop: int) -> "Table":
-        return self._with(
-            [column.between(first, stop) for column in self.with_index()], stop - first
-        )
+    def filled(self, pieces: Iterable["Table"], sizes: list[int]) -> "Table":
+        """An outline with the rows of its pieces. It holds on to the numbers of none of them."""
+        firsts, parts = offsets(sizes).tolist(), list[list[Column]]()
+        columns = [replace(column) for column in self.with_index()]
+        for column in columns:
+            if column.values is not None:
+                column.values = np.empty(firsts[-1], column.values.dtype)
+        for first, piece in zip(firsts, pieces, strict=False):
+            parts.append(piece.with_index())
+            for column, part in zip(columns, parts[-1], strict=True):
+                if column.values is not None:
+                    column.values[first : first + len(piece)] = part.values
+                part.values = None
+        for column, own in zip(columns, zip(*parts, strict=True), strict=True):
+            column.cells = partial(_joined_cells, own)
+            column.place = partial(_joined_place, own, firsts)
+        return self._with(columns, firsts[-1])
 
     def as_released(self) -> "Table":
         """With the columns that a result of format 1 was trained on.
@@ -260,9 +270,6 @@ class Table:
     def judge_marks(self) -> None:
         """Flags the columns whose mark may group thousands."""
         columns, points = self.with_index(), self.trusts_points
-        for column in columns:
-            if len(column.marks) > 1:
-                column.marks = {x: sure for x, sure in column.marks.items() if column.first_with(x)}
         users = {mark: [column for column in columns if mark in column.marks] for mark in ".,"}
         shown = {mark for column in columns for mark, sure in column.marks.items() if sure}
         grouped = points and not self.typed and shown == {"."}
@@ -276,8 +283,8 @@ class Table:
             for column in users[mark]:
                 outvoted = other in column.marks or len(users[other]) >= len(users[mark]) + usual
                 if outvoted or not sure:
-                    rivals = users[other] if outvoted else []
-                    column.doubt = partial(_doubt, column, mark, rivals, sure)
+                    rival = users[other][0] if outvoted else None
+                    column.doubt = partial(_doubt, column, mark, rival)
 
     def has_marks_in_dispute(self) -> bool:
         """Whether `judge_marks` may need to know which cells have them."""
@@ -288,15 +295,11 @@ class Table:
         return len(used) > 1 or not any(sure for _, sure in marks)
 
 
-def _with_room(column: Column, rows: int) -> Column:
-    values = None if column.values is None else np.empty(rows, column.values.dtype)
-    return replace(column, cells=partial(_joined_cells, ()), place=str, values=values)
-
-
-def _joined_cells(parts: Sequence[Column]) -> Any:
-    import pyarrow as pa
-
-    return pa.chunked_array([chunk for part in parts for chunk in part.cells().chunks], pa.string())
+def _joined_cells(parts: Sequence[Column]) -> Cells:
+    own_levels, own_codes = zip(*(part.cells() for part in parts), strict=True)
+    levels, places = coded([level for own in own_levels for level in own])
+    by_part = np.split(places, offsets(list(map(len, own_levels)))[1:-1])
+    return levels, np.concatenate([own[x] for own, x in zip(by_part, own_codes, strict=True)])
 
 
 def _joined_place(parts: Sequence[Column], firsts: list[int], row: int) -> str:
@@ -304,15 +307,12 @@ def _joined_place(parts: Sequence[Column], firsts: list[int], row: int) -> str:
     return parts[part].place(row - firsts[part])
 
 
-def _doubt(column: Column, mark: str, rivals: list[Column], sure: bool) -> InputError | None:
-    if not (own := column.first_with(mark)):
-        return None
-    other = "," if mark == "." else "."
-    if clash := next(filter(None, (rival.first_with(other) for rival in rivals)), None):
+def _doubt(column: Column, mark: str, rival: Column | None) -> InputError:
+    own, other = column.first_with(mark), "," if mark == "." else "."
+    assert own
+    if clash := rival and rival.first_with(other):
         fact = f"{own.cell} has a {mark!r}, but {clash.cell} on {clash.place} a {other!r}."
         remedy = "Use one decimal mark and no thousands separators."
-    elif sure:
-        return None
     else:
         fact = f"in {own.cell} the {mark!r} may be a decimal mark or a thousands separator."
         remedy = "Write numbers like 1234.5, with commas between the cells."

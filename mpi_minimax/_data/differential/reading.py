@@ -22,6 +22,7 @@ from ..._io import Column, format_of
 from ..._io.cells import is_missing, is_numeral, loosely, ungrouped, value_of
 from ..._io.rows import Rows
 from ..._io.source import extension, no_rows, opened, read_bytes, reading
+from ..._io.table import coded
 from ..fields import FLAGS, encode_fields
 from ..known import is_known, read_known
 from ..schema import Schema
@@ -42,14 +43,13 @@ def read_declared(reference: str, spec: DataSpec, schema: Schema) -> tuple[Rows,
 
 
 def _table(reference: str, spec: DataSpec, schema: Schema) -> tuple[Rows, list[str]]:
-    import pyarrow as pa
-
     title, names = title_of(reference), [*(schema.names or ()), str(schema.label_name)]
     delimiter = ","
     if is_object(reference) and hasattr(frame := held(reference), "iloc"):
         places = _places(title, list(map(str, frame.columns)), names)
         cells = [list(map(_text, frame.iloc[:, at].tolist())) for at in places]
     elif _format(reference, spec) == "parquet":
+        import pyarrow as pa
         from pyarrow import parquet
 
         with (
@@ -69,7 +69,7 @@ def _table(reference: str, spec: DataSpec, schema: Schema) -> tuple[Rows, list[s
         if is_number:
             numbers = {text: _number(text, delimiter == ";") for text in set(texts)}
             values = np.array([numbers[text] for text in texts])
-        return Column(title, name, 0, lambda: pa.chunked_array([texts], pa.string()), str, values)
+        return Column(title, name, 0, lambda: coded(texts), str, values)
 
     own = zip(schema.fields, cells, strict=False)
     columns = [column(field.name, texts, field.kind == "number") for field, texts in own]
