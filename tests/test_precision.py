@@ -217,7 +217,7 @@ def test_ranks_shares_of_wide_rows_are_merged_in_little_memory(tmp_path):
         joined = create_joined(file, "z", pieces, 0, rows.dtype)
         merged = file.create_dataset("merged", rows.shape, rows.dtype)
         tracemalloc.start()
-        _copy_rows(joined, 2, merged, 0)
+        _copy_rows(joined, 2, merged.id, 0)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         np.testing.assert_array_equal(merged, rows)

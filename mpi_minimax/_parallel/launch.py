@@ -195,13 +195,14 @@ def end_launcher_if_it_lingers() -> None:
 
 
 def _own_launcher() -> int | None:
-    """The mpiexec above this process, if it is on this machine."""
-    import psutil
-
-    with suppress(OSError, psutil.Error):
-        for parent in psutil.Process().parents():
-            if parent.name().startswith(("mpiexec", "mpirun", "orterun", "prterun")):
-                return int(parent.pid)
+    """The mpiexec above this process, if it is on this machine. psutil is slow to import."""
+    process = os.getppid()
+    with suppress(OSError):
+        while process:
+            name, _, rest = Path(f"/proc/{process}/stat").read_bytes().rpartition(b") ")
+            if name.partition(b"(")[2].startswith((b"mpiexec", b"mpirun", b"orterun", b"prterun")):
+                return process
+            process = int(rest.split()[1])
     return None
 
 

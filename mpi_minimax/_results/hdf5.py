@@ -9,15 +9,16 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d, h5o, h5p, h5s, h5t
+from h5py import h5a, h5d, h5f, h5i, h5o, h5p, h5s, h5t
 
 from .._core.arrays import Array, Integers
 from .._core.errors import InputError
 
+Stored: TypeAlias = h5d.DatasetID  # a dataset of an open file, with a `shape` and a `dtype`
 # A file, relative to the folder of the one that refers to it, and how much of its dataset counts.
 Piece = tuple[str, tuple[int, ...]]
 
@@ -73,19 +74,18 @@ def create(
     shape: tuple[int, ...],
     dtype: Any = np.float64,
     settings: Any = _TIMELESS,
-) -> h5py.Dataset:
+) -> Stored:
     kind, space = h5t.py_create(np.dtype(dtype), logical=True), h5s.create_simple(shape)
-    made = h5d.create(group.id, name.encode(), kind, space, settings, _WITH_GROUPS)
-    return h5py.Dataset(made, readonly=True)  # which only lets it remember its shape
+    return h5d.create(group.id, name.encode(), kind, space, settings, _WITH_GROUPS)
 
 
-def write(group: h5py.Group, name: str, value: Any) -> h5py.Dataset:
+def write(group: h5py.Group, name: str, value: Any) -> Stored:
     """A number, text, or an array or list of either."""
     array = np.asarray(value, order="C")
     if array.dtype.kind in "UO":
         array = np.array(value, _TEXT)
     dataset = create(group, name, array.shape, array.dtype)
-    dataset.id.write(h5s.ALL, h5s.ALL, array)
+    dataset.write(h5s.ALL, h5s.ALL, array)
     return dataset
 
 
@@ -97,26 +97,24 @@ def write_group(group: h5py.Group, values: Mapping[str, Any]) -> None:
             write(group, name, value)
 
 
-def write_rows(
-    dataset: h5py.Dataset, first: int, rows: Array, within: Sequence[int] = (0, 0)
-) -> None:
+def write_rows(dataset: Stored, first: int, rows: Array, within: Sequence[int] = (0, 0)) -> None:
     """From row `first` on, and along the other axes from `within` on."""
     if rows.size:
-        space = dataset.id.get_space()
+        space = dataset.get_space()
         space.select_hyperslab((first, *within)[: rows.ndim], rows.shape)
-        dataset.id.write(h5s.create_simple(rows.shape), space, np.ascontiguousarray(rows))
+        dataset.write(h5s.create_simple(rows.shape), space, np.ascontiguousarray(rows))
 
 
-def describe(dataset: h5py.Dataset, text: str) -> None:
+def describe(dataset: Stored, text: str) -> None:
     kind, space = h5t.py_create(_TEXT, logical=True), h5s.create(h5s.SCALAR)
-    h5a.create(dataset.id, b"description", kind, space).write(np.array(text, _TEXT))
+    h5a.create(dataset, b"description", kind, space).write(np.array(text, _TEXT))
 
 
-def dataset_at(group: h5py.Group, name: str) -> h5py.Dataset:
-    return h5py.Dataset(h5d.open(group.id, name.encode()), readonly=True)
+def dataset_at(group: h5py.Group, name: str) -> Stored:
+    return h5d.open(group.id, name.encode())
 
 
-def datasets_in(group: h5py.Group) -> dict[str, h5py.Dataset]:
+def datasets_in(group: h5py.Group) -> dict[str, Stored]:
     """At any depth, by path from the group."""
     names: list[bytes] = []
 
@@ -128,9 +126,9 @@ def datasets_in(group: h5py.Group) -> dict[str, h5py.Dataset]:
     return {name.decode(): dataset_at(group, name.decode()) for name in names}
 
 
-def read(dataset: h5py.Dataset) -> Array:
+def read(dataset: Stored) -> Array:
     array = np.empty(dataset.shape, dataset.dtype)
-    dataset.id.read(h5s.ALL, h5s.ALL, array)
+    dataset.read(h5s.ALL, h5s.ALL, array)
     return array
 
 
@@ -141,7 +139,7 @@ def read_group(group: h5py.Group) -> dict[str, Any]:
         member = h5o.open(group.id, name)
         if not isinstance(member, h5d.DatasetID):
             values[name.decode()] = read_group(h5py.Group(member))
-        elif (array := read(h5py.Dataset(member))).dtype.kind in "OS":
+        elif (array := read(member)).dtype.kind in "OS":
             values[name.decode()] = np.asarray(_DECODE(array), object).tolist()
         else:
             values[name.decode()] = array if array.shape else array.item()
@@ -161,15 +159,15 @@ def as_read(values: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
-def description_of(dataset: h5py.Dataset) -> str:
+def description_of(dataset: Stored) -> str:
     text = np.empty((), _TEXT)
-    h5a.open(dataset.id, b"description").read(text)
+    h5a.open(dataset, b"description").read(text)
     return str(text.item().decode())
 
 
 def create_joined(
     file: h5py.File, name: str, pieces: Sequence[Piece], axis: int, dtype: np.dtype[Any]
-) -> h5py.Dataset:
+) -> Stored:
     """A virtual dataset, which serves only as a list of pieces.
 
     HDF5 reads a missing or unreadable piece as a fill value, without a word. So no result file has
@@ -177,11 +175,11 @@ def create_joined(
     """
     shape = list(pieces[0][1])
     shape[axis] = sum(size[axis] for _, size in pieces)
-    settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    settings = h5p.create(h5p.DATASET_CREATE)
     settings.set_fill_value(np.array(np.nan if dtype.kind == "f" else -1, dtype))
-    space, corner = h5py.h5s.create_simple(tuple(shape)), [0] * len(shape)
+    space, corner = h5s.create_simple(tuple(shape)), [0] * len(shape)
     for holder, size in pieces:
-        source = h5py.h5s.create_simple(size)
+        source = h5s.create_simple(size)
         source.select_hyperslab((0,) * len(shape), size)
         space.select_hyperslab(tuple(corner), size)
         # In these names, % would begin a pattern.
@@ -191,16 +189,16 @@ def create_joined(
     return create(file, name, tuple(shape), dtype, settings)
 
 
-def pieces_of(dataset: h5py.Dataset) -> list[tuple[Path, Sequence[int], Sequence[int]]]:
+def pieces_of(dataset: Stored) -> list[tuple[Path, Sequence[int], Sequence[int]]]:
     """Each one's file, and its first and last index along every axis. Empty unless it is virtual.
 
     h5py's `is_virtual` keeps these settings with the dataset. If a traceback keeps that until the
     process exits, HDF5 crashes on them.
     """
-    settings = dataset.id.get_create_plist()
+    settings = dataset.get_create_plist()
     if settings.get_layout() != h5d.VIRTUAL:
         return []
-    folder = Path(dataset.file.filename).parent
+    folder = Path(os.fsdecode(h5f.get_name(dataset))).parent
     return [
         (
             folder / settings.get_virtual_filename(piece).replace("%%", "%"),
@@ -210,19 +208,19 @@ def pieces_of(dataset: h5py.Dataset) -> list[tuple[Path, Sequence[int], Sequence
     ]
 
 
-def files_behind(datasets: Iterable[h5py.Dataset]) -> set[Path]:
+def files_behind(datasets: Iterable[Stored]) -> set[Path]:
     return {path for dataset in datasets for path, *_ in pieces_of(dataset)}
 
 
-def read_rows(dataset: h5py.Dataset, rows: Integers | range, *spans: slice) -> Array:
+def read_rows(dataset: Stored, rows: Integers | range, *spans: slice) -> Array:
     """Ascending rows of any dataset, and unbroken spans of its next axes."""
-    pieces = pieces_of(dataset)
+    pieces, shape = pieces_of(dataset), dataset.shape
     if not pieces:
-        if len(rows) == len(dataset) and not spans:
+        if len(rows) == shape[0] and not spans:
             return read(dataset)
-        return np.asarray(dataset[(_as_slice(rows), *spans)])
-    spans += (slice(None),) * (dataset.ndim - 1 - len(spans))
-    others = [range(size)[span] for size, span in zip(dataset.shape[1:], spans, strict=True)]
+        return np.asarray(h5py.Dataset(dataset, readonly=True)[(_as_slice(rows), *spans)])
+    spans += (slice(None),) * (len(shape) - 1 - len(spans))
+    others = [range(size)[span] for size, span in zip(shape[1:], spans, strict=True)]
     wanted = np.asarray(rows)
     found = np.empty([len(wanted), *map(len, others)], dataset.dtype)
     for path, firsts, lasts in pieces:
@@ -234,7 +232,9 @@ def read_rows(dataset: h5py.Dataset, rows: Integers | range, *spans: slice) -> A
             inner.append(slice(low - first, high - first))
         if all(place.start < place.stop for place in places):
             with reading(path) as file:
-                found[tuple(places)] = read_rows(file[dataset.name], own, *inner)
+                found[tuple(places)] = read_rows(
+                    h5d.open(file.id, h5i.get_name(dataset)), own, *inner
+                )
     return found
 
 

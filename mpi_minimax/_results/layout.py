@@ -14,7 +14,7 @@ import numpy as np
 
 from .._core.errors import InputError, option
 from .._core.notes import warn
-from .hdf5 import dataset_at, datasets_in, files_behind, pieces_of, reading
+from .hdf5 import Stored, dataset_at, datasets_in, files_behind, pieces_of, read, reading
 
 NEWEST_FORMAT = 2
 SERIES = ("iterates", "metrics")
@@ -71,7 +71,7 @@ def series_of(column: str) -> str:
     return "iterates" if column.startswith("iterates/") else "metrics"
 
 
-def columns_of(head: h5py.File) -> dict[str, h5py.Dataset]:
+def columns_of(head: h5py.File) -> dict[str, Stored]:
     """The datasets with a row for each recorded round, by path."""
     groups = {name: datasets_in(head[name]) for name in ROW_GROUPS if name in head}
     return {f"{name}/{key}": one for name, group in groups.items() for key, one in group.items()}
@@ -95,14 +95,16 @@ def require_format(file: h5py.File, path: Path) -> None:
 
 def segments_of(head: h5py.File) -> list[Segment]:
     if "segments" in head:
-        return [Segment(*row) for row in head["segments"][()].tolist()]
-    return [Segment(0, *(len(head[f"{series}/round"]) for series in SERIES))]
+        return [Segment(*row) for row in read(dataset_at(head, "segments")).tolist()]
+    return [Segment(0, *(dataset_at(head, f"{series}/round").shape[0] for series in SERIES))]
 
 
 def require_whole(layout: Layout, head: h5py.File) -> None:
     """Opens each file that the head relies on, which HDF5 refuses if it is cut short."""
     if "segments" not in head:
-        if pieces_of(head["metrics/round"]):  # a view, as earlier releases left at a stop
+        if pieces_of(
+            dataset_at(head, "metrics/round")
+        ):  # a view, as earlier releases left at a stop
             raise _without_parts(layout)
         return
     run_id = head.attrs["run_id"]
@@ -136,7 +138,7 @@ def _holds(file: h5py.File, segment: Segment) -> bool:
         return False
     rounds = {series: dataset_at(file, f"{series}/round") for series in SERIES}
     return all(
-        not pieces_of(column) and len(column) >= getattr(segment, series)
+        not pieces_of(column) and column.shape[0] >= getattr(segment, series)
         for series, column in rounds.items()
     )
 

@@ -168,7 +168,7 @@ class FileSource(RecordSource):
         """One array of the state, cut at those rows."""
         with reading(self._layout.head() or self._layout.path) as head:
             for first, last in pairwise(ends):
-                yield read_rows(head[f"state/{name}"], range(first, last))
+                yield read_rows(dataset_at(head, f"state/{name}"), range(first, last))
 
     def _head(self) -> tuple[Path, int, int] | None:
         """The file that describes the run, and what tells it from the next of its name."""
@@ -219,7 +219,7 @@ class FileSource(RecordSource):
         elif SIGNPOST in file:  # a later stop has moved these rows into the parts
             raise FileNotFoundError(errno.ENOENT, "No rows in", file.filename)
         # Resuming drops a last row that was recorded only because the run ended there.
-        elif read_rows(file[f"{series}/round"], np.array([row]))[0] > rounds_done:
+        elif read_rows(dataset_at(file, f"{series}/round"), np.array([row]))[0] > rounds_done:
             change = "has been continued since it was loaded"
         else:
             return

@@ -15,6 +15,7 @@ from .._core.errors import InputError, option
 from .._core.limits import NO_ROOM, out_of_disk
 from .hdf5 import (
     Piece,
+    Stored,
     create,
     create_joined,
     datasets_in,
@@ -109,7 +110,7 @@ class Store:
             for name, column in self._header.columns.items():
                 if name not in shares:
                     shape = (counts[series_of(name)], *column.row_shape)
-                    _fill(create(file, name, shape, column.dtype), self._pending.get(name))
+                    _fill(create(file, name, shape, column.dtype), self._pending.get(name, []))
         self._segments.append(Segment(self._last_number, **counts))
         self._pending = {}
 
@@ -151,7 +152,7 @@ class Store:
                 columns = self._describe(file, attributes, groups, state, rows)
                 copy_segments(layout, self._segments, columns)
                 for name, column in columns.items():
-                    _fill(column, self._pending.pop(name, None), closed[series_of(name)])
+                    _fill(column, self._pending.pop(name, []), closed[series_of(name)])
                 name_axes(file)
             layout.checkpoint.unlink()
 
@@ -179,12 +180,12 @@ class Store:
         groups: Mapping[str, Any],
         state: Iterable[StatePiece],
         rows: Mapping[str, int],
-    ) -> dict[str, h5py.Dataset]:
+    ) -> dict[str, Stored]:
         """Returns the columns, with room for that many rows of each series."""
         header = self._header.with_commit(attributes, groups)
         file.attrs.update(header.attributes)
         write_group(file, {**header.groups, "state/segments": self._last_number})
-        written: dict[str, tuple[h5py.Dataset, int]] = {}
+        written: dict[str, tuple[Stored, int]] = {}
         for name, total_rows, piece in state:
             shape = (total_rows, piece.shape[1])
             dataset, first = written.get(name) or (create(file, name, shape, piece.dtype), 0)
@@ -235,9 +236,9 @@ def _require_fit_for_result(path: Path) -> None:
         raise PermissionError(errno.EACCES, "its folder is not writable")
 
 
-def _fill(dataset: h5py.Dataset, blocks: list[Array] | None, first: int = 0) -> None:
+def _fill(dataset: Stored, blocks: list[Array], first: int = 0) -> None:
     """Small blocks are joined to save calls. Large ones are not, to save memory."""
-    small = blocks and dataset.nbytes <= COPY_BYTES
-    for rows in [np.concatenate(blocks)] if blocks and small else blocks or ():
+    is_small = blocks and sum(block.nbytes for block in blocks) <= COPY_BYTES
+    for rows in [np.concatenate(blocks)] if is_small else blocks:
         write_rows(dataset, first, rows)
         first += len(rows)

@@ -6,17 +6,18 @@ import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from fnmatch import fnmatchcase
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
+from h5py import h5ds
 
 from .._core.errors import RunError, option
 from .._core.limits import NO_ROOM
 from .hdf5 import (
+    Stored,
     create,
     dataset_at,
     datasets_in,
@@ -42,6 +43,7 @@ from .layout import (
 )
 
 COPY_BYTES = 4 * 2**20
+_WRITTEN_EARLY = 2**19  # bytes
 _AXES = {
     "iterates/x": ("round", "agent", "x_coordinate"),
     "iterates/y": ("round", "agent", "y_coordinate"),
@@ -52,7 +54,8 @@ _AXES = {
     "network/edges": ("entry", "end"),
     "network/weights": ("entry",),
     "network/links": ("link", "end"),
-    "network/pu[ls][lh]": ("graph", "link"),
+    "network/pull": ("graph", "link"),
+    "network/push": ("graph", "link"),
     "data/rows": ("agent",),
     "data/positives": ("agent",),
     "data/sites": ("agent",),
@@ -63,7 +66,8 @@ _AXES = {
     "data/test_rows": ("test_row",),
     "data/validation_rows": ("validation_row",),
     "data/columns/rows": ("agent",),
-    "data/columns/[nk]*": ("column",),
+    "data/columns/n*": ("column",),
+    "data/columns/k*": ("column",),
     "data/columns/*": ("agent", "column"),
     "sent/numbers": ("agent", "message"),
     "sent/*": ("message",),
@@ -88,6 +92,9 @@ class _GuardedFile(io.FileIO):
                 rest = rest[super().write(rest) :]
         except OSError as error:
             self.error = error
+        if size >= _WRITTEN_EARLY and hasattr(os, "posix_fadvise"):
+            with suppress(OSError):  # the disk then begins at once, and not only at the sync
+                os.posix_fadvise(self.fileno(), self.tell() - size, size, os.POSIX_FADV_DONTNEED)
         return size
 
     def readinto(self, buffer: Any) -> int:
@@ -171,7 +178,7 @@ def write_merged(layout: Layout) -> None:
             for name, array in datasets_in(head["state"]).items():
                 if array.shape:
                     copy = create(file, f"state/{name}", array.shape, array.dtype)
-                    _copy_rows(array, len(array), copy, 0)
+                    _copy_rows(array, array.shape[0], copy, 0)
                 else:
                     write(file, f"state/{name}", read(array))
             segments, targets = segments_of(head), {}
@@ -184,7 +191,7 @@ def write_merged(layout: Layout) -> None:
 
 
 def copy_segments(
-    layout: Layout, segments: Sequence[Segment], targets: Mapping[str, h5py.Dataset]
+    layout: Layout, segments: Sequence[Segment], targets: Mapping[str, Stored]
 ) -> None:
     done = dict.fromkeys(targets, 0)
     for segment in segments:
@@ -214,9 +221,9 @@ def _rows(segment: Segment, column: str) -> int:
     return int(getattr(segment, series_of(column)))
 
 
-def _copy_rows(source: h5py.Dataset, count: int, target: h5py.Dataset, start: int) -> None:
+def _copy_rows(source: Stored, count: int, target: Stored, start: int) -> None:
     # Every step opens each share that it needs, so many shares call for longer steps.
-    size = COPY_BYTES * max(1, len(list(pieces_of(source))) // 4)
+    size = COPY_BYTES * max(1, len(pieces_of(source)) // 4)
     # Of each axis, as much at once as fits beside the later ones. A large model's row does not.
     shape, room = (count, *source.shape[1:]), size // source.dtype.itemsize
     steps = [max(1, room // max(1, math.prod(shape[axis + 1 :]))) for axis in range(len(shape))]
@@ -229,28 +236,29 @@ def _copy_rows(source: h5py.Dataset, count: int, target: h5py.Dataset, start: in
 
 def name_axes(file: h5py.File) -> None:
     """`round` belongs to its group. Other scales are at the root, so that groups gain nothing."""
-    found = {path: dataset for path, dataset in datasets_in(file).items() if dataset.shape}
-    agents, dim_x = found["iterates/x"].shape[1:]
-    scales = {"agent": write(file, "agent", np.arange(agents))}
-    scales["agent"].make_scale("agent")
-    scales["coordinate"] = _length_only(file, "coordinate", dim_x + found["iterates/y"].shape[2])
-    for path in [path for path in found if path.partition("/")[2] == "round"]:
-        scales[path] = found.pop(path)
-        scales[path].make_scale("round")
-    for path, dataset in found.items():
-        names = next((names for like, names in _AXES.items() if fnmatchcase(path, like)), ())
-        for axis, length in enumerate(dataset.shape):
+    found = {path: (one, one.shape) for path, one in datasets_in(file).items()}
+    (_, agents, dim_x), dim_y = found["iterates/x"][1], found["iterates/y"][1][2]
+    stems = [like for like in _AXES if like.endswith("*")]
+    scales: dict[str, tuple[Stored, int]] = {}
+
+    def add_scale(name: str, length: int, values: Stored | None = None) -> None:
+        scales[name] = values or create(file, name, (length,), np.float32), length
+        label = name.rpartition("/")[2] if values else _LENGTH_ONLY.format(length)
+        h5ds.set_scale(scales[name][0], label.encode())
+
+    add_scale("agent", agents, write(file, "agent", np.arange(agents)))
+    add_scale("coordinate", dim_x + dim_y)
+    for path in [path for path in found if path.partition("/")[2] == "round" and found[path][1]]:
+        dataset, shape = found.pop(path)
+        add_scale(path, shape[0], dataset)
+    for path, (dataset, shape) in found.items():
+        names = _AXES.get(path) or next((_AXES[x] for x in stems if path.startswith(x[:-1])), ())
+        for axis, length in enumerate(shape):
             name = names[axis] if axis < len(names) else ""
             if name == "round":
                 name = f"{path.partition('/')[0]}/round"
-            if not name or (name in scales and len(scales[name]) != length):
+            if not name or (name in scales and scales[name][1] != length):
                 name = f"{path.replace('/', '_')}_{axis}"
             if name not in scales:
-                scales[name] = _length_only(file, name, length)
-            h5py.h5ds.attach_scale(dataset.id, scales[name].id, axis)
-
-
-def _length_only(file: h5py.File, name: str, length: int) -> h5py.Dataset:
-    scale = create(file, name, (length,), np.float32)
-    scale.make_scale(_LENGTH_ONLY.format(length))
-    return scale
+                add_scale(name, length)
+            h5ds.attach_scale(dataset, scales[name][0], axis)

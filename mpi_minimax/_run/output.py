@@ -5,7 +5,7 @@ write their own agents' iterates and state there, as shares. All else goes throu
 """
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import perf_counter
@@ -62,12 +62,13 @@ class Sink:
         raise NotImplementedError
 
     def append(self, columns: Mapping[str, Array], size: int) -> None:
-        """Keeps rank 0's arrays. All ranks give the same names, and their `size` in bytes there."""
+        """Keeps rank 0's arrays. All ranks give the same `size`, the bytes that they take there."""
         raise NotImplementedError
 
-    def append_iterates(self, own: Mapping[str, Floats], size: int) -> None:
-        """Arrays of shape (rounds, this rank's agents, n), which have `size` over all ranks."""
-        raise NotImplementedError
+    def append_iterates(self, z: Floats, dim_x: int, size: int) -> None:
+        """Of shape (rounds, this rank's agents, coordinates), and of `size` over all ranks."""
+        blocks = [_as_columns(block, dim_x) for block in self.world.gather(z)]
+        self.append(_side_by_side(blocks, axis=1), size)
 
     def end_block(self) -> None:
         """A chance to write what was appended."""
@@ -94,9 +95,6 @@ class MemorySink(Sink):
         if self.world.is_root:
             for name, values in columns.items():
                 self._blocks.setdefault(name, []).append(values)
-
-    def append_iterates(self, own: Mapping[str, Floats], size: int) -> None:
-        self.append(_side_by_side(self.world.gather(own), axis=1), size)
 
     def commit(
         self, attributes: Mapping[str, Any], groups: Mapping[str, Any], state: Mapping[str, Floats]
@@ -144,17 +142,18 @@ class FileSink(Sink):
         return max(1, self.world.size // 8) if self.is_shared else 1
 
     def append(self, columns: Mapping[str, Array], size: int) -> None:
-        self._open_bytes += size + 128 * len(columns)  # an array's own size matters for short ones
-        self._keep(columns)
-
-    def append_iterates(self, own: Mapping[str, Floats], size: int) -> None:
         self._open_bytes += size
-        if self.is_shared:
-            self._iterate_bytes += size
-            for name, block in own.items():
-                self._own.setdefault(name, []).append(block.copy())
-        else:
-            self._collect(own)
+        if self.store:
+            self.store.append(columns)
+
+    def append_iterates(self, z: Floats, dim_x: int, size: int) -> None:
+        if self._is_short or not self.is_shared:
+            super().append_iterates(z, dim_x, size)
+            return
+        self._open_bytes += size
+        self._iterate_bytes += size
+        for name, block in _as_columns(z, dim_x).items():
+            self._own.setdefault(name, []).append(block.copy())
 
     def end_block(self) -> None:
         if self._open_bytes >= SEGMENT_BYTES * self.spread:
@@ -170,8 +169,7 @@ class FileSink(Sink):
             pieces = self._collected(state, totals.tolist())
         ends = attributes["status"] != "running"
         if ends and self._is_short and self._open_bytes + size < SEGMENT_BYTES:
-            self._gather_iterates()
-            self._taking(pieces, lambda store: store.finish(attributes, groups, pieces))
+            self._on_store(lambda store: store.finish(attributes, groups, pieces), pieces)
             return
         self._close_segment()
         shares: Shares = {}
@@ -179,18 +177,13 @@ class FileSink(Sink):
             with self._timed():
                 whole, shares = self._share(lambda _: "state", state, size, axis=0)
             pieces = ((name, len(array), array) for name, array in whole.items())
-        self._taking(pieces, lambda store: store.commit(attributes, groups, pieces, shares))
+        self._on_store(lambda store: store.commit(attributes, groups, pieces, shares), pieces)
         self._is_short = groups["state"]["round"] == 0 and self.world.size <= 2
 
     def end(self, status: str) -> None:
         self._on_store(lambda store: store.merge(status))
 
-    def _on_store(self, work: Callable[["Store"], None]) -> None:
-        with self._timed(), self.world.together():
-            if self.store:
-                work(self.store)
-
-    def _taking(self, pieces: Iterator["StatePiece"], work: Callable[["Store"], None]) -> None:
+    def _on_store(self, work: Callable[["Store"], None], pieces: Iterable[object] = ()) -> None:
         with self._timed(), self.world.together():
             try:
                 if self.store:
@@ -199,19 +192,6 @@ class FileSink(Sink):
                 for _ in pieces:  # the other ranks send here, and must not be left waiting
                     pass
 
-    def _gather_iterates(self) -> None:
-        with self._timed():
-            for blocks in zip(*self._own.values(), strict=True):
-                self._collect(dict(zip(self._own, blocks, strict=True)))
-            self._own = {}
-
-    def _collect(self, own: Mapping[str, Floats]) -> None:
-        self._keep(_side_by_side(self.world.gather(own), axis=1))
-
-    def _keep(self, columns: Mapping[str, Array]) -> None:
-        if self.store:
-            self.store.append(columns)
-
     def _close_segment(self) -> None:
         shares: Shares = {}
         if self._own:
@@ -219,7 +199,7 @@ class FileSink(Sink):
                 own = {name: np.concatenate(self._own.pop(name)) for name in list(self._own)}
                 size = self._iterate_bytes
                 whole, shares = self._share(lambda store: store.next_segment(), own, size, axis=1)
-                self._keep(whole)
+                self.append(whole, 0)
         self._on_store(lambda store: store.close_segment(shares))
         self._open_bytes = self._iterate_bytes = 0
         self._is_short = False
@@ -288,6 +268,10 @@ def _clash(path: Path, what: str) -> InputError:
     return InputError(f"the output {path} is {what}.", remedy, code="output-is-input")
 
 
-def _side_by_side(blocks: list[Mapping[str, Floats]], axis: int) -> dict[str, Floats]:
+def _as_columns(z: Floats, dim_x: int) -> dict[str, Floats]:
+    return {"iterates/x": z[:, :, :dim_x], "iterates/y": z[:, :, dim_x:]}
+
+
+def _side_by_side(blocks: Sequence[Mapping[str, Floats]], axis: int) -> dict[str, Floats]:
     names = blocks[0] if blocks else ()
     return {name: np.concatenate([block[name] for block in blocks], axis) for name in names}

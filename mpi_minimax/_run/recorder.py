@@ -15,6 +15,7 @@ from .solver import Solver
 
 BLOCK_BYTES = 8 * 2**20  # of all agents' iterates, for every eight ranks; at least one round
 MAX_CAPTURES = 1024
+_ARRAY_BYTES = 128  # of an array itself, which count where blocks are short
 
 DESCRIPTIONS = {
     "consensus_error": "mean over agents of the squared distance to the centroid",
@@ -178,12 +179,12 @@ class Recorder:
         )
 
     def _record(self, series: str, snapshots: Snapshots) -> None:
-        rounds, dim_x = snapshots.rounds.copy(), self._problem.dim_x
+        rounds = snapshots.rounds.copy()
         if series == "iterates":
             self._problem.gate.show_iterates(snapshots.z)
-            own = {"iterates/x": snapshots.z[:, :, :dim_x], "iterates/y": snapshots.z[:, :, dim_x:]}
-            self._sink.append({"iterates/round": rounds}, rounds.nbytes)
-            self._sink.append_iterates(own, len(rounds) * self._agents * self._solver.z[0].nbytes)
+            self._sink.append({"iterates/round": rounds}, rounds.nbytes + 3 * _ARRAY_BYTES)
+            size = len(rounds) * self._agents * self._solver.z[0].nbytes
+            self._sink.append_iterates(snapshots.z, self._problem.dim_x, size)
             return
         metrics = self._measure(snapshots)
         # Copies, so that a column waiting to be written does not keep a larger array alive.
@@ -193,7 +194,7 @@ class Recorder:
             by_agent = self._problem.gate.summaries_to_root("metrics by agent", here) or here
             columns |= {"by_agent/round": rounds, f"by_agent/{name}": np.column_stack(by_agent)}
         numbers = len(self.latest) + self._agents * len(self.by_agent)
-        self._sink.append(columns, rounds.nbytes * numbers)
+        self._sink.append(columns, rounds.nbytes * numbers + _ARRAY_BYTES * len(columns))
 
     def _measure(self, snapshots: Snapshots) -> dict[str, Array]:
         if self._measured and self._measured[0] is snapshots:  # as the first round is, twice
