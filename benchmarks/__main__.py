@@ -21,7 +21,7 @@ from .neural import neural
 from .predicting import predicting
 from .reading import compare
 from .release import release
-from .whole import default_run
+from .whole import whole
 
 
 def rounds(scratch: Path) -> None:
@@ -30,10 +30,6 @@ def rounds(scratch: Path) -> None:
 
 def watch(scratch: Path) -> None:
     print(launch(2, "-m", "benchmarks.watch"), end="")
-
-
-def whole(scratch: Path) -> None:
-    default_run(scratch)
 
 
 def reading(scratch: Path) -> None:

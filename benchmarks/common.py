@@ -3,13 +3,14 @@
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 REPEATS = 3
+TRIES = 5  # where the median counts
 STEP = 0.03  # as in plain.py, which cannot be imported without starting MPI
 CLIPPED = f"{Path(__file__).parents[1]}/examples/clipped.py:Clipped"
 NO_RECORDING = {"iterates_every": 0, "metrics_every": 0}
@@ -79,3 +80,11 @@ def write_sparse(path: Path, rows: int, features: int, per_row: int) -> None:
 
 def show(what: str, measured: str, ratio: float) -> None:
     print(f"| {what} | {measured} | {ratio:.2f} |", flush=True)
+
+
+def show_median(what: str, tries: Sequence[Sequence[float]], form: str) -> None:
+    """Of pairs of figures, each from one try: the pair with the median ratio, and both extremes."""
+    pairs = sorted(tries, key=lambda pair: pair[0] / pair[1])
+    ratios, middle = [first / second for first, second in pairs], len(pairs) // 2
+    measured = " / ".join(map(form.format, pairs[middle]))
+    show(what, f"{measured}; tries from {ratios[0]:.2f} to {ratios[-1]:.2f}", ratios[middle])

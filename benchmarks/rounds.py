@@ -13,7 +13,7 @@ import mpi_minimax
 from mpi_minimax._data.known import locate
 
 from . import plain
-from .common import CLIPPED, NO_RECORDING, STEP, a9a_spec, round_seconds, show
+from .common import CLIPPED, NO_RECORDING, STEP, TRIES, a9a_spec, round_seconds, show_median
 
 CONSTRAINTS = {"a box": {"kind": "box", "low": -0.1, "high": 0.1}, "a simplex": {"kind": "simplex"}}
 
@@ -60,12 +60,13 @@ def main(scratch: Path) -> None:
         jobs["ijcnn1"] = partial(ours, ijcnn1), 30_000
         if find_spec("disropt"):
             jobs["disropt"] = partial(plain.train, comm, shard, mix=disropt_mix(comm)), 2000
-    seconds = round_seconds(jobs)
+    ours(a9a_spec(comm.size), 1)  # the first run imports the package
+    tries = [round_seconds(jobs, repeats=1) for _ in range(TRIES)]
 
     def compare(what: str, first: str, second: str) -> None:
-        if comm.rank == 0 and {first, second} <= seconds.keys():
-            measured = f"{seconds[first] * 1e6:.1f} µs / {seconds[second] * 1e6:.1f} µs"
-            show(f"{comm.size} ranks: {what}", measured, seconds[first] / seconds[second])
+        if comm.rank == 0 and {first, second} <= jobs.keys():
+            pairs = [(seconds[first] * 1e6, seconds[second] * 1e6) for seconds in tries]
+            show_median(f"{comm.size} ranks: {what}", pairs, "{:.1f} µs")
 
     compare("plain script / `dsgda`, recording off", "plain", "dsgda")
     compare("the same on ijcnn1, whose rows are not one-hot", "plain ijcnn1", "ijcnn1")
