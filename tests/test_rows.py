@@ -1,9 +1,13 @@
 """Rows behave alike, to the bit, whether they are held densely or sparsely."""
 
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from support import assert_same_run, plan_of, solve
 
 from mpi_minimax._io import rows as module
 from mpi_minimax._io.rows import Rows
@@ -111,3 +115,47 @@ def test_kernels_give_the_same_bits_in_either_form(size):
         assert outs[0].any() and outs[0].tobytes() == outs[1].tobytes()
         assert of_dense(z).tobytes() == of_sparse(z).tobytes()
         assert of_dense(z[9:10]).tobytes() == of_sparse(z)[9].tobytes()
+
+
+CUSTOM = Path(__file__).parents[1] / "examples/robust_logistic.py"
+RUNS = {
+    "scaled": {"data.scale": "standard", "data.drop": ["gappy", "kind"]},
+    "unit rows": {"data.scale": "unit-rows", "data.drop": ["gappy", "kind"], "problem.kind": "dro"},
+    "whitened": {"data.prepare": True},
+    "centred": {"data.prepare": True, "problem.constraint_x": {"kind": "l1", "weight": 1e-3}},
+    "concealed": {"data.prepare": True, "data.site": "site", "privacy": "sums"},
+    "custom": {
+        "data.drop": ["gappy", "kind"],
+        "problem": {"kind": "custom", "factory": f"{CUSTOM}:make"},
+    },
+    "network": {"data.prepare": True, "problem.model": {"hidden": [4]}},
+}
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_has_the_same_bits_in_either_form(name, monkeypatch, tmp_path):
+    if name == "network":
+        pytest.importorskip("torch")
+    cells, random = table(600, 6), np.random.default_rng(3)
+    frame = pd.DataFrame(cells, columns=list("abcdef")).assign(
+        a=np.exp(2 * cells[:, 0]),
+        rare=np.arange(600) % 200 == 0,
+        gappy=np.where(random.random(600) < 0.1, np.nan, cells[:, 1] ** 3),
+        kind=random.choice(list("uvwx"), 600, p=[0.5, 0.3, 0.19, 0.01]),
+        site=np.arange(600) % 3,
+        label=cells[:, 0] + random.normal(size=600) > 0,
+    )
+    frame.to_csv(path := tmp_path / "rows.csv", index=False)
+    spec = {"rounds": 5, "data": {"train": str(path)}, "network": {"agents": 3}}
+    results = []
+    for dense in (True, False):
+        monkeypatch.setattr(module, "_is_smaller_dense", lambda *_, dense=dense: dense)
+        results.append(solve(spec, overrides=RUNS[name]))
+    assert_same_run(*results)
+
+
+def test_rows_are_held_in_the_smaller_form():
+    for share, size in ((1, 8 * 20_000), (0.1, 8 * 1001 + 12 * 2000)):
+        cells = np.ones((1000, 20)) * (np.arange(20) < 20 * share)
+        data = {"train": (cells, np.arange(1000) % 2), "test": 0}
+        assert plan_of({"data": data, "network": {"agents": 2}}).data.train.rows.nbytes == size

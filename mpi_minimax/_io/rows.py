@@ -136,8 +136,8 @@ class Rows:
         step = _rows_at_once(max(width, self.width) if self.is_dense else width)
         firsts = set(range(0, len(self), step))
         if not self.is_dense:
-            cuts = np.searchsorted(self.starts, range(_AT_ONCE, self.nonzeros, _AT_ONCE))
-            firsts.update(cuts.tolist())
+            size = max(_AT_ONCE, self.width)  # since the work on a block may visit every column
+            firsts.update(np.searchsorted(self.starts, range(size, self.nonzeros, size)).tolist())
         for first, stop in pairwise(sorted({*firsts, len(self)})):
             block = self.between(first, stop)
             yield slice(first, stop), block
