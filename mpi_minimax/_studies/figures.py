@@ -88,7 +88,11 @@ class Chart:
         for cost in set(axes) & set(COSTS):
             require_metric("--against", cost, selection.available)
         self.is_trend = axes[0] not in COSTS
-        usual = "rounds" if self.is_trend and self.target else _usual_metric(selection)
+        if self.is_trend:
+            usual = "rounds" if self.target else headlines(selection.finals)[0]
+        else:
+            selection.require_curves()
+            usual = self.target.metric if self.target else headlines(selection.available)[0]
         self.views = [View(name, axis) for name in selection.metrics or [usual] for axis in axes]
         # The keys that change along a line.
         self._along = [key for key in keys if axes == [GAP] and key.startswith("network.")]
@@ -158,10 +162,6 @@ def _axes(against: Sequence[str], keys: Sequence[str]) -> list[str]:
         fact = f"--against takes one key, or any of the costs: {', '.join(COSTS)}."
         raise InputError(fact, code="option-conflict")
     return axes
-
-
-def _usual_metric(selection: Selection) -> str:
-    return selection.target.metric if selection.target else headlines(selection.available)[0]
 
 
 def _check_seeds(settings: Sequence[Setting]) -> None:

@@ -35,6 +35,7 @@ _HEADLINES = (
     "worst_loss",
     "worst_accuracy",
 )
+_AT_END = ("test_auc", "validation_auc")
 _VANISHING = ("stationarity", "primal_stationarity", "distance", "consensus_error", "duality_gap")
 _TITLES = {
     "samples": "samples per agent",
@@ -85,6 +86,8 @@ def title(name: str) -> str:
 def require_metric(option: str, name: str, available: Collection[str]) -> None:
     if name not in available:
         hint = "It needs network.link." if name == "link_seconds" else nearest(name, available)
+        if f"within_site_{name}" in available:
+            hint = f"Under privacy it is taken only at a run's end. Use within_site_{name}."
         raise InputError(f"{option}: not every run has {name}.", hint, code="metric-missing")
 
 
@@ -210,7 +213,15 @@ class History:
     def seed(self) -> int:
         return int(self.given["seed"])
 
+    @cached_property
+    def at_end(self) -> dict[str, float]:
+        """The metrics that `privacy` allows only once a run has ended, and so not at a budget."""
+        names = [x for x in _AT_END if f"within_site_{x}" in self.result.descriptions]
+        return {} if self.budget else {x: self.result.model.get(x, math.nan) for x in names}
+
     def column(self, name: str) -> Array:
+        if name in self.at_end:
+            return np.append(np.full(self._length - 1, np.nan), self.at_end[name])
         return self._whole(name)[: self._length]
 
     def blocks(self, names: Sequence[str]) -> Iterator[list[Array]]:

@@ -67,7 +67,7 @@ class Selection:
         if budget:
             require_metric("--at", budget.cost, available)
         for metric in metrics:
-            require_metric("--metric", metric, available)
+            require_metric("--metric", metric, shared_metrics(runs, at_end=True))
         aim = Target.parse(target, available) if target is not None else None
         selection = cls(settings, settings, available, list(dict.fromkeys(metrics)), aim, budget)
         _check_files(settings)
@@ -87,6 +87,15 @@ class Selection:
             _check_target(selection.shown, aim)
         return selection
 
+    @property
+    def finals(self) -> list[str]:
+        """The metrics of which every run has a last value, if no curve."""
+        return shared_metrics((run for one in self.everything for run in one.runs), at_end=True)
+
+    def require_curves(self) -> None:
+        for metric in self.metrics:
+            require_metric("--metric", metric, self.available)
+
     def inputs(self) -> Iterable[Path]:
         """The results, and the files that their runs read."""
         for setting in self.everything:
@@ -97,9 +106,9 @@ class Selection:
         """Settings that differ only in the named keys are rivals, and one of them stays."""
         keys, labels = all_keys(self.everything), Labels(self.everything)
         self.tuned = _tuned_keys(names, keys)
-        shown = [name for name in self.metrics if name not in COSTS] or headlines(self.available)
+        shown = [name for name in self.metrics if name not in COSTS] or headlines(self.finals)
         cost = next((name for name in (*against, *self.metrics) if name in COSTS), "rounds")
-        criterion = _Criterion.settle(shown[0], by, self.target, cost, self.available)
+        criterion = _Criterion.settle(shown[0], by, self.target, cost, self.finals)
         fixed = [key for key in keys if key not in self.tuned]
         groups = split_by(ordered(self.everything, fixed), fixed)
         verdicts = [criterion.choose(rivals) for rivals in groups]

@@ -133,8 +133,9 @@ def find_key(option: str, name: str, keys: Sequence[str], others: Sequence[str] 
     raise InputError(f"{option}: {name} is not one key of these runs.", hint, code="option-value")
 
 
-def shared_metrics(runs: Iterable[History]) -> list[str]:
-    first, *rest = (run.result.descriptions for run in runs)
+def shared_metrics(runs: Iterable[History], at_end: bool = False) -> list[str]:
+    """Those that have curves or, `at_end`, a final value."""
+    first, *rest = ({**run.result.descriptions, **(run.at_end if at_end else {})} for run in runs)
     return ["rounds", *(name for name in first if all(name in other for other in rest))]
 
 
@@ -269,8 +270,7 @@ def short_name(key: str, others: Collection[str]) -> str:
 
 def _last(key: str) -> str:
     """`network.compression.kind` is the compression."""
-    parts = key.split(".")
-    return parts[-2] if len(parts) > 2 and parts[-1] == "kind" else parts[-1]
+    return (key if key == "problem.kind" else key.removesuffix(".kind")).rpartition(".")[2]
 
 
 def _paths(value: Any) -> list[str]:

@@ -45,6 +45,7 @@ def by_run(selection: Selection) -> Tabular:
 
 def curves_as_csv(selection: Selection) -> Iterator[str]:
     """A block of rows at a time, as there may be more than memory should hold."""
+    selection.require_curves()
     metrics = [name for name in selection.metrics or selection.available if name != "rounds"]
     is_first = True
     for setting, names in _named(selection, [*metrics, "status", "round"]):
@@ -116,7 +117,7 @@ def load_runs(
 
 def _metrics(selection: Selection) -> dict[str, str]:
     """Those to show, by their columns' names."""
-    metrics, target = list(selection.metrics or headlines(selection.available)), selection.target
+    metrics, target = list(selection.metrics or headlines(selection.finals)), selection.target
     link = ["link_seconds"] if "link_seconds" in selection.available else []
     if target and not set(metrics) & set(COSTS):
         metrics += ["rounds", "samples", *link]
