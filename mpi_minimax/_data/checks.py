@@ -10,21 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.arrays import Array, Floats, Integers
+from .._core.arrays import Array, Floats, Integers, offsets
 from .._core.errors import listed
 from .._core.notes import warn
-from .._io import Column
 from .._io.rows import Rows
 from .._parallel.world import World
 from .concealing import concealed
-from .fields import GAP, RARE, Field, is_serial
+from .fields import GAP, RARE, Field
 from .gate import Gate
-from .recipe import Preparation, Recipe, shown
+from .recipe import Recipe, shown
 from .schema import Schema
-from .sites import SiteRows, each_source
-from .sources import Source
-from .spec import DataSpec
-from .split import row_weights
+from .shards import Shards
 from .statistics import ColumnMoments
 
 # Samples keep the cost of a large table near that of a small one.
@@ -38,7 +34,6 @@ _APART = 3  # standard deviations between two means
 _OTHER_UNIT = 5  # a factor between two sizes
 _SEPARATES, _ORDINARY = 0.985, 0.9  # AUCs: honest columns of public tables reach 0.98
 _DWARFED = 25  # a spread this many times below the largest size barely moves in 2,000 rounds
-_STRAY, _STRAY_CODE = 50, 10  # deviations: sound long tails pass 20, but seldom with a 999
 
 _NINES = [10.0**digits - 1 for digits in range(1, 10)]
 _LIKE_NINES = [
@@ -65,28 +60,43 @@ class _SiteSummary(NamedTuple):
     title: str
     rows: int
     sampled: int
-    noise: float  # the sum of its rows' squared weights in J
     spread: _Spread  # without the piles
     logs: _Spread  # of the sizes that are not zero, which a unit shifts however long the tail
     values: dict[int, dict[float, int]]  # of categories and codes: the rows of each common one
     piles: dict[int, list[float]]  # values that look like gaps, with NaN for one too rare to name
     contests: Floats | None  # see `_contests`
-    serials: list[str]  # the titles of features that look like identifiers
+
+
+def check_table(train: Shards, recipe: Recipe, serials: list[str], gate: Gate) -> None:
+    """`check_columns`, for a table that is no site's. Rank 0 judges a sample of all ranks' rows."""
+    cells, rows = gate.sum("row counts", [train.rows.nonzeros, len(train.labels)]).astype(int)
+    wanted = [(np.ones(len(train.labels), bool), _sample_size(cells // rows))]
+    if recipe.labels.classifies:
+        wanted += [(train.labels == sign, _MOST_OF_A_CLASS) for sign in (-1, 1)]
+    is_chosen = np.zeros(len(train.labels), bool)
+    for among, most in wanted:
+        own = np.flatnonzero(among)
+        ends = offsets(gate.summaries("row counts", [len(own)]))
+        places = np.arange(most) * ends[-1] // most - ends[gate.rank]
+        is_chosen[own[places[(places >= 0) & (places < len(own))]]] = True
+    at = np.flatnonzero(is_chosen)
+    sample = Shards(train.rows.take(at), train.labels[at], np.array([len(at)]), train.origins[at])
+    samples = gate.summaries_to_root("sample", [sample])
+    with gate.together():
+        if gate.is_root:
+            check_columns({"": Shards.join(samples)}, recipe, serials, False, gate.alone())
 
 
 def check_columns(
-    sites: Sequence[SiteRows],
-    encoded: Sequence[Rows],
-    recipe: Recipe,
-    spec: DataSpec,
-    agents: int,
-    gate: Gate,
+    sites: Mapping[str, Shards], recipe: Recipe, serials: list[str], named: bool, gate: Gate
 ) -> dict[str, Any]:
-    """All ranks call this together, each with its sites' `encoded` training rows.
+    """All ranks call this together, each with its sites' encoded training rows, by title.
 
-    Rank 0 gives the notes, and gets the summary of each column by site that a result keeps.
+    Rank 0 gives the notes. If the data has `named` the sites, it gets the summary of each column
+    by site that a result keeps. `serials` are the features that look like identifiers.
     """
     schema, least = recipe.schema, gate.min_rows
+    encoded = [site.rows for site in sites.values()]
     if not schema.prepared:
         most = _sample_size(encoded[0].nonzeros // len(encoded[0]))
         sample = Rows.stack([_sample(x, np.arange(len(x)), most, schema, least) for x in encoded])
@@ -97,19 +107,17 @@ def check_columns(
     if schema.labels.is_real:  # real targets are one more column
         fields.append(Field(schema.label_name or "target", "number"))
     with gate.together():
-        as_written = not schema.prepared and not spec.features
-        serials = each_source(sites, lambda source: _serials(source) if as_written else [])
-        by_site = zip(sites, encoded, row_weights(sites, agents), serials, strict=True)
-        own = [_summarize(*site, fields, schema, least) for site in by_site]
+        own = [_summarize(*site, named, fields, schema, least) for site in sites.items()]
     if gate.promise:
         with gate.at_site():
             for site in own:
                 _check_piles(fields, [site], f" at {site.title}")
         own = [site._replace(piles={}) for site in own]
     told = gate.summaries_to_root("column summaries", own)
+    serials = gate.summaries_to_root("column names", serials)
     if not gate.is_root:
         return {}
-    for title in dict.fromkeys(title for site in told for title in site.serials):
+    for title in dict.fromkeys(serials):
         warn(
             "column-identifier",
             f"the column {title} looks like an identifier, but is used as a feature. Name it in "
@@ -118,12 +126,12 @@ def check_columns(
     _check_piles(fields, told)
     if schema.labels.classifies:
         _check_leaks(fields, told, "list it in data.drop" if schema.is_table else "leave it out")
-    if len(told) > 1 and sites[0].agent is not None:
+    if named and len(told) > 1:
         _check_site_sizes(told, encoded[0].width)
         for at, field in enumerate(fields):
             if difference := _difference_between_sites(field, at, told):
                 warn("site-unlike", f"the column {field.name!r} {difference}")
-    return {} if sites[0].agent is None else _by_site(fields, told, max(least, RARE))
+    return _by_site(fields, told, max(least, RARE)) if named else {}
 
 
 def check_duplicates(checksums: Mapping[str, str]) -> None:
@@ -140,17 +148,16 @@ def check_duplicates(checksums: Mapping[str, str]) -> None:
 
 
 def _summarize(
-    site: SiteRows,
-    encoded: Rows,
-    weights: Floats,
-    serials: list[str],
+    title: str,
+    site: Shards,
+    named: bool,
     fields: Sequence[Field],
     schema: Schema,
     least: int,
 ) -> _SiteSummary:
     """With `least` above 0, all but the `piles` rests on that many rows or more."""
-    train, most = np.argsort(site.sets["train"]), _sample_size(len(fields))
-    labels = site.labels[site.sets["train"]]
+    train, most = np.argsort(site.origins, kind="stable"), _sample_size(len(fields))
+    encoded, labels = site.rows, site.labels
     categorical = np.array([field.kind == "category" for field in fields])
     cells, contests = _cells(_sample(encoded, train, most, schema, least), fields), None
     if schema.labels.classifies:
@@ -173,18 +180,16 @@ def _summarize(
             piles[at] = [value if count >= RARE else np.nan for value, count in found.items()]
             if not least:  # the sums with and without a pile would differ by its cells
                 cells[np.isin(cells[:, at], list(found)), at] = np.nan
-    coded = np.flatnonzero(few | categorical).tolist() if site.agent is not None else []
+    coded = np.flatnonzero(few | categorical).tolist() if named else []
     return _SiteSummary(
-        title=site.title,
+        title=title,
         rows=len(train),
         sampled=len(cells),
-        noise=float(weights @ weights),
         spread=_spread(cells),
         logs=_spread(np.log(np.where(cells == 0, np.nan, np.abs(cells)))),
         values={at: _common_values(cells[:, at], categorical[at], least) for at in coded},
         piles=piles,
         contests=contests,
-        serials=serials,
     )
 
 
@@ -251,11 +256,6 @@ def _by_site(fields: Sequence[Field], told: Sequence[_SiteSummary], least: int) 
     mean[cells < least] = deviation[cells < least] = np.nan
     numbers = {"rows": sampled, "cells": cells, "mean": mean, "deviation": deviation}
     return {"names": names, "kinds": kinds, **numbers}
-
-
-def _serials(source: Source) -> list[str]:
-    rows = len(source)
-    return [x.title for x in source.columns if is_serial(x.name, x.numbers(), rows)]
 
 
 # A bad scale
@@ -435,7 +435,8 @@ def _separates(contest: Floats) -> Array:
 
 def _check_site_sizes(told: Sequence[_SiteSummary], features: int) -> None:
     """J weighs sites alike, so the smallest decide. Past 50 rows a feature, more gain little."""
-    worth, most = 1 / sum(site.noise for site in told), max(site.rows for site in told)
+    worth = len(told) ** 2 / sum(1 / site.rows for site in told)
+    most = max(site.rows for site in told)
     if worth < min(most / 3, 50 * features):
         small = [f"{site.title} ({site.rows:,} rows)" for site in told if site.rows < worth]
         warn(
@@ -511,101 +512,3 @@ def _other_unit(at: int, sites: Sequence[_SiteSummary]) -> str | None:
         return None
     text = listed([f"{difference} at {usual.title}" for difference in differences], 3)
     return f"{text}. Check that all sites use the same unit."
-
-
-# New rows unlike the training rows
-
-
-def check_new_rows(recipe: Recipe, source: Source, encoded: Rows) -> None:
-    """Only a prepared model keeps something to compare with."""
-    schema, done = recipe.schema, recipe.preparation
-    if not done or not len(encoded):
-        return
-    new, usual_gaps = ColumnMoments([encoded], Gate(World())), _gap_shares(done)
-    # The factors are of filled columns, which vary less than the cells that were given.
-    factors = done.affine.factors[: encoded.width] * np.sqrt(1 - usual_gaps)
-    _check_new_numbers(schema, encoded, new, done.terms.fills, factors)
-
-    names, more_gaps = schema.encoded_names, 1 - new.filled / new.rows - usual_gaps
-    blank = [repr(names[at]) for at in np.flatnonzero(more_gaps > 0.5)]
-    unseen, at = list[str](), 0
-    columns = schema.used_columns(source) if schema.fields else ()
-    for field, column in zip(schema.used, columns, strict=True):
-        if field.kind == "category":
-            shares = dict(zip(field.levels, done.terms.fills[at:], strict=False))
-            if column.gaps().mean() - shares.get(GAP, 0) > 0.5:
-                blank.append(repr(field.name))
-            unseen += _unseen(field, column, (1 - sum(shares.values())) / (1 - shares.get(GAP, 0)))
-        at += len(field.outputs)
-    if blank and len(encoded) >= _FEW:
-        text = f"the scores lack {listed(blank)}: blank in all or most rows, unlike in training."
-        warn("rows-unlike", text)
-    if unseen:
-        warn(
-            "category-unseen",
-            f"the model does not know the category of {listed(unseen)}. These all score alike, so "
-            "spell them as in training.",
-        )
-
-
-def _check_new_numbers(
-    schema: Schema, encoded: Rows, new: ColumnMoments, means: Floats, factors: Floats
-) -> None:
-    """`means` and `factors`, one over the deviations, are the training rows'."""
-    names, kinds = schema.encoded_names, np.full(encoded.width, "number")
-    if used := schema.used:
-        kinds = np.repeat([field.kind for field in used], [len(field.outputs) for field in used])
-    strays, counts = _strays(encoded, means, factors * (kinds != "category"))
-    shifted = (new.filled >= _FEW) & (np.abs(new.means - means) * factors > _APART)
-    # A larger unit moves values towards zero, which may be few deviations from their mean.
-    small = new.sums(lambda values, at: np.abs(values) * _OTHER_UNIT < np.abs(means)[at])
-    tiny = (small >= _ENOUGH_ROWS) & (small == new.sums(lambda values, _: ~np.isnan(values)))
-    findings = []
-    for at in sorted({*strays, *np.flatnonzero((kinds == "number") & (shifted | tiny)).tolist()}):
-        is_date = kinds[at] == "date"
-        if at in strays and counts[at] < new.filled[at] / 10:
-            value = shown(strays[at], is_date, 6)
-            finding = f"is as far off as {value} in {counts[at]:,} of the {len(encoded):,} rows,"
-        else:
-            finding = f"averages {shown(new.means[at], is_date)}"
-        findings.append(f"{names[at]!r} {finding} against {shown(means[at], is_date)} in training")
-    if findings:
-        warn(
-            "rows-unlike",
-            f"the scores may be far off: {listed(findings)}. Check the units, and leave cells "
-            "empty if they stand for gaps.",
-        )
-
-
-def _gap_shares(done: Preparation) -> Floats:
-    """Among the training rows. A mark that was not centred is on fewer than half of them."""
-    shares, marked = np.zeros(len(done.terms.fills)), done.terms.marked
-    centres = done.affine.centres[len(shares) :][: len(marked)]
-    shares[marked] = np.where(centres > 0, np.minimum(centres, 1), 0.5)
-    return shares
-
-
-def _strays(encoded: Rows, means: Floats, factors: Floats) -> tuple[dict[int, float], Integers]:
-    """Of cells that decide their row's score: one from each column, and each column's count."""
-    _, columns, values = encoded.entries()
-    away = np.abs(values - means[columns]) * factors[columns]
-    cells = np.flatnonzero(away > _STRAY_CODE)
-    cells = cells[(away[cells] > _STRAY) | np.isin(values[cells], [-1, *_CODES])]
-    zeros = len(encoded) - np.bincount(columns, minlength=encoded.width)  # which are not stored
-    zeros[np.abs(means) * factors <= _STRAY] = 0
-    examples = dict.fromkeys(np.flatnonzero(zeros).tolist(), 0.0)
-    examples.update(zip(columns[cells].tolist(), values[cells].tolist(), strict=True))
-    return examples, zeros + np.bincount(columns[cells], minlength=encoded.width)
-
-
-def _unseen(field: Field, column: Column, rare: float) -> list[str]:
-    """`rare` is the share of the training rows whose category was too rare to be kept."""
-    given = ~column.gaps()
-    strange = given & (field.places(column) < 0)
-    if strange.sum() <= given.sum() * min(2 * rare + 0.05, (1 + rare) / 2):
-        return []
-    levels, codes = column.categories()
-    commonest = levels[np.bincount(codes[strange]).argmax()]
-    known = listed([repr(level) for level in field.levels if level != GAP], 3)
-    rows = f"{strange.sum():,} of the {len(given):,} rows"
-    return [f"{rows} in {field.name!r} ({commonest[:40]!r}, where it knows {known})"]

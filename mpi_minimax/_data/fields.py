@@ -4,22 +4,26 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from .._core.arrays import Floats, Integers
+from .._core.arrays import Array, Floats, Integers
 from .._core.errors import InputError
+from .._core.progress import phase
 from .._io import Column
 from .._io.cells import is_missing, is_numeral, orders_shown, value_of
+from .._io.census import Census
 from .._io.rows import Rows
 from .._io.source import quoted
 from .gate import Gate
 from .labels import plain_spelling
-from .sites import SiteRows
-from .sources import advising, find_column
-from .spec import DataSpec
+from .portions import Portion
+from .sources import Source, advising, find_column
+from .spec import SETS, DataSpec
+from .tallies import CellTally
 
 FieldKind = Literal["number", "date", "category", "identifier", "empty"]
 GAP = ""  # the level of an empty cell
@@ -96,15 +100,17 @@ class _Survey(NamedTuple):
     day_first: frozenset[bool] = frozenset()
 
 
-def agree_on_fields(sites: Sequence[SiteRows], spec: DataSpec, gate: Gate) -> tuple[Field, ...]:
-    with gate.together():
-        own = [(site.title, _survey_site(site, spec, gate.min_rows)) for site in sites]
-    told = gate.summaries_to_root("column kinds and categories", own)
+def agree_on_fields(
+    portions: Sequence[Portion], names: Sequence[str] | None, spec: DataSpec, gate: Gate
+) -> tuple[Field, ...]:
+    """Of the columns of these `names`, from the training rows of each site."""
+    with gate.together(), phase("preparing", "surveying the columns"):
+        own = [site for x in portions for site in _survey_sites(x, names, spec, gate.min_rows)]
 
-    def decide() -> tuple[Field, ...]:
+    def decide(told: Sequence[tuple[str, Sequence[_Survey]]]) -> tuple[Field, ...]:
         fields = tuple(
             _agreed(x.name or f"column {x.position}", [(site, row[at]) for site, row in told])
-            for at, x in enumerate(sites[0].source.columns)
+            for at, x in enumerate(portions[0].head.columns)
         )
         if not any(field.outputs for field in fields):
             raise InputError(
@@ -115,7 +121,11 @@ def agree_on_fields(sites: Sequence[SiteRows], spec: DataSpec, gate: Gate) -> tu
             )
         return fields
 
-    return gate.from_root("column kinds and categories", decide)
+    def agree() -> tuple[Field, ...]:
+        return gate.from_root(name, partial(decide, gate.summaries_to_root(name, own)))
+
+    name = "column kinds and categories"
+    return portions[0].readers.from_root(name, agree)
 
 
 def encode_fields(fields: Sequence[Field], columns: Sequence[Column]) -> Rows:
@@ -137,84 +147,105 @@ def encode_fields(fields: Sequence[Field], columns: Sequence[Column]) -> Rows:
     return Rows.stack(joined, consume=True)
 
 
-def is_serial(name: str, values: Floats, rows: int) -> bool:
-    """Whether these numbers, from a table of that many rows, only tell its rows apart."""
-    named = _is_named_like_id(name)
-    if len(values) < (3 if named else _MANY) or (values[:100] % 1).any():
-        return False
-    if not (named or _MAYBE_ID_NAME.fullmatch(name) or np.ptp(values) <= 2 * rows):
-        return False
-    distinct = len(np.unique(values))
-    many = named and distinct >= max(_MANY, 0.1 * len(values))
-    return not (values % 1).any() and (many or distinct == len(values))
-
-
-def _survey_site(site: SiteRows, spec: DataSpec, least: int) -> list[_Survey]:
-    source, categorical = site.source, []
-    for key in spec.columns("categories"):
-        by_number = (column for column in source.columns if column.position == key)
-        column = next(by_number, None) or find_column(source.name, source.columns, str(key))
-        if column is None:
-            raise InputError(
-                f"{source.name}: data.categories has {key!r}, which is no feature.",
-                code="column-missing",
-            )
-        categorical.append(column)
-    rows, chosen = site.sets["train"], bool(spec.features)
-    people = _people(source.id, rows) if least and source.id else None
+def serial_columns(portion: Portion) -> list[str]:
+    """The titles of the features that, as they are written, only tell its rows apart."""
+    tally = CellTally(portion, portion.each(lambda piece: np.zeros(len(piece), np.int8)), 1)
     with advising(COLUMN_ADVICE):
-        return [_survey(x, rows, x in categorical, chosen, least, people) for x in source.columns]
+        own = portion.each(lambda piece: [column.numbers() for column in piece.columns])
+    columns = enumerate(portion.head.columns)
+    return [x.title for at, x in columns if _is_serial(x.name, [y[at] for y in own], tally)[0]]
 
 
-def _people(ids: Column, rows: Integers) -> Integers | None:
-    """A number for each row, the same for rows with one id. None if no id repeats."""
-    people = ids.categories()[1][rows].astype(np.int64)
-    people = np.where(people < 0, -1 - rows, people)
-    distinct, people = np.unique(people, return_inverse=True)
-    return people if len(distinct) < len(rows) else None
+def _is_serial(name: str, numbers: Sequence[Floats], tally: CellTally) -> Array:
+    """For each site, whether these numbers of each piece only tell the rows apart."""
+    if tally.count([x[:100] > np.floor(x[:100]) for x in numbers]).all():  # only for speed
+        return np.zeros(len(tally.rows), bool)
+    named, filled = _is_named_like_id(name), tally.count([~np.isnan(x) for x in numbers])
+    is_whole = tally.count([x > np.floor(x) for x in numbers]) == 0
+    may: Array = is_whole & (filled >= (3 if named else _MANY))
+    if may.any() and not named:
+        spans = tally.spans(numbers)
+        widest = np.inf if _MAYBE_ID_NAME.fullmatch(name) else 2 * tally.all_rows
+        may &= (filled <= spans + 1) & (spans <= widest)
+    if not may.any():
+        return may
+    distinct = tally.distinct(numbers, may)
+    many = named & (distinct >= np.maximum(_MANY, 0.1 * filled))
+    return np.asarray(may & (many | (distinct == filled)))
+
+
+def _survey_sites(
+    portion: Portion, names: Sequence[str] | None, spec: DataSpec, least: int
+) -> list[tuple[str, Sequence[_Survey]]]:
+    """On its first reader: each site's title, and its survey of each column."""
+
+    def columns_of(source: Source) -> tuple[Column, ...]:
+        return source.in_order(names, "the training data").columns
+
+    head, pieces, categorical = columns_of(portion.head), portion.each(columns_of), []
+    with portion.readers.together():
+        for key in spec.columns("categories"):
+            by_number = (column for column in head if column.position == key)
+            column = next(by_number, None) or find_column(portion.head.name, head, str(key))
+            if column is None:
+                raise InputError(
+                    f"{portion.head.name}: data.categories has {key!r}, which is no feature.",
+                    code="column-missing",
+                )
+            categorical.append(column)
+    count, slots = len(portion.sites), (np.divmod(x, len(SETS)) for x in portion.slots)
+    sites = [np.where(sets == 0, agents * (count > 1), -1) for agents, sets in slots]
+    tally, chosen = CellTally(portion, sites, count, by_person=bool(least)), bool(spec.features)
+    by_column = [
+        _survey(x, [piece[at] for piece in pieces], tally, x in categorical, chosen, least)
+        for at, x in enumerate(head)
+    ]
+    return list(zip(portion.sites, zip(*by_column, strict=True), strict=True))
 
 
 def _survey(
     column: Column,
-    rows: Integers,
+    pieces: Sequence[Column],
+    tally: CellTally,
     categorical: bool,
     chosen: bool,
     least: int,
-    people: Integers | None,
-) -> _Survey:
-    """A column that the user has `chosen` by name is never an identifier.
+) -> list[_Survey]:
+    """For each site. A column that the user has `chosen` by name is never an identifier.
 
     Fewer than `least` filled cells count as none, and so do as few gaps. A category is named only
-    if as many `people` have it, since one who comes often would make their own name common.
+    if as many people have it, since one who comes often would make their own name common.
     """
-    filled = int((~column.gaps()[rows]).sum())
-    if filled < max(least, 1):
-        return _Survey("empty", 0)
-    if len(rows) - filled < least:
-        filled = len(rows)
+    with tally.readers.together():
+        gaps = [piece.gaps() for piece in pieces]
+    filled = tally.rows - tally.count(gaps)
+    filled = np.where(tally.rows - filled < least, tally.rows, filled) * (filled >= max(least, 1))
+    if not filled.any():
+        return [_Survey("empty", 0)] * len(filled)
+    census = column.census() if column.values is None else {}
+    kind: FieldKind = "category"
+    identifies, orders = np.zeros(len(filled), bool), frozenset[bool]()
+    levels: list[tuple[str, ...]] = [()] * len(filled)
+    is_number = _is_flag(census) or (column.kind == "number" and not _is_scale(census))
     if column.kind == "date" and not categorical:
-        orders = orders_shown(column.categories()[0]) if column.values is None else set()
-        return _Survey("date", filled, day_first=frozenset(orders))
-    if not categorical and (
-        _is_flag(column) or (column.kind == "number" and not _is_scale(column))
-    ):
-        if not chosen and _is_coded_id(column):
-            return _Survey("category", filled, identifies=True)
-        numbers = _numbers(column)
-        own = numbers[rows][~np.isnan(numbers[rows])]
-        identifies = not chosen and is_serial(column.name, own, len(numbers))
-        return _Survey("number", filled, identifies=identifies)
-    levels, codes = column.categories()
-    counts = np.bincount(codes[rows] + 1, minlength=len(levels) + 1)
-    share = 0.1 if _is_named_like_id(column.name) else 0.5
-    many = np.count_nonzero(counts[1:]) >= max(_MANY, share * filled)
-    if not (chosen or categorical) and (many or (least and _is_named_like_id(column.name))):
-        return _Survey("category", filled, identifies=True)
-    if people is not None:
-        pairs = np.unique(people * len(counts) + codes[rows] + 1)
-        counts = np.bincount(pairs % len(counts), minlength=len(counts))
-    names, common = (GAP, *levels), np.flatnonzero(counts >= max(RARE, least))
-    return _Survey("category", filled, tuple(names[at] for at in common))
+        kind, orders = "date", frozenset(orders_shown(list(census)))
+    elif categorical or not is_number:
+        found, named = tally.levels(pieces), _is_named_like_id(column.name)
+        if not (chosen or categorical):
+            identifies = found.distinct >= np.maximum(_MANY, (0.1 if named else 0.5) * filled)
+            identifies |= bool(least) and named
+        levels = found.common(max(RARE, least), ~identifies)
+    elif not chosen and len(census) >= _MANY and _is_named_like_id(column.name):
+        identifies = ~identifies  # A few such as 1024-B among numbers are no fault in an id.
+    else:
+        with tally.readers.together(), advising(COLUMN_ADVICE):
+            kind, numbers = "number", list(map(_numbers, pieces))
+        if not chosen:
+            identifies = _is_serial(column.name, numbers, tally)
+    return [
+        _Survey(kind, cells, own, is_id, orders) if cells else _Survey("empty", 0)
+        for cells, own, is_id in zip(filled.tolist(), levels, identifies.tolist(), strict=True)
+    ]
 
 
 def _agreed(name: str, told: Sequence[tuple[str, _Survey]]) -> Field:
@@ -250,26 +281,15 @@ def _is_named_like_id(name: str) -> bool:
     return _ID_NAME.fullmatch(name) is not None
 
 
-def _is_coded_id(column: Column) -> bool:
-    """Numbers with a few such as 1024-B among them, which is no fault in an identifier."""
-    if column.values is not None or not _is_named_like_id(column.name):
-        return False
-    return len(column.categories()[0]) >= _MANY
-
-
-def _is_scale(column: Column) -> bool:
+def _is_scale(census: Census) -> bool:
     """A few numbers and words that all recur, as in 0, 1, 2, 3+."""
-    if column.values is not None or len(column.categories()[0]) > _MANY:
-        return False
-    levels, codes = column.categories()
-    counts = np.bincount(codes[codes >= 0], minlength=len(levels))
-    words = [count for level, count in zip(levels, counts, strict=True) if not is_numeral(level)]
-    return min(words, default=0) >= _RECURS
+    words = (rows for cell, rows in census.items() if not is_numeral(cell))
+    return len(census) <= _MANY and min(words, default=0) >= _RECURS
 
 
-def _is_flag(column: Column) -> bool:
+def _is_flag(census: Census) -> bool:
     """Whether it holds only yes and no, in any of their spellings."""
-    return column.values is None and all(x.lower() in FLAGS for x in column.categories()[0])
+    return bool(census) and all(cell.lower() in FLAGS for cell in census)
 
 
 def _spelling(level: str, cased: bool) -> str:
@@ -285,20 +305,21 @@ def _spelling(level: str, cased: bool) -> str:
 def _numbers(column: Column) -> Floats:
     if column.values is not None:
         return column.numbers()
+    census = column.census()
+    others = [cell for cell in census if cell.lower() not in FLAGS]
+    if others and (len(others) == len(census) or any(map(is_numeral, others))):
+        return column.numbers()
     levels, codes = column.categories()
-    others = [at for at, level in enumerate(levels) if level.lower() not in FLAGS]
-    if not others:
-        return np.array([*(FLAGS[level.lower()] for level in levels), np.nan])[codes]
-    # Among yes and no, the fault is the word that is neither.
-    if len(others) < len(levels) and not any(is_numeral(levels[at]) for at in others):
-        row = int(np.isin(codes, others).argmax())
+    flags = np.array([*(FLAGS.get(level.lower(), np.inf) for level in levels), np.nan])[codes]
+    if np.isinf(flags).any():  # Among yes and no, the fault is the word that is neither.
+        row = int(np.isinf(flags).argmax())
         raise column.error(
             row,
             f"{quoted(levels[codes[row]])} is not a number, nor yes or no.",
             "Write it as the training rows do, and leave a gap empty.",
             code="cell-value",
         )
-    return column.numbers()
+    return flags
 
 
 def _days(column: Column) -> Floats:

@@ -66,9 +66,9 @@ class Gate:
         self._ledger: dict[Entry, float] = {}
 
     def alone(self) -> "Gate":
-        """For rank 0 to stand in for all sites, under the same promise and ledger."""
+        """For one rank to stand in for all sites, under the same promise and ledger."""
         gate = copy.copy(self)
-        gate._world, gate.rank, gate.ranks = World(), 0, 1
+        gate._world, gate.is_root, gate.rank, gate.ranks = World(), True, 0, 1
         return gate
 
     def for_public_rows(self) -> "Gate":
@@ -177,16 +177,16 @@ class Gate:
             return self._admit_rows(name, _ALL, values.size).sum(values)
         return self._admit(name, _ALL, values).sum(values)
 
-    def deal(self, name: str, parts: Callable[[], Iterable[T]]) -> T:
-        """Rank 0 makes each rank's rows of a source that the agents share, one rank at a time."""
+    def hand_round(self, name: str, items: Callable[[], Iterable[T]]) -> list[T]:
+        """Rank 0 makes pieces of a file, one at a time, and they go to the ranks in turn."""
+        return self._admit_rows(name, "another rank", 0).hand_round(items)
 
-        def admitted() -> Iterator[T]:
-            for rank, part in enumerate(parts()):
-                if rank:
-                    self._admit(name, "each agent's rank", part, site=0)
-                yield part
-
-        return self._world.scatter(admitted)
+    def deal(self, name: str, parts: Mapping[int, T]) -> list[T]:
+        """`exchange`, for each agent's own rows of a source that the agents share."""
+        for rank, part in parts.items():
+            if rank != self.rank:
+                self._admit(name, "each agent's rank", part, site=0)
+        return self._world.exchange(parts)
 
     # What travels apart. These are no collectives.
 
@@ -214,6 +214,15 @@ class Gate:
     def together(self) -> AbstractContextManager[None]:
         """For work on this rank's rows. If it fails on any rank, all raise an error."""
         return self._world.together()
+
+    @contextmanager
+    def alike(self) -> Iterator[None]:
+        """For work that needs the other ranks, and that finds any fault in the input on all."""
+        try:
+            yield
+        except InputError:
+            with self.together():
+                raise
 
     @contextmanager
     def at_site(self) -> Iterator[None]:

@@ -204,8 +204,15 @@ class LabelRule:
 
 
 def smallest_labels(labels: Array, are_classes: bool = False) -> list[Label]:
-    most = MOST_CLASSES + 1 if are_classes else _MANY
-    return [_canonical(label) for label in np.unique(labels)[:most].tolist()]
+    return [_canonical(label) for label in some_labels(labels, are_classes, 0).tolist()]
+
+
+def some_labels(labels: Array, are_classes: bool, least: int) -> Array:
+    """Few that stand for them here: any pieces' together give what all their labels would."""
+    values, counts = np.unique(labels, return_counts=True)
+    if least:
+        return np.repeat(values, np.minimum(counts, least))
+    return values[: MOST_CLASSES + 1 if are_classes else _MANY]
 
 
 def common_labels(labels: Array, least: int) -> list[Label]:

@@ -1,117 +1,58 @@
-"""From a spec's `data` section to each rank's rows. `_build` is the whole way.
+"""From a spec's `data` section to each rank's rows. `load_data` is the whole way.
 
-Sites' files are loaded by all ranks together. A source that the agents share goes the same way on
-rank 0 alone, and is then dealt out.
+Each rank reads its own sites' files, or its pieces of a source that the agents share. Of such a
+source rank 0 gathers only the labels, from which it says where each row belongs. Once the rows
+are there, they are treated as the sites' own.
 """
 
-import hashlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.arrays import Floats
-from .._core.errors import InputError, listed
+from .._core.errors import listed
 from .._core.limits import require_memory
 from .._core.notes import inform, warn
-from .._io.rows import Rows
+from .._core.progress import phase
 from .._parallel.world import World
-from .checks import check_columns, check_duplicates
+from .checks import check_columns, check_duplicates, check_table
 from .concealing import columns_to_conceal, concealed, digest_of_sums
-from .fields import COLUMN_ADVICE
+from .dealing import Batch, assembled, assign, dealt, encoded
+from .fields import serial_columns
 from .gate import Gate
+from .held_out import as_features, by_site, digest, load_held_out, require_usable, sites_of_set
+from .opening import OpenedData as OpenedData
+from .opening import Record, among_readers
+from .opening import open_data as open_data
+from .portions import Portion, Reader, joined
 from .privacy import Privacy
 from .recipe import Preparation, Recipe, describe_preparation
-from .schema import Outline, Schema, agree_on_schema
+from .schema import Schema, agree_on_schema
 from .shards import Data, Shards
-from .sites import (
-    SiteRows,
-    each_own_file,
-    each_source,
-    files_for_sites,
-    read_own_files,
-    read_shared,
-    site_files,
-    sources_of,
-)
-from .sources import READING as READING
-from .sources import Source, advising, read_source
+from .sites import SiteRows, files_for_sites, read_own_files, sites_in
 from .spec import DataSpec
-from .split import (
-    require_both_classes,
-    require_rows,
-    row_weights,
-    split_rows,
-    tell_of_thinning,
-    thinned,
-)
+from .split import split_rows
 from .statistics import fit_divisors, fit_preparation
 
-Record = Mapping[str, Any]  # a result's `/data`
+
+class _Run(NamedTuple):
+    """What loading needs to know of the rest of the spec."""
+
+    seed: int
+    agents: int
+    needs_classes: bool
+    may_mix: bool
+    stored: Record | None  # the recipe of a run that is being resumed
 
 
-@dataclass(frozen=True)
-class OpenedData:
-    """Enough of the data to know its sites, and so the number of agents."""
+class _Encoded(NamedTuple):
+    """What a rank makes of the rows that it has read."""
 
-    spec: DataSpec
-    gate: Gate
-    reading: int
-    sites: tuple[str, ...] | None
-    files: dict[str, str]  # of each site, still unread
-    shared: list[SiteRows]  # or else the rows of the one source, on rank 0
-
-
-class _Built(NamedTuple):
-    recipe: Recipe
-    sets: dict[str, Shards]  # of this rank's agents
-    checksum: str  # of all sources, on rank 0
-    columns: dict[str, Any]  # their summaries by site, on rank 0
-
-
-def open_data(
-    spec: DataSpec,
-    agents: int | None,
-    world: World,
-    reading: int = READING,
-    promise: Privacy | None = None,
-) -> OpenedData:
-    """All ranks call this together. A resumed run gives the `reading` that it began with."""
-    gate, shared = Gate(world, promise), list[SiteRows]()
-    with gate.together():
-        if promise and spec.scale == "max-abs":
-            raise InputError(
-                "data.scale: max-abs divides by a cell's value, which privacy keeps at its site.",
-                "Use data.scale: standard.",
-                code="privacy-refused",
-            )
-    files = site_files(spec.train, gate)
-    if files:
-        gate.counts, gate.extent.sites = True, len(files)
-
-    def read() -> tuple[str, ...] | None:
-        rows, names = read_shared(spec, reading, gate.alone())
-        shared.extend(rows)
-        if not names:  # at once, since a large graph's spectrum takes minutes
-            count = sum(len(site.sets["train"]) for site in rows)
-            held_out = sum(round(part * count) for part in spec.fractions().values())
-            require_rows(count - held_out, agents or 0, spec)
-        return names
-
-    sites: tuple[str, ...] | None = tuple(files)
-    if not files:
-        sites = gate.from_root("site names", read)
-        gate.extent.sites = len(sites or ()) or 1
-    with gate.together():
-        if sites and agents not in (None, len(sites)):
-            found = "files match" if files else "sites are in"
-            raise InputError(
-                f"network.agents is {agents}, but {len(sites)} {found} {spec.title}.",
-                code="key-conflict",
-            )
-    return OpenedData(spec, gate, reading, sites, files, shared)
+    schema: Schema
+    batches: list[Batch]
+    checksums: list[tuple[str, str]]  # by title, on each source's first reader
+    serials: list[str]  # the features that look like identifiers
 
 
 def load_data(
@@ -122,103 +63,142 @@ def load_data(
     needs_classes: bool,
     may_mix: bool,
     stored: Record | None = None,
+    dry: bool = False,
 ) -> Data:
     """All ranks call this together.
 
     `may_mix` is False where a constraint gives each column's own weight a meaning. `stored` is the
-    record of a run that is being resumed, on rank 0.
+    record of a run that is being resumed, on rank 0. A `dry` run spends no budget of privacy.
     """
     spec, gate = opened.spec, opened.gate
     gate.extent.sites = agents
-    build, built = partial(_build, opened, seed, agents, needs_classes, may_mix), None
-    if opened.files:
-        sites = read_own_files(opened.files, spec, opened.reading, gate)
-        built = build(_stored_recipe(stored, gate), sites, gate)
-        sets = built.sets
-    else:
-        with gate.together():
-            if gate.is_root:
-                built = build(stored, opened.shared, gate.alone())
-        sets = _deal(built.sets if built else {}, agents, gate)
-        _tell_of_one_table(agents, gate)
-    recipe, checksums = built.recipe if built else None, {"train": built.checksum if built else ""}
+    if gate.promise and gate.promise.is_differential:
+        from .differential.load import load_releases
 
+        return load_releases(opened, seed, agents, stored, dry)
+    run = _Run(seed, agents, needs_classes, may_mix, _stored_recipe(stored, gate))
+    read, sets = _own_rows(opened, run)
+    with phase("preparing", "preparing the columns"):
+        recipe, sets, record = _build(opened, run, read, sets)
+    if stored and "columns" in stored:
+        record["columns"] = stored["columns"]
     with_own_files = []
-    for name, given in spec.held_out_files().items():
-        if files := files_for_sites(name, given, opened.sites or (), gate):
-            known = recipe if opened.files else gate.from_root("recipe", lambda: recipe)
-            assert known
-            sets[name], checksums[name] = _held_out(name, files, spec, known, gate)
-            with_own_files.append(name)
-        else:
-            sets[name], checksums[name] = one_held_out(name, str(given), opened, recipe, agents)
-
-    record: dict[str, Any] = {"checksums": checksums if gate.is_root else {}}
-    if columns := stored.get("columns") if stored else built and built.columns:
-        record["columns"] = columns
+    for name in spec.held_out_files():
+        sets[name], record["checksums"][name], is_own = load_held_out(name, opened, recipe, agents)
+        with_own_files += [name] * is_own
     return _as_data(opened, recipe, sets, record, with_own_files)
 
 
+def _own_rows(opened: OpenedData, run: _Run) -> tuple[_Encoded, dict[str, Shards]]:
+    """The encoded rows of this rank's agents, by set."""
+    spec, gate, block = opened.spec, opened.gate, opened.gate.block(run.agents)
+    if opened.files:
+        portions = read_own_files(opened.files, Reader(spec, opened.reading, gate))
+        read, holders = _encode(portions, opened, run, gate), range(len(block))
+    else:
+        own, holders = None, block if len(opened.shared) < 2 else range(len(opened.shared))
+        with among_readers(opened.shared, gate):
+            if opened.shared:
+                own = _encode(opened.shared, opened, run, gate.alone())
+        opened.shared.clear()
+        schema = gate.from_root("recipe", lambda: own and _measured(own.schema, gate))
+        assert schema
+        read = own or _Encoded(schema, [], [], [])
+        read = read._replace(batches=dealt(read.batches, run.agents, gate))
+        _tell_of_one_table(run.agents, gate)
+    width = _measured(read.schema, gate).encoded_width
+    with gate.together(), phase("loading", "putting the rows in order"):
+        return read, assembled(read.batches, ["train", *spec.fractions()], holders, width)
+
+
+def _encode(portions: Sequence[Portion], opened: OpenedData, run: _Run, gate: Gate) -> _Encoded:
+    """All ranks that have `portions` call this together. `gate` is that of their first readers."""
+    spec, (schema, sites) = opened.spec, _split(portions, opened, run, gate)
+    assign(portions, sites)
+    del sites  # which have entries for all rows
+    if schema.prepared and not run.stored:
+        schema = schema.with_fields(portions, spec, gate)
+    with gate.together():
+        as_written = schema.is_table and not (schema.prepared or spec.features or run.stored)
+        serials = [title for x in portions if as_written for title in serial_columns(x)]
+        checksums = [(portion.title, portion.checksum()) for portion in portions]
+        return _Encoded(schema, encoded(portions, schema), checksums, serials)
+
+
+def _split(
+    portions: Sequence[Portion], opened: OpenedData, run: _Run, gate: Gate
+) -> tuple[Schema, list[SiteRows]]:
+    """Only the first reader of a source gets the sites in it."""
+    spec, readers = opened.spec, portions[0].readers
+    schema = readers.from_root(
+        "recipe", lambda: agree_on_schema(portions, spec, gate, run.needs_classes, run.stored)
+    )
+    names = None if opened.files else opened.sites
+    agents = opened.gate.block(run.agents) if opened.files else [None] * len(portions)
+    with gate.together(), phase("loading", "gathering the labels"):
+        with readers.together():
+            _require_memory_for(schema, run.agents, opened)
+        pairs = zip(portions, agents, strict=True)
+        sites = [site for x, agent in pairs for site in sites_in(x, schema.labels, agent, names)]
+    with readers.together(), phase("loading", "splitting the rows"):
+        return schema, sites and split_rows(sites, schema, spec, run.seed, run.agents, gate)
+
+
 def _build(
-    opened: OpenedData,
-    seed: int,
-    agents: int,
-    needs_classes: bool,
-    may_mix: bool,
-    stored: Record | None,
-    sites: list[SiteRows],
-    gate: Gate,
-) -> _Built:
-    spec = opened.spec
-
-    # Schema
-    schema, sites = agree_on_schema(sites, spec, gate, needs_classes, stored)
-    with gate.together():
-        _require_memory_for(schema, agents, opened)
-
-    # Split
-    sites = split_rows(sites, schema, spec, seed, agents, gate)
-    if schema.prepared and not stored:
-        schema = schema.with_fields(sites, spec, gate)
-    with gate.together(), advising(COLUMN_ADVICE):
-        encoded = each_source(sites, schema.encode)
-
-    # Statistics, and the recipe that follows from them
-    gate.extent.columns = 3 * max(schema.width, encoded[0].width)  # with marks and long tails
-    with gate.together():
-        train = [
-            concealed(rows.take(site.sets["train"]), schema.categories, gate.min_rows)
-            for site, rows in zip(sites, encoded, strict=True)
-        ]
-    if gate.min_rows:
-        with gate.at_site():
-            _tell_of_concealing(sites, encoded, schema, gate.min_rows)
-    if not schema.prepared:
-        recipe = Recipe(schema, None, spec.scale, fit_divisors(spec.scale, train, gate))
-    elif stored:
-        recipe = Recipe.from_record(stored)
-    else:
-        labels = [site.labels[site.sets["train"]] for site in sites]
-        # Whitening is fitted to one target, and would scramble an image.
-        may_mix = may_mix and not (schema.labels.classes or schema.shape)
-        options = {"classifies": schema.labels.classifies, "may_mix": may_mix}
-        preparation = fit_preparation(train, labels, row_weights(sites, agents), gate, **options)
-        if schema.labels.classes:
-            preparation = replace(preparation, target=(0.0, 1.0))
-        recipe = Recipe(schema, preparation)
-    if recipe.preparation:
-        gaps = _gaps(train) if gate.promise else _gaps_in_all_sets(sites, encoded)
-        _report(schema, recipe.preparation, gaps, spec, gate)
-    columns = {} if stored else check_columns(sites, train, recipe, spec, agents, gate)
-
-    # Shards
-    own = [_shards(*site, recipe) for site in zip(sites, encoded, train, strict=True)]
-    sets = {name: Shards.join([shards[name] for shards in own]) for name in own[0]}
+    opened: OpenedData, run: _Run, read: _Encoded, sets: dict[str, Shards]
+) -> tuple[Recipe, dict[str, Shards], dict[str, Any]]:
+    """The recipe, the features that it makes of the `sets`, and the record so far."""
+    spec, gate, schema, block = opened.spec, opened.gate, read.schema, opened.gate.block(run.agents)
+    # A shared table's agents are sites if `data.site` names them, or if they have a promise.
+    one_table = not (opened.sites or gate.promise or len(sets["train"].counts) > len(block))
+    titles = [_title(agent, opened, run.agents) for agent in block]
     if gate.promise:
-        checksum = _checksum_of_sums(sites, encoded, train, schema, gate)
+        sets["train"], checksum = _conceal(sets, titles, schema, gate)
     else:
-        checksum = _checksum(sites, opened, gate)
-    return _Built(replace(recipe, reading=opened.reading), sets, checksum, columns)
+        checksum = _checksum(read.checksums, opened)
+
+    train = sets["train"]
+    sites = [train] if one_table else list(by_site(train))
+    recipe = replace(_fit(sites, one_table, schema, spec, run, gate), reading=opened.reading)
+    if recipe.preparation:
+        _report(recipe, recipe.preparation, [train] if gate.promise else sets.values(), spec, gate)
+    record: dict[str, Any] = {"checksums": {"train": checksum}}
+    if run.stored:
+        pass
+    elif not (opened.sites or gate.promise):
+        check_table(train, recipe, read.serials, gate)
+    else:
+        serials, named = read.serials if opened.files or gate.is_root else [], bool(opened.sites)
+        by_title = dict(zip(titles, sites, strict=True))
+        if columns := check_columns(by_title, recipe, serials, named, gate):
+            record["columns"] = columns
+
+    for name, shards in sets.items():
+        shards = as_features(shards, recipe, one_table, gate)
+        sets[name] = shards if len(shards.counts) == len(block) else shards.spread(len(block))
+    return recipe, sets, record
+
+
+def _fit(
+    sites: Sequence[Shards], one_table: bool, schema: Schema, spec: DataSpec, run: _Run, gate: Gate
+) -> Recipe:
+    """From sums over the encoded training rows of all ranks' sites."""
+    train, labels = [site.rows for site in sites], [site.labels for site in sites]
+    if not schema.prepared:
+        return Recipe(schema, None, spec.scale, fit_divisors(spec.scale, train, gate))
+    if run.stored:
+        return Recipe.from_record(run.stored)
+    if run.agents == 1:
+        weights = [np.full(len(own), 1 / sum(map(len, labels))) for own in labels]
+    else:  # J counts agents alike
+        weights = [np.repeat(1 / (run.agents * site.counts), site.counts) for site in sites]
+    # Whitening is fitted to one target, and would scramble an image.
+    may_mix = run.may_mix and not (schema.labels.classes or schema.shape)
+    options = {"classifies": schema.labels.classifies, "may_mix": may_mix, "one_table": one_table}
+    preparation = fit_preparation(train, labels, weights, gate, **options)
+    if schema.labels.classes:
+        preparation = replace(preparation, target=(0.0, 1.0))
+    return Recipe(schema, preparation)
 
 
 def split_sites(
@@ -232,28 +212,43 @@ def split_sites(
 
     Rank 0 has all those of `data.site`.
     """
-    opened = open_data(spec, None, world, Recipe.from_record(stored).reading, promise)
+    recipe = Recipe.from_record(stored)
+    opened = open_data(spec, None, world, recipe.reading, promise, whole=True)
+    run = _Run(seed, len(opened.sites or ()), True, False, stored)
 
-    def split(sites: list[SiteRows], gate: Gate) -> list[SiteRows]:
-        schema, sites = agree_on_schema(sites, spec, gate, True, stored)
-        sites = split_rows(sites, schema, spec, seed, len(opened.sites or ()), gate)
+    def split(portions: list[Portion], gate: Gate) -> list[SiteRows]:
+        _, sites = _split(portions, opened, run, gate)
         for name, given in spec.held_out_files().items():
             if files := files_for_sites(name, given, opened.sites or (), gate):
-                own = _read_held_out(name, files, spec, Recipe.from_record(stored), gate)
+                reader = Reader(spec, recipe.reading, gate, held_out=True, whole=True)
+                own = sites_of_set(name, read_own_files(files, reader), recipe, spec, gate)
                 sites = [
                     replace(x, files=x.files | {name: y}) for x, y in zip(sites, own, strict=True)
                 ]
         return sites
 
     if opened.files:
-        return split(read_own_files(opened.files, spec, opened.reading, opened.gate), opened.gate)
+        reader = Reader(spec, recipe.reading, opened.gate, whole=True)
+        return split(read_own_files(opened.files, reader), opened.gate)
     with opened.gate.together():
-        return split(opened.shared, opened.gate.alone()) if opened.gate.is_root else []
+        return split(opened.shared, opened.gate.alone()) if opened.shared else []
 
 
-def training_rows(sites: Sequence[SiteRows]) -> list[SiteRows]:
-    """Held as an object, this stands for the `data.train` of one agent."""
-    return [SiteRows.of(site.title, site.source, np.sort(site.sets["train"])) for site in sites]
+def training_rows(sites: Sequence[SiteRows]) -> list[Portion]:
+    """Held as an object, this stands for the `data.train` of one agent, in one run."""
+    sources = [replace(site.source, usable=np.sort(site.sets["train"])) for site in sites]
+    return [Portion(x.title, y, {0: y}, is_lent=True) for x, y in zip(sites, sources, strict=True)]
+
+
+def _measured(schema: Schema, gate: Gate) -> Schema:
+    gate.extent.columns = 3 * max(schema.width, schema.encoded_width)  # with marks and long tails
+    return schema
+
+
+def _title(agent: int, opened: OpenedData, agents: int) -> str:
+    if opened.sites:
+        return f"site {opened.sites[agent]}"
+    return f"agent {agent}" if agents > 1 else opened.spec.title
 
 
 def _stored_recipe(stored: Record | None, gate: Gate) -> Record | None:
@@ -269,24 +264,41 @@ def _tell_of_one_table(agents: int, gate: Gate) -> None:
     if gate.promise and agents > 1:
         warn(
             "privacy-shared",
-            "rank 0 reads all rows from one table, and hands each agent its own. privacy covers "
-            "what is sent after that, and the result. A file for each site keeps rows there.",
+            "the ranks that can open the one table read all its rows, and hand each agent its own. "
+            "privacy covers what is sent after that, and the result. A file for each site keeps "
+            "rows there.",
         )
 
 
-def _tell_of_concealing(
-    sites: Sequence[SiteRows],
-    encoded: Sequence[Rows],
-    schema: Schema,
-    least: int,
-) -> None:
+def _conceal(
+    sets: Mapping[str, Shards], titles: Sequence[str], schema: Schema, gate: Gate
+) -> tuple[Shards, str]:
+    """The training rows as a promise lets the run see them and, on rank 0, a checksum of all sets.
+
+    The digest of all a site's rows shows a duplicate, and that of its training rows their order.
+    """
+    sites, own = list(by_site(sets["train"])), []
+    with gate.at_site():
+        _tell_of_concealing(dict(zip(titles, sites, strict=True)), schema, gate.min_rows)
+        for at, site in enumerate(sites):
+            of_all = digest(list(sets.values()), at, schema, gate)
+            rows = concealed(site.rows, schema.categories, gate.min_rows, consume=True)
+            sites[at] = replace(site, rows=rows)
+            own.append((titles[at], of_all, digest_of_sums(rows, site.labels)))
+        train = Shards.join(sites, consume=True)
+    told = gate.summaries_to_root("checksums", own)
+    check_duplicates({title: of_all for title, of_all, _ in told})
+    return train, joined([of_all + of_train for _, of_all, of_train in told])
+
+
+def _tell_of_concealing(sites: Mapping[str, Shards], schema: Schema, least: int) -> None:
     """For these sites' own eyes: which of their columns the run does not see as written."""
     names = [field.name for field in schema.used for _ in field.outputs] or schema.encoded_names
     places = []
-    for site, rows in zip(sites, encoded, strict=True):
-        changed = columns_to_conceal(rows.take(site.sets["train"]), schema.categories, least)
+    for title, site in sites.items():
+        changed = columns_to_conceal(site.rows, schema.categories, least)
         if columns := list(dict.fromkeys(repr(names[at]) for at in changed)):
-            places.append(f"{listed(columns)} at {site.title}")
+            places.append(f"{listed(columns)} at {title}")
     if places:
         inform(
             "cells-concealed",
@@ -304,174 +316,34 @@ def _require_memory_for(schema: Schema, agents: int, opened: OpenedData) -> None
     )
 
 
-def _gaps(parts: Sequence[Rows]) -> Floats:
-    """In each column."""
-    gaps = np.zeros(parts[0].width)
-    for rows in parts:
-        gaps += rows.gaps()
-    return gaps
-
-
-def _gaps_in_all_sets(sites: Sequence[SiteRows], encoded: Sequence[Rows]) -> Floats:
-    gaps = np.zeros(encoded[0].width)
-    complete = each_source(sites, Source.is_complete)
-    for site, rows, is_complete in zip(sites, encoded, complete, strict=True):
-        if not is_complete:
-            gaps += _gaps([rows.take(np.concatenate(list(site.sets.values())))])
-    return gaps
-
-
 def _report(
-    schema: Schema, preparation: Preparation, gaps: Floats, spec: DataSpec, gate: Gate
+    recipe: Recipe, preparation: Preparation, sets: Iterable[Shards], spec: DataSpec, gate: Gate
 ) -> None:
-    gaps = gate.sum("gap counts", gaps)
+    gaps = gate.sum("gap counts", np.sum([shards.rows.gaps() for shards in sets], axis=0))
     if gate.is_root:
-        inform("columns-prepared", describe_preparation(schema, preparation, gaps))
+        inform("columns-prepared", describe_preparation(recipe.schema, preparation, gaps))
         if spec.scale != "none":
             inform("key-ignored", f"data.prepare scales the columns, in place of {spec.scale}.")
 
 
-def _shards(site: SiteRows, encoded: Rows, train: Rows, recipe: Recipe) -> dict[str, Shards]:
-    shards = {}
-    for name, chosen in site.sets.items():
-        if name == "train":
-            rows, counts = train, site.counts
-        else:
-            rows, counts = encoded.take(chosen), np.array([len(chosen)])
-        targets = recipe.targets(site.labels[chosen])
-        shards[name] = Shards(recipe.features(rows), targets, counts, chosen)
-    return shards
-
-
-def _checksum(sites: Sequence[SiteRows], opened: OpenedData, gate: Gate) -> str:
-    with gate.together():
-        own = [(title, source.checksum()) for title, source in sources_of(sites).items()]
-    checksums = dict(gate.summaries_to_root("checksums", own))
-    if opened.files:
-        check_duplicates(checksums)
-    if opened.files or len(checksums) > 1:
-        return _joined(list(checksums.values()))
-    return "".join(checksums.values())
-
-
-def _checksum_of_sums(
-    sites: Sequence[SiteRows],
-    encoded: Sequence[Rows],
-    train: Sequence[Rows],
-    schema: Schema,
-    gate: Gate,
-) -> str:
-    """That of all a site's rows shows a duplicate, and that of its training rows their order."""
-    own = []
-    for site, rows, own_train in zip(sites, encoded, train, strict=True):
-        of_train = digest_of_sums(own_train, site.labels[site.sets["train"]])
-        own.append((site.title, _digest(site, rows, schema, gate), of_train))
-    told = gate.summaries_to_root("checksums", own)
-    check_duplicates({title: of_all for title, of_all, _ in told})
-    return _joined([of_all + of_train for _, of_all, of_train in told])
-
-
-def _digest(site: SiteRows, encoded: Rows, schema: Schema, gate: Gate) -> str:
-    chosen = np.sort(np.concatenate(list(site.sets.values())))
-    rows = concealed(encoded.take(chosen), schema.categories, gate.min_rows)
-    return digest_of_sums(rows, site.labels[chosen])
-
-
-def _joined(checksums: Sequence[str]) -> str:
-    return hashlib.sha256("".join(checksums).encode()).hexdigest()
-
-
-def _read_held_out(
-    name: str, files: dict[str, str], spec: DataSpec, recipe: Recipe, gate: Gate
-) -> list[SiteRows]:
-    """This rank's files of one set, with their labels as ±1 or targets.
-
-    `files` are by site. The one file of a set that has no more is under the empty name.
-    """
-
-    def read(agent: int, title: str, reference: str) -> SiteRows:
-        source = read_source(reference, spec, recipe.reading, held_out=True)
-        labelled = replace(source, labels=recipe.labels.encode(source.name, source.labels))
-        recipe.schema.check_sources([Outline.of(source.name, source)], spec, held_out=True)
-        return SiteRows(title, labelled, agent, {name: source.usable}, np.zeros(1, np.int64))
-
-    if "" in files:
-        with gate.at_site():
-            sites = [read(0, spec.title_of_set(name), files[""])]
-    else:
-        sites = each_own_file(files, gate, read)
-    sites, losses = thinned(sites, recipe.labels.classifies, gate.min_rows)
-    tell_of_thinning(losses, gate)
-    return sites
-
-
-def _held_out(
-    name: str, files: dict[str, str], spec: DataSpec, recipe: Recipe, gate: Gate
-) -> tuple[Shards, str]:
-    """The rows of this rank's files and, on rank 0, the checksum of all."""
-    sites, parts, own = _read_held_out(name, files, spec, recipe, gate), [], []
-    with gate.together(), advising(COLUMN_ADVICE):
-        for site in sites:
-            encoded = recipe.encode(site.source)
-            parts.append(_shards(site, encoded, encoded, recipe)[name])
-            if gate.promise:
-                own.append(_digest(site, encoded, recipe.schema, gate))
-            else:
-                own.append(site.source.checksum())
-    checksums = gate.summaries_to_root("checksums", own)
-    return Shards.join(parts), checksums[0] if "" in files else _joined(checksums)
-
-
-def one_held_out(
-    name: str, reference: str, opened: OpenedData, recipe: Recipe | None, agents: int
-) -> tuple[Shards, str]:
-    """Rank 0 reads the file. A promise leaves all its rows there, with the first agent."""
-    gate, sets, checksum = opened.gate, {}, ""
-    with gate.together():
-        if gate.is_root and recipe:
-            sets[name], checksum = _held_out(
-                name, {"": reference}, opened.spec, recipe, gate.alone()
-            )
-    if not gate.promise:
-        return _deal(sets, agents, gate)[name], checksum
-    width = gate.from_root("recipe", lambda: sets[name].rows.width)
-    no_rows = np.empty(0, np.int64)
-    empty = Shards(Rows.from_matrix(np.empty((0, width))), np.empty(0), no_rows, no_rows)
-    shards = sets.get(name, empty)
-    counts = np.zeros(len(gate.block(agents)), np.int64)
-    counts[0] = len(shards.labels)
-    return replace(shards, counts=counts), checksum
-
-
-def _deal(sets: dict[str, Shards], agents: int, gate: Gate) -> dict[str, Shards]:
-    """From rank 0's sets, each rank gets its agents' rows. Rows of no agent are shared evenly."""
-    whole = {name: x if len(x.counts) == agents else x.spread(agents) for name, x in sets.items()}
-
-    def parts() -> Iterator[dict[str, Shards]]:
-        for rank in range(gate.ranks):
-            yield {name: x.of_agents(gate.block(agents, rank)) for name, x in whole.items()}
-
-    return gate.deal("shared rows", parts)
+def _checksum(own: Sequence[tuple[str, str]], opened: OpenedData) -> str:
+    """On rank 0."""
+    if not opened.files:
+        return own[0][1] if own else ""
+    checksums = dict(opened.gate.summaries_to_root("checksums", own))
+    check_duplicates(checksums)
+    return joined(list(checksums.values()))
 
 
 def _as_data(
     opened: OpenedData,
-    recipe: Recipe | None,
+    recipe: Recipe,
     sets: dict[str, Shards],
     record: dict[str, Any],
     with_own_files: Sequence[str],
 ) -> Data:
-    """Only rank 0 need have the recipe and the record so far."""
     spec, gate, train = opened.spec, opened.gate, sets["train"]
-
-    def traits() -> tuple[bool, bool, float, float, Any, Any]:
-        assert recipe is not None
-        ridge = recipe.preparation.ridge if recipe.preparation else 0.0
-        classes = tuple(recipe.labels.class_labels().tolist()) or None
-        target_scale = recipe.target[1]
-        return recipe.labels.classifies, recipe.prepared, ridge, target_scale, classes, recipe.shape
-
-    classifies, prepared, ridge, target_scale, classes, shape = gate.from_root("recipe", traits)
+    classifies = recipe.labels.classifies
     own = np.column_stack([train.counts, train.sum_by_agent(train.labels > 0)])
     if gate.promise and not classifies:
         own[:, 1] = 0
@@ -483,8 +355,7 @@ def _as_data(
         require_usable(name, shards, spec, classifies, gate)
         if not gate.promise:
             record[f"{name}_rows"] = gate.rows_to_root("row numbers", shards.origins)
-    if gate.is_root and recipe:
-        record |= recipe.record()
+    record |= recipe.record() if gate.is_root else {"checksums": {}}
     if opened.sites:
         record["sites"] = opened.sites
     return Data(
@@ -494,32 +365,11 @@ def _as_data(
         rows=rows,
         positives=positives,
         record=record,
-        prepared=prepared,
-        ridge=ridge,
-        target_scale=target_scale,
-        classes=classes,
-        shape=shape,
+        prepared=recipe.prepared,
+        ridge=recipe.preparation.ridge if recipe.preparation else 0.0,
+        target_scale=recipe.target[1],
+        classes=tuple(recipe.labels.class_labels().tolist()) or None,
+        shape=recipe.shape,
         own_held_out=(*spec.fractions(), *with_own_files) if opened.sites else (),
         gate=gate,
     )
-
-
-def require_usable(name: str, shards: Shards, spec: DataSpec, classifies: bool, gate: Gate) -> None:
-    own = [len(shards.labels) > 0, bool((shards.labels > 0).any()), bool((shards.labels < 0).any())]
-    has_rows, has_positives, has_negatives = gate.max("classes present", own)
-    with gate.together():
-        if gate.promise and not (has_rows and (not classifies or has_positives * has_negatives)):
-            raise InputError(
-                f"the {name} set from {spec.title_of_set(name)} needs {gate.min_rows} rows of each "
-                "class at some site.",
-                f"Raise data.{name} or set it to 0, or lower privacy.min_rows.",
-                code="rows-too-few",
-            )
-        if not has_rows:
-            raise InputError(
-                f"the {name} set from {spec.title_of_set(name)} has no rows.",
-                f"Raise data.{name}, or set it to 0.",
-                code="rows-too-few",
-            )
-        if classifies:
-            require_both_classes(name, spec, has_positives, has_negatives)

@@ -46,6 +46,11 @@ _FEW, _BY_ROUND, _BINS = _at_most(16), _at_most(2 * _ROUNDS_AT_ONCE), _at_most(1
 _ANY = _at_most(2**62)
 
 
+def _state(run: Extent) -> float:
+    """Where messages may be lost, a site keeps the last one from each neighbour."""
+    return max(4, run.sites) * (run.coordinates + 4)
+
+
 class Allowed(NamedTuple):
     description: str
     limit: Limit | None  # None for names, flags and counts alone: no array, and no real number
@@ -55,7 +60,7 @@ MESSAGES = {
     # Loading
     "paths": Allowed("the names of the files that a pattern matches", None),
     "site names": Allowed("the sites that data.site names", None),
-    "shared rows": Allowed("each agent's own rows of the one table that rank 0 read", _ANY),
+    "shared rows": Allowed("each agent's own rows of the one table that they share", _ANY),
     "sites with notes": Allowed("that the site printed a note of its own", None),
     "column names": Allowed("the header, whether there are gaps, and the unlabelled rows", None),
     "common labels": Allowed("the labels that min_rows rows or more have", _FEW),
@@ -96,7 +101,7 @@ MESSAGES = {
     "method's messages": Allowed("iterates and gradient trackers, in each round", _ANY),
     "iterates": Allowed("the site's own model, in each recorded round", _by_coordinate(1)),
     "centroid": Allowed("the site's model, and its distance from the mean", _by_coordinate(1)),
-    "checkpoint": Allowed("the method's state: models and gradients", _by_coordinate(4)),
+    "checkpoint": Allowed("the method's state: models and gradients", _state),
     "gradient": Allowed("over all training rows, in each measured round", _by_coordinate(1)),
     "gradient and loss": Allowed("over all training rows, when measured", _by_coordinate(2)),
     "buffers": Allowed("a module's running means and variances", _ANY),

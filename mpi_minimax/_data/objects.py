@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from .._core.errors import InputError
-from .._core.plugins import hold
+from .._core.plugins import held, hold
 from .._io import Column, Dataset, Table, read_frame
 from .._io.rows import Rows
+from .spec import title_of
 
 
 def hold_data(key: str, value: Any) -> Any:
@@ -29,6 +30,13 @@ def hold_data(key: str, value: Any) -> Any:
         else hold(f"{key}.{site}", rows)
         for site, rows in sites.items()
     }
+
+
+def read_held(reference: str) -> tuple[Table | Dataset, Column | None]:
+    if held(reference) is None:
+        fact = f"{title_of(reference)} is None on the rank that must have its rows."
+        raise InputError(fact, code="key-value")
+    return read_object(held(reference), title_of(reference))
 
 
 def read_object(value: Any, source: str) -> tuple[Table | Dataset, Column | None]:

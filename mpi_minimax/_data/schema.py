@@ -15,7 +15,7 @@ from .._io.rows import Rows
 from .fields import COLUMN_ADVICE, Field, agree_on_fields, encode_fields
 from .gate import Gate
 from .labels import Label, LabelRule, common_labels, smallest_labels
-from .sites import SiteRows, each_source, sources_of
+from .portions import Portion
 from .sources import Source, advising
 from .spec import DataSpec
 
@@ -38,16 +38,17 @@ class Outline(NamedTuple):
     shape: tuple[int, ...] | None
 
     @classmethod
-    def of(cls, title: str, source: Source, least: int = 0) -> Self:
+    def of(cls, portion: Portion, least: int = 0) -> Self:
         """Fewer than `least` unlabelled rows count as none."""
-        features, unlabelled = source.features, len(source) - len(source.usable)
+        source, unlabelled = portion.head, portion.rows - portion.usable
+        features = source.features
         if isinstance(features, Dataset):
             width, lowest, label = features.rows.width, features.lowest_index, features.label_name
         else:
             width, lowest = len(features), None
             label = source.label.name if source.label and source.named else None
         return cls(
-            title=title,
+            title=portion.title,
             width=width,
             names=source.names,
             lowest_index=lowest,
@@ -55,7 +56,7 @@ class Outline(NamedTuple):
             id_name=source.id.name if source.id else None,
             is_table=bool(source.columns),
             dropped=source.dropped,
-            complete=source.is_complete(),
+            complete=portion.is_complete,
             unlabelled=unlabelled if unlabelled >= least else 0,
             shape=features.shape if isinstance(features, Dataset) else None,
         )
@@ -87,6 +88,10 @@ class Schema:
         return list(self.names or (f"x{self.index_base + at}" for at in range(self.width)))
 
     @property
+    def encoded_width(self) -> int:
+        return len(self.encoded_names) if self.fields else self.width
+
+    @property
     def categories(self) -> list[slice]:
         """The encoded columns of each field of categories."""
         starts = offsets([len(field.outputs) for field in self.used]).tolist()
@@ -114,7 +119,7 @@ class Schema:
         self._require_width(source.name, len(source.columns))
         return [x for field, x in zip(self.fields, source.columns, strict=True) if field.outputs]
 
-    def with_fields(self, sites: Sequence[SiteRows], spec: DataSpec, gate: Gate) -> Self:
+    def with_fields(self, portions: Sequence[Portion], spec: DataSpec, gate: Gate) -> Self:
         """These come from the training rows alone, and so after the split."""
         with gate.together():
             if spec.categories and not self.is_table:
@@ -123,7 +128,7 @@ class Schema:
                 )
         if not self.is_table:
             return self
-        fields, id_name = agree_on_fields(sites, spec, gate), self.id_name
+        fields, id_name = agree_on_fields(portions, self.names, spec, gate), self.id_name
         if id_name is None and spec.id is None and self.names:
             id_name = next((field.name for field in fields if field.kind == "identifier"), None)
         return replace(self, fields=fields, id_name=id_name)
@@ -218,16 +223,13 @@ class Schema:
 
 
 def agree_on_schema(
-    sites: Sequence[SiteRows],
+    portions: Sequence[Portion],
     spec: DataSpec,
     gate: Gate,
     needs_classes: bool,
     stored: Mapping[str, Any] | None,
-) -> tuple[Schema, list[SiteRows]]:
-    """The schema, and the sites with their columns in its order and their labels as ±1 or targets.
-
-    A prepared run that is resumed keeps the schema of its `stored` record.
-    """
+) -> Schema:
+    """A prepared run that is resumed keeps the schema of its `stored` record."""
     with gate.together():
         if spec.target and gate.promise:
             raise InputError(
@@ -236,17 +238,16 @@ def agree_on_schema(
                 "Make two classes with data.positive, or remove `privacy`.",
                 code="privacy-refused",
             )
-        sources = sources_of(sites).items()
-        own = [Outline.of(title, source, gate.min_rows) for title, source in sources]
-        own_labels = [(x, _labels_to_tell(x, y, spec, needs_classes, gate)) for x, y in sources]
+        own = [Outline.of(portion, gate.min_rows) for portion in portions]
+        own_labels = [(x.title, _labels_to_tell(x, spec, needs_classes, gate)) for x in portions]
     outlines = gate.summaries("column names", own)
     told = gate.summaries("common labels" if gate.promise else "smallest labels", own_labels)
     seen = {title: labels for title, labels in told if labels is not None}
     first = outlines[0]
     with gate.together():
         with advising(COLUMN_ADVICE):
-            ordered = each_source(sites, lambda source: source.in_order(first.names, first.title))
-        sites = [replace(x, source=source) for x, source in zip(sites, ordered, strict=True)]
+            for portion in portions:
+                portion.head.in_order(first.names, first.title)
         if stored and "recipe" in stored:
             schema = Schema.from_record(stored)
         else:
@@ -259,19 +260,17 @@ def agree_on_schema(
                 _require_common_labels(seen, spec, gate)
                 rule = LabelRule.settle(spec.title, seen, spec.positive, needs_classes, prepared)
             schema = _settled(outlines, spec, rule, prepared)
-        encode = schema.labels.encode
-        labelled = each_source(sites, lambda x: replace(x, labels=encode(x.name, x.labels)))
     if gate.is_root and not stored:
         schema.check_sources(outlines, spec, held_out=False)
         schema.labels.check(seen)
-    return schema, [replace(x, source=source) for x, source in zip(sites, labelled, strict=True)]
+    return schema
 
 
 def _labels_to_tell(
-    title: str, source: Source, spec: DataSpec, needs_classes: bool, gate: Gate
+    portion: Portion, spec: DataSpec, needs_classes: bool, gate: Gate
 ) -> list[Label] | None:
     """Under a promise, None for real targets, and a column that holds no labels is refused here."""
-    labels = np.asarray(source.labels)[source.usable]
+    title, labels = portion.title, np.asarray(portion.head.labels)[portion.head.usable]
     smallest = smallest_labels(labels, bool(spec.target))
     if not gate.promise:
         return smallest

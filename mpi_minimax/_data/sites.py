@@ -3,24 +3,22 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 
-from .._core.arrays import Floats, Integers
-from .._core.errors import InputError, counted, listed
+from .._core.arrays import Array, Floats, Integers
+from .._core.errors import InputError, listed
 from .._core.notes import inform
-from .._core.plugins import held, is_object
-from .concealing import require_true_header, without_rare_indices
+from .._core.plugins import is_object
 from .gate import Gate
-from .sources import Source, advising, read_source
-from .spec import AGENT_MARK, DataSpec, Files, are_several
-
-T = TypeVar("T")
+from .labels import LabelRule
+from .portions import Portion, Reader
+from .sources import Source, advising
+from .spec import AGENT_MARK, Files, are_several
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class SiteRows:
     """One site's rows of a source or, with no `agent`, rows that the agents are to share."""
 
     title: str  # for messages
-    source: Source
+    source: Source  # with the labels of all its rows, and their features if it was read whole
     agent: int | None
     sets: dict[str, Integers]  # row numbers: all in `train` until the split, then in agent order
     counts: Integers  # of each of its agents' training rows
@@ -40,20 +38,9 @@ class SiteRows:
 
     @property
     def labels(self) -> Floats:
-        """Of all the source's rows. They are ±1 or real targets once the schema is agreed."""
+        """Of all the source's rows, as ±1 or targets."""
         assert self.source.labels is not None
         return self.source.labels
-
-
-def each_source(sites: Sequence[SiteRows], work: Callable[[Source], T]) -> list[T]:
-    """For each site, but done only once for a table that several sites are in."""
-    once = cache(work)
-    return [once(site.source) for site in sites]
-
-
-def sources_of(sites: Sequence[SiteRows]) -> dict[str, Source]:
-    """Each once: by its own name if several sites are in it, and else by its site's title."""
-    return {site.source.name if site.source.site else site.title: site.source for site in sites}
 
 
 def site_files(files: Files, gate: Gate) -> dict[str, str]:
@@ -94,68 +81,68 @@ def files_for_sites(name: str, files: Files, sites: Sequence[str], gate: Gate) -
     return dict(zip(sites, found.values(), strict=True))
 
 
-def read_own_files(
-    files: dict[str, str], spec: DataSpec, reading: int, gate: Gate
-) -> list[SiteRows]:
-    """Each rank reads those of its own agents."""
-
-    def read(agent: int, title: str, reference: str) -> SiteRows:
-        source = _read_for_training(reference, spec, reading, gate)
-        return SiteRows.of(title, source, source.usable, agent)
-
-    return each_own_file(files, gate, read)
-
-
-def each_own_file(files: dict[str, str], gate: Gate, read: Callable[[int, str, str], T]) -> list[T]:
-    """Of `read(agent, title, reference)`, for this rank's agents. All ranks call this together."""
-    found, named = [], list(files.items())
+def read_own_files(files: dict[str, str], reader: Reader) -> list[Portion]:
+    """Each rank reads those of its own agents. All ranks call this together."""
+    portions, named, gate = [], list(files.items()), reader.gate
     with gate.at_site():
         for agent in gate.block(len(named)):
             name, reference = named[agent]
             host = {"file-missing": f"Agent {agent} must run on the host that has it."}
             try:
                 with advising(host if gate.ranks > 1 else {}):
-                    found.append(read(agent, f"site {name}", reference))
+                    portions.append(reader.alone(f"site {name}", reference))
             except InputError as error:
                 raise error.within(f"site {name}") from None
-    return found
+    return portions
 
 
-def _read_for_training(reference: str, spec: DataSpec, reading: int, gate: Gate) -> Source:
-    source = read_source(reference, spec, reading)
-    if not gate.promise:
-        return source
-    require_true_header(source, spec)
-    if 0 < (unlabelled := len(source) - len(source.usable)) < gate.min_rows:  # more, all are told
-        rows = counted(unlabelled, "row")
-        inform("rows-unlabelled", f"{source.name} has {rows} with no label, left out of the run.")
-    return without_rare_indices(source, gate.min_rows)
+def site_names(portion: Portion) -> tuple[str, ...] | None:
+    """In agent order, if `data.site` is set."""
+
+    def names_in(piece: Source) -> set[str]:
+        assert piece.site
+        cells = piece.site.text()[piece.usable]  # Not `categories`, to which the site NA is a gap.
+        if "" in (names := set(cells)):
+            row, remedy = piece.usable[(cells == "").argmax()], "Fill it in or remove the row."
+            raise piece.site.error(row, "the site is missing.", remedy, code="cell-missing")
+        return names
+
+    if not portion.head.site:
+        return None
+    own = set[str]().union(*portion.each(names_in))
+    return tuple(naturally(set(portion.readers.summaries("site names", list(own)))))
 
 
-def read_shared(
-    spec: DataSpec, reading: int, gate: Gate
-) -> tuple[list[SiteRows], tuple[str, ...] | None]:
-    """The rows of one source, and the names of the sites in it if `data.site` is set."""
-    assert isinstance(spec.train, str)
-    given = held(spec.train) if is_object(spec.train) else None
-    if isinstance(given, list) and given and isinstance(given[0], SiteRows):
-        return given, None
-    with gate.at_site():
-        source = _read_for_training(spec.train, spec, reading, gate)
-    if not source.site:
-        return [SiteRows.of(spec.title, source, source.usable)], None
-    # Not `categories`, to which the site NA is a gap.
-    found, codes = np.unique(source.site.text()[source.usable].astype(str), return_inverse=True)
-    if found[0] == "":
-        row, remedy = source.usable[codes.argmin()], "Fill it in or remove the row."
-        raise source.site.error(row, "the site is missing.", remedy, code="cell-missing")
-    ends = np.bincount(codes).cumsum()[:-1]
-    pieces = np.split(source.usable[np.argsort(codes, kind="stable")], ends)
-    rows = dict(zip(found.tolist(), pieces, strict=True))
-    names = tuple(naturally(rows))
-    return [
-        SiteRows.of(f"site {x}", source, rows[x], agent) for agent, x in enumerate(names)
-    ], names
+def sites_in(
+    portion: Portion, rule: LabelRule, agent: int | None, names: Sequence[str] | None = None
+) -> list[SiteRows]:
+    """On its first reader: those of these `names`, or else the one of that `agent`.
+
+    From here on, the labels of all pieces are ±1 or targets.
+    """
+    agents = {name: agent for agent, name in enumerate(names or ())}
+
+    def owners_in(piece: Source) -> Array:
+        owners = np.full(len(piece), len(agents) or 1, np.min_scalar_type(len(agents) + 1))
+        cells = piece.site.text()[piece.usable] if piece.site and agents else ()
+        owners[piece.usable] = [agents[name] for name in cells] or 0
+        return owners
+
+    encoded = portion.each(lambda x: replace(x, labels=rule.encode(x.name, x.labels)))
+    portion.pieces = dict(zip(portion.pieces, encoded, strict=True))
+    labels = portion.gathered([np.asarray(piece.labels) for piece in encoded])
+    source, owners = replace(portion.head, labels=labels), portion.gathered(portion.each(owners_in))
+    if not portion.readers.is_root:
+        return []
+    if not names:
+        return [SiteRows.of(portion.title, source, np.flatnonzero(owners == 0), agent)]
+    rows = np.split(grouping(owners, len(names) + 1), np.bincount(owners).cumsum())
+    return [SiteRows.of(f"site {name}", source, rows[at], at) for name, at in agents.items()]
+
+
+def grouping(owners: Array, count: int) -> Integers:
+    """The stable order of numbers below `count`. NumPy sorts short ones by counting."""
+    return np.argsort(owners.astype(np.min_scalar_type(count), copy=False), kind="stable")
 
 
 def naturally(names: Iterable[str]) -> list[str]:

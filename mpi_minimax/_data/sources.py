@@ -1,36 +1,32 @@
-"""Reading one file or object, and settling which columns are features, label, id and site."""
+"""The rows of a file or object, and which of its columns are features, label, id and site."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from .._core.arrays import Array, Floats, Integers
 from .._core.errors import InputError, nearest
-from .._core.plugins import held, is_object
+from .._core.plugins import is_object
 from .._io import READING as READING
-from .._io import Column, Dataset, Table, read_raw
+from .._io import Column, Dataset, Plan, Table, plan_file
 from .._io.cells import is_numeral, loosely
 from .._io.rows import Rows
-from .._io.source import checksum
-from .known import KNOWN, is_known, known_checksum, read_known
-from .objects import object_checksum, read_object
-from .spec import DataSpec, title_of
+from .known import KNOWN, is_known
+from .spec import DataSpec
 
 LABEL_NAMES = ("label", "labels", "class", "target")
 
-_LABEL_ADVICE = "Name the labels in data.label."
-_READING_ADVICE = {
+LABEL_ADVICE = "Name the labels in data.label."
+READING_ADVICE = {
     "file-format": "data.format names the format.",
     "sheet-missing": "data.sheet names the sheet.",
-    "column-missing": _LABEL_ADVICE,
-    "column-ambiguous": _LABEL_ADVICE,
+    "column-missing": LABEL_ADVICE,
+    "column-ambiguous": LABEL_ADVICE,
 }
 
 
@@ -47,7 +43,6 @@ class Source:
     id: Column | None = None
     site: Column | None = None
     dropped: tuple[str | int, ...] = ()  # the entries of `data.drop` that it has
-    checksum: Callable[[], str] = str  # rows that are only scored have none
 
     @classmethod
     def of_matrix(cls, name: str, dataset: Dataset) -> Self:
@@ -63,6 +58,8 @@ class Source:
         return cls(table.source, tuple(features), labels, usable, table.named, label)
 
     def __len__(self) -> int:
+        if self.labels is not None:
+            return len(self.labels)
         features = self.features
         return len(features.rows if isinstance(features, Dataset) else features[0].gaps())
 
@@ -119,26 +116,47 @@ class Source:
         return replace(self, features=tuple(chosen))
 
 
-def read_source(reference: str, spec: DataSpec, reading: int, held_out: bool = False) -> Source:
-    """Of a path, a known name or an object. Held-out rows need no id and no site."""
-    name = title_of(reference)
-    raw, labels = _read(reference, spec, reading)
+def plan_source(reference: str, spec: DataSpec, reading: int, size: int | None) -> Plan | None:
+    """None for an object or a known name."""
+    if is_object(reference) or is_known(reference):
+        return None
+    path, exists = Path(reference), os.path.exists(reference)  # noqa: PTH110
+    if os.path.isdir(reference) or ("*" in reference and not exists):  # noqa: PTH112
+        raise InputError(
+            f"{reference} is not one file.",
+            "For a file per agent, give data.train a pattern such as sites/*.csv.",
+            code="file-unreadable",
+        )
+    if not path.suffix and not exists:
+        raise InputError(
+            f"{reference} does not exist, and {path.name} is no known data set.",
+            nearest(path.name, KNOWN),
+            code="file-missing",
+        )
+    with advising(READING_ADVICE):
+        keys: dict[str, Any] = {"format": spec.format, "label": spec.label, "sheet": spec.sheet}
+        return plan_file(path, size, reading=reading, gaps=spec.prepare is not False, **keys)
+
+
+def source_of(
+    raw: Table | Dataset,
+    name: str,
+    spec: DataSpec,
+    reading: int,
+    held_out: bool,
+    labels: Column | None = None,
+) -> Source:
+    """Held-out rows need no id and no site. A table's `labels` may be given apart from it."""
     if isinstance(raw, Table):
-        source = _with_roles(as_read(raw, reading), spec, labels, held_out)
-    else:
-        keys = [key for key in ("site", "id", "drop", "features") if getattr(spec, key) is not None]
-        if keys and not held_out:
-            raise InputError(
-                f"data.{keys[0]} needs a table of columns, and {name} is none.", code="key-conflict"
-            )
-        if raw.labels is None:
-            raise InputError(
-                f"{name} has no labels.", "Give the pair (X, y).", code="label-missing"
-            )
-        source = Source.of_matrix(name, raw)
-    if not len(source.usable):
-        raise InputError(f"{name} has no row with a label.", _LABEL_ADVICE, code="label-missing")
-    return replace(source, checksum=_checksum(reference, raw, labels))
+        return _with_roles(as_read(raw, reading), spec, labels, held_out)
+    keys = [key for key in ("site", "id", "drop", "features") if getattr(spec, key) is not None]
+    if keys and not held_out:
+        raise InputError(
+            f"data.{keys[0]} needs a table of columns, and {name} is none.", code="key-conflict"
+        )
+    if raw.labels is None:
+        raise InputError(f"{name} has no labels.", "Give the pair (X, y).", code="label-missing")
+    return Source.of_matrix(name, raw)
 
 
 def as_read(table: Table, reading: int) -> Table:
@@ -186,47 +204,6 @@ def named_column(table: Table, key: str | int, option: str, with_index: bool = F
         fact = f"{table.source}: {option} is {key}, but the data are in columns {first} to {last}."
         remedy = "Count from 1, or from -1 for the last."
     raise InputError(fact, remedy, code="column-missing")
-
-
-def _read(reference: str, spec: DataSpec, reading: int) -> tuple[Table | Dataset, Column | None]:
-    """The rows and, if a table's labels were given apart from it, their column."""
-    if is_object(reference):
-        if held(reference) is None:
-            raise InputError(
-                f"{title_of(reference)} is None on the rank that must have its rows.",
-                code="key-value",
-            )
-        return read_object(held(reference), title_of(reference))
-    if is_known(reference):
-        return read_known(reference), None
-    path, exists = Path(reference), os.path.exists(reference)  # noqa: PTH110
-    if os.path.isdir(reference) or ("*" in reference and not exists):  # noqa: PTH112
-        raise InputError(
-            f"{reference} is not one file.",
-            "For a file per agent, give data.train a pattern such as sites/*.csv.",
-            code="file-unreadable",
-        )
-    if not path.suffix and not exists:
-        raise InputError(
-            f"{reference} does not exist, and {path.name} is no known data set.",
-            nearest(path.name, KNOWN),
-            code="file-missing",
-        )
-    with advising(_READING_ADVICE):
-        keys = {"format": spec.format, "label": spec.label, "sheet": spec.sheet}
-        return read_raw(path, reading=reading, gaps=spec.prepare is not False, **keys), None
-
-
-def _checksum(reference: str, raw: Table | Dataset, labels: Column | None) -> Callable[[], str]:
-    if is_object(reference):
-        return cache(partial(object_checksum, raw, labels))
-    if is_known(reference):
-        return partial(known_checksum, reference)
-    # Hashing can take as long as parsing. Encoding the rows, which comes next, leaves a core free.
-    pool = ThreadPoolExecutor(1)
-    hashing = pool.submit(checksum, Path(reference))
-    pool.shutdown(wait=False)
-    return hashing.result
 
 
 def _with_roles(table: Table, spec: DataSpec, labels: Column | None, held_out: bool) -> Source:
@@ -297,10 +274,11 @@ def _labels_in(column: Column, of_classes: bool) -> Array:
     # Among several numbers a stray word is a fault; '0' against 'fraud' is just two classes.
     if column.values is not None:
         return column.numbers()
-    levels, codes = column.categories()
-    if not of_classes and sum(map(is_numeral, levels)) > 1:
+    census = column.census()
+    if not of_classes and sum(map(is_numeral, census)) > 1:
         return column.numbers()
-    if levels == ["+"]:  # Beside it, a dash is the other class and no gap.
+    levels, codes = column.categories()
+    if list(census) == ["+"]:  # Beside it, a dash is the other class and no gap.
         levels, codes = ["+", "-"], np.where(column.text() == "-", 1, codes)
     return np.array([*levels, ""])[codes]
 

@@ -12,6 +12,7 @@ from .._core.plugins import is_object
 
 AGENT_MARK = "{agent}"
 HELD_OUT = ("test", "validation")
+SETS = ("train", *HELD_OUT)
 
 Files = str | list[str] | dict[str, str]
 _Path = Annotated[str, Meta(min_length=1)]

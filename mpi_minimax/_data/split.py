@@ -12,7 +12,7 @@ from .._core.random import Stream
 from .concealing import without_small_classes
 from .gate import Gate
 from .schema import Schema
-from .sites import SiteRows
+from .sites import SiteRows, grouping
 from .spec import DataSpec
 
 _DIRICHLET_DRAWS = 100
@@ -80,14 +80,6 @@ def tell_of_thinning(losses: Sequence[str], gate: Gate) -> None:
         )
 
 
-def row_weights(sites: Sequence[SiteRows], agents: int) -> list[Floats]:
-    """Of each site's training rows in J, which counts agents alike."""
-    if agents == 1:
-        rows = sum(len(site.sets["train"]) for site in sites)
-        return [np.full(len(site.sets["train"]), 1 / rows) for site in sites]
-    return [np.repeat(1 / (agents * site.counts), site.counts) for site in sites]
-
-
 def require_rows(rows: int, agents: int, spec: DataSpec) -> None:
     if rows < agents:
         raise InputError(
@@ -144,7 +136,7 @@ def _split_site(
     train = sets["train"]
     if site.agent is None and agents > 1:
         owners = _partition(site.labels[train], agents, spec, Stream.PARTITION.generator(seed))
-        sets["train"] = train[np.argsort(owners, kind="stable")]
+        sets["train"] = train[grouping(owners, agents)]
         return replace(site, sets=sets, counts=np.bincount(owners))
     if not len(train):
         raise InputError(

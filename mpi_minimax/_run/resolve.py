@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from .._core.errors import InputError
 from .._core.notes import collecting
 from .._core.progress import phase, timing
-from .._data.differential.load import load_releases, open_sites
-from .._data.gate import Gate
-from .._data.load import READING, load_data, open_data
+from .._data.load import load_data
+from .._data.opening import open_data
 from .._data.privacy import promise_of
+from .._data.sources import READING
 from .._network.matrix import MixingMatrix, build_matrix
 from .._parallel.launch import limited_threads
 from .._parallel.world import World
@@ -56,14 +56,11 @@ def resolve(
         # Rows and files are counted first, since a large graph's spectrum takes minutes.
         opened = None
         with collecting() as on_opening, phase("loading", "loading the data"):
-            if spec.data and promise and promise.is_differential:
-                opened = open_sites(
-                    spec.data, spec.network.agents, Gate(world, promise), stored_data
-                )
-                spec = with_sites(spec, opened.sites)
-            elif spec.data:
+            if spec.data:
                 reading = world.broadcast(stored_data["reading"] if stored_data else READING)
-                opened = open_data(spec.data, spec.network.agents, world, reading, promise)
+                opened = open_data(
+                    spec.data, spec.network.agents, world, reading, promise, stored_data
+                )
                 warn_of_exposure(spec, opened)
                 spec = with_sites(spec, opened.sites)
 
@@ -76,10 +73,7 @@ def resolve(
 
         data = None
         with collecting() as on_loading, phase("loading", "loading the data"):
-            if opened and promise and promise.is_differential:
-                stored = world.broadcast(stored_data)  # which holds nothing but releases
-                data = load_releases(opened, spec.seed, agents, stored, dry)
-            elif opened:
+            if opened:
                 data = load_data(
                     opened,
                     spec.seed,
@@ -87,6 +81,7 @@ def resolve(
                     needs_classes=spec.problem.needs_classes,
                     may_mix=spec.problem.constraint_x is None,
                     stored=stored_data,
+                    dry=dry,
                 )
                 spec = _as_prepared(spec) if data.prepared else spec
             with phase("preparing", "building the problem"):
@@ -115,7 +110,7 @@ def resolve(
         )
         # Building the problem may have loaded more libraries.
         with limited_threads(), phase("tuning", "trying the steps"):
-            resolved = tried(guess)
+            resolved = tried(guess, dry)
         return dataclasses.replace(resolved, notes=tuple(notes), seconds=dict(took))
 
 

@@ -79,11 +79,11 @@ def test_a_per_agent_file_is_read_by_its_own_rank_only(comm, shared, monkeypatch
         written_rows(comm, shared / f"{agent}.svm", rows=30 + 9 * agent, features=3 + agent)
     spec = {"rounds": 20, "data": {"train": str(shared / "{agent}.svm"), "scale": "standard"}}
     expected = alone(comm, spec, shared / "alone.h5")
-    read, original = [], sources.read_raw
+    read, original = [], sources.plan_file
     monkeypatch.setattr(
         sources,
-        "read_raw",
-        lambda path, **keys: read.append(path.name) or original(path, **keys),
+        "plan_file",
+        lambda path, size, **keys: read.append(path.name) or original(path, size, **keys),
     )
     assert_same_run(mpi_minimax.run(spec, shared / "ranks.h5"), expected)
     assert read == [f"{comm.rank}.svm"]

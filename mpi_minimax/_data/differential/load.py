@@ -1,10 +1,10 @@
 """From the sites' files to a run's data, which has their noisy moments and none of their rows."""
 
-import os
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from ..._core.arrays import Floats
 from ..._core.errors import InputError, listed, option
@@ -12,13 +12,11 @@ from ..._core.limits import require_memory
 from ..._core.notes import collecting, inform, warn
 from ..._core.random import Stream
 from ..._io.rows import Rows
-from ..gate import Gate
-from ..load import READING, OpenedData, Record, one_held_out, require_usable
+from ..held_out import load_held_out, require_usable
+from ..opening import OpenedData, Record
 from ..privacy import Privacy
 from ..recipe import Affine, Preparation, Recipe, Terms
 from ..shards import Data, Shards
-from ..sites import site_files
-from ..spec import DataSpec
 from ..split import require_rows
 from . import mechanism
 from .declared import DeclaredColumns
@@ -33,30 +31,10 @@ class _Releases(NamedTuple):
     second: Floats
 
 
-def open_sites(spec: DataSpec, agents: int | None, gate: Gate, stored: Record | None) -> OpenedData:
-    """It reads no file. A resumed run does not even look for them."""
-    sites = gate.from_root("paths", lambda: tuple(stored.get("sites", ())) if stored else None)
-    files = {} if sites is not None else site_files(spec.train, gate)
-    sites = sites or tuple(files)
-    with gate.together():
-        if sites and agents not in (None, len(sites)):
-            fact = f"network.agents is {agents}, but {len(sites)} files match {spec.title}."
-            raise InputError(fact, code="key-conflict")
-        private = {os.path.realpath(path) for path in files.values() or [str(spec.train)]}
-        for name, path in spec.held_out_files().items():
-            if os.path.realpath(str(path)) in private:
-                raise InputError(
-                    f"data.{name} is taken to be public, but {path} holds training rows.",
-                    f"Give a public file, or remove data.{name}.",
-                    code="privacy-refused",
-                )
-    return OpenedData(spec, gate, READING, sites or None, files, [])
-
-
 def load_releases(
     opened: OpenedData, seed: int, agents: int, stored: Record | None, dry: bool
 ) -> Data:
-    """All ranks call this together, each with any `stored` record.
+    """All ranks call this together, and rank 0 with any `stored` record.
 
     A `dry` run takes all rows as blank, and so spends nothing.
     """
@@ -64,6 +42,7 @@ def load_releases(
 
     spec, gate, privacy = opened.spec, opened.gate, opened.gate.promise
     assert privacy
+    stored = gate.for_public_rows().from_root("releases", lambda: stored)  # and nothing else
     with gate.together():
         declared = DeclaredColumns.of(privacy, spec)
         releases = _stored(stored, declared)
@@ -73,7 +52,7 @@ def load_releases(
             "Declare fewer columns.",
             gate.ranks_on_node,
         )
-    gate.extent.sites, gate.extent.columns = agents, declared.width
+    gate.extent.columns = declared.width
 
     with collecting(hold=True):  # so that a fault in a public file costs no budget
         zeros = np.zeros(declared.width)
@@ -122,6 +101,8 @@ def _release(
     """The only function that has the rows. They end with it."""
     gate, privacy = opened.gate, opened.gate.promise
     assert privacy
+    if privacy.public_seed is not None:  # so that the seeds of a study show the spread of the noise
+        privacy = structs.replace(privacy, public_seed=privacy.public_seed + (seed << 64))
     with gate.together():
         own = _own_rows(opened, declared, seed, agents)
         if dry:
@@ -177,8 +158,8 @@ def _public_sets(
 ) -> tuple[dict[str, Shards], dict[str, str]]:
     """The held-out rows, and their checksums."""
     public, sets, checksums = replace(opened, gate=opened.gate.for_public_rows()), {}, {}
-    for name, path in opened.spec.held_out_files().items():
-        sets[name], checksums[name] = one_held_out(name, str(path), public, recipe, agents)
+    for name in opened.spec.held_out_files():
+        sets[name], checksums[name], _ = load_held_out(name, public, recipe, agents)
         require_usable(name, sets[name], opened.spec, True, public.gate)
     return sets, checksums
 
