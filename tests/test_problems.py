@@ -12,10 +12,10 @@ from sklearn.metrics import roc_auc_score
 from support import Notes, iterates, plan_of, solve, write_rows
 
 from mpi_minimax._kernels.sampling import Batch, coin
+from mpi_minimax._kernels.scoring import Auc
 from mpi_minimax._methods.estimators import ESTIMATORS
 from mpi_minimax._problems import PROBLEMS
 from mpi_minimax._problems.games import PL_CONSTANT, PL_SMOOTHNESS
-from mpi_minimax._problems.held_out import auc
 from mpi_minimax._problems.linear import LinearSpec
 from mpi_minimax._problems.robust import RobustRegressionSpec
 
@@ -188,7 +188,7 @@ def test_the_gate_knows_all_that_a_problem_sends_for_each_row(tmp_path, keys, mo
 @given(st.lists(st.tuples(st.integers(-3, 3), st.booleans()), max_size=40))
 def test_auc_matches_scikit_learn_with_ties(pairs):
     scores, positive = np.array([(0, True), (0, False), *pairs], dtype=float).T
-    found = auc(scores[None], 2 * positive - 1)[0]
+    found = Auc(2 * positive - 1)(scores[None])[0]
     assert found == pytest.approx(roc_auc_score(positive, scores), abs=1e-15)
 
 

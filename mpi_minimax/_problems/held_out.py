@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.arrays import Array, Floats, auc_error_by_chance, squared_norms
+from .._core.arrays import Array, Floats, auc_error_by_chance
 from .._core.notes import inform
 from .._data.gate import Gate
 from .._data.shards import Data, Shards
@@ -210,7 +210,7 @@ def _by_site(scores: Floats, test: Shards, gate: Gate) -> dict[str, Array]:
         labels = test.labels[rows]
         found[2:] = counts = _class_counts(labels)
         if pairs := math.prod(counts):
-            found[:2] = auc(scores[None, rows], labels)[0], auc_error_by_chance(len(labels), pairs)
+            found[:2] = Auc(labels)(scores[None, rows])[0], auc_error_by_chance(len(labels), pairs)
     joined = gate.numbers("test AUC of each site", own.ravel())
     areas, errors, positives, negatives = joined.reshape(-1, 4).T.copy()
     return {
@@ -219,15 +219,6 @@ def _by_site(scores: Floats, test: Shards, gate: Gate) -> dict[str, Array]:
         "site_test_positives": positives.astype(np.int64),
         "site_test_negatives": negatives.astype(np.int64),
     }
-
-
-def auc(scores: Floats, labels: Floats) -> Floats:
-    """Of each row of scores against labels of ±1. A tie counts as half."""
-    return Auc(labels)(scores)
-
-
-def mean_squared_error(scores: Floats, labels: Floats) -> Floats:
-    return squared_norms(scores - labels) / len(labels)
 
 
 def _sums(scores: Floats, shards: Shards, data: Data, terms: Terms) -> Floats:

@@ -43,7 +43,8 @@ def summed_histogram(
     bins = int(np.clip(rows // max(gate.min_rows, 1), 1, MOST_BINS))
     inner = np.empty(0)
     if 0 < spread < np.inf:
-        inner = np.unique(middle + spread * np.tan(np.pi * (np.arange(1, bins) / bins - 0.5)))
+        edges = middle + spread * np.tan(np.pi * (np.arange(1, bins) / bins - 0.5))
+        inner = edges[np.diff(edges, prepend=-np.inf) > 0]  # rounding may make some equal
     if gate.promise:
         inner = _without_sparse_bins(inner, scores, shards, gate)
 

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Container, Iterator
-from statistics import NormalDist, correlation
 from typing import Any
+
+import numpy as np
 
 from .._core.arrays import auc_error_by_chance
 from .._core.errors import listed, option
@@ -18,7 +19,7 @@ _ENOUGH_ROUNDS = 500
 _LATE = 0.75  # of the rounds
 _APART = 0.3  # agents' spread, as a share of their centroid's length
 _AGREED = 1e-3  # its square, as a share of the first stationarity: for a solution near zero
-_CLEARLY = NormalDist().inv_cdf(0.95)  # standard errors
+_CLEARLY = 1.645  # standard errors, which chance exceeds once in twenty
 _WORTH_DOUBLING = 0.005  # a gain in AUC or accuracy, or as a share of the first squared error
 _LOOKS, _STEADY = 5, 0.9  # jitter seldom has such a correlation with the logarithm of the round
 
@@ -126,7 +127,7 @@ def _on_trend(result: Record) -> Iterator[Note]:
     if not (unit and (last - before) / unit > _WORTH_DOUBLING * math.log2(done / round)):
         return
     values = [value / unit for value in (*looks.values(), last)]
-    if correlation([math.log(at) for at in (*looks, done)], values) > _STEADY:
+    if np.corrcoef(np.log([*looks, done]), values)[0, 1] > _STEADY:
         remedy = f"continue with {option('--resume')}"
         if "schedule" in result.spec["algorithm"]:  # whose steps may have run out
             remedy = "run again"
@@ -163,6 +164,8 @@ def _on_sites(result: Record) -> Iterator[Note]:
         return
     areas, errors = result.model["site_test_auc"], result.model["site_test_auc_error"]
     usual = max(0.5, result.final["test_auc"])
+    from statistics import NormalDist  # which is slow to import, and most runs have no sites
+
     margin = NormalDist().inv_cdf(1 - 0.05 / len(areas))  # one false alarm in twenty runs
     low = [
         f"{site} ({area:.3f})"

@@ -1,6 +1,5 @@
 """A result in a few lines, or as JSON."""
 
-import json
 import logging
 import math
 import time
@@ -49,6 +48,8 @@ def summary_text(result: Result, with_details: bool = True) -> str:
 
 
 def summary_json(result: Result) -> str:
+    import json
+
     values: dict[str, Any] = {
         "path": str(result.path),
         "status": result.status,

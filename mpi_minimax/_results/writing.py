@@ -16,6 +16,7 @@ from h5py import h5ds
 
 from .._core.errors import RunError, option
 from .._core.limits import NO_ROOM
+from .._core.progress import phase
 from .hdf5 import (
     Stored,
     create,
@@ -194,12 +195,14 @@ def copy_segments(
     layout: Layout, segments: Sequence[Segment], targets: Mapping[str, Stored]
 ) -> None:
     done = dict.fromkeys(targets, 0)
-    for segment in segments:
-        with reading(layout.segment(segment.number)) as source:
-            for name, target in targets.items():
-                if count := _rows(segment, name):
-                    _copy_rows(dataset_at(source, name), count, target, done[name])
-                    done[name] += count
+    with phase("writing", "putting the result together", len(segments)) as task:
+        for segment in segments:
+            with reading(layout.segment(segment.number)) as source:
+                for name, target in targets.items():
+                    if count := _rows(segment, name):
+                        _copy_rows(dataset_at(source, name), count, target, done[name])
+                        done[name] += count
+            task.done += 1
 
 
 def write_signpost(layout: Layout) -> None:

@@ -106,7 +106,9 @@ def run_spec(
     resume: bool,
     force: bool,
 ) -> tuple[Path, Outcome]:
-    parsed = world.on_root(lambda: Spec.parse(read_document(spec, overrides)))
-    path = world.on_root(lambda: output_path(spec, output))
+    """With no `style`, progress is shown as suits standard error."""
+    parsed, path = world.on_root(
+        lambda: (Spec.parse(read_document(spec, overrides)), output_path(spec, output))
+    )
     style = style or ("bar" if world.is_root and on_terminal() else "lines")
     return path, run_to_file(parsed, path, world, style, resume=resume, force=force)

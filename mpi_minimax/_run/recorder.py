@@ -15,6 +15,7 @@ from .solver import Solver
 
 BLOCK_BYTES = 8 * 2**20  # of all agents' iterates, for every eight ranks; at least one round
 MAX_CAPTURES = 1024
+_CACHED_BYTES = 2**18
 _ARRAY_BYTES = 128  # of an array itself, which count where blocks are short
 
 DESCRIPTIONS = {
@@ -201,7 +202,7 @@ class Recorder:
             return self._measured[1]
         self._spare = None  # a large model's metrics need the room
         centroids = self._mean(snapshots.z)
-        spreads = squared_norms(snapshots.z, centroids[:, None])
+        spreads = _spreads(snapshots.z, centroids)
         found = self._of_problem(centroids, snapshots.buffers)
         metrics: dict[str, Array] = {
             "round": snapshots.rounds,
@@ -226,3 +227,10 @@ class Recorder:
 
     def _mean(self, parts: Floats) -> Floats:
         return self._problem.gate.mean("centroid", parts, self._agents)
+
+
+def _spreads(z: Floats, centroids: Floats) -> Floats:
+    """Each agent's squared distance in each round. A few rounds at a time stay in the cache."""
+    step = max(1, _CACHED_BYTES // z[0].nbytes)
+    parts = [slice(first, first + step) for first in range(0, len(z), step)]
+    return np.concatenate([squared_norms(z[part], centroids[part, None]) for part in parts])

@@ -122,27 +122,22 @@ class Session:
         held = collecting(hold=not self._world.is_root)
         # Divergence is reported once. Building the problem may have loaded more libraries.
         with held as self._notes, np.errstate(all="ignore"), limited_threads():
-            with phase("starting", "measuring and saving"):
-                outcome = self._run(watchdog)
+            outcome = self._run(watchdog)
             with phase("writing", "putting the result together"):
                 self._sink.end(outcome.status)
         self._world.close_channels()
         return outcome
 
     def _run(self, watchdog: Watchdog | None) -> Outcome:
-        resolved, world, earlier = self._resolved, self._world, self._earlier
+        world, earlier = self._world, self._earlier
         if earlier and earlier.status == "diverged":
             text = f"{self._sink.path} diverged. Lower the steps and run with {option('--force')}."
             return Outcome("diverged", Note("run-diverged", text))
-        self._prepare()
-        if earlier and earlier.status == "finished" and self._is_finished():
-            return Outcome("finished")
-        self._begin()
-        if watchdog:
-            watchdog.follow(lambda: self._solver.round, resolved.agents)
-        if not earlier:
-            self._recorder.record_ends(on_the_grid=True)
-        self._commit("running")
+        with phase("measuring", "measuring and saving the start"):
+            self._prepare()
+            if earlier and earlier.status == "finished" and self._is_finished():
+                return Outcome("finished")
+            self._begin(watchdog)
         status = "finished" if self._is_finished() else "running"
         if status == "running" and world.max([stop_requested.is_set()])[0]:
             status = "stopped"  # with no new round, a batch script sees that requeueing is futile
@@ -150,9 +145,10 @@ class Session:
             while status == "running":
                 self._show(task)
                 status = self._block()
-        self._recorder.record_ends(on_the_grid=False)
-        ending = self._ending(status)
-        self._commit(status, ending)
+        with phase("measuring", "measuring and saving the last round"):
+            self._recorder.record_ends(on_the_grid=False)
+            ending = self._ending(status)
+            self._commit(status, ending)
         if watchdog:
             watchdog.relax()
         return Outcome(status, ending)
@@ -171,7 +167,8 @@ class Session:
         require_known_target(resolved, self._recorder.measure_last())
         self._trend = Trend(self._recorder, self._spec.rounds, counters)
 
-    def _begin(self) -> None:
+    def _begin(self, watchdog: Watchdog | None) -> None:
+        """Up to the first commit."""
         resolved, earlier, round = self._resolved, self._earlier, self._solver.round
         tell_of_heavy_recording(resolved)
         if self._world.is_root:
@@ -181,6 +178,11 @@ class Session:
                 lambda: require_disk_for(resolved, path, round if earlier else None)
             )
         self._sink.begin(self._header, earlier.closing_rows if earlier else None)
+        if watchdog:
+            watchdog.follow(lambda: self._solver.round, resolved.agents)
+        if not earlier:
+            self._recorder.record_ends(on_the_grid=True)
+        self._commit("running")
 
     def _header(self) -> "Header":
         from .header import make_header
