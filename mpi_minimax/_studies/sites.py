@@ -1,6 +1,7 @@
 """Whether joining paid: each site's test AUC alone, together and pooled."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -17,6 +18,7 @@ from .._data.privacy import promise_of
 from .._data.recipe import Recipe
 from .._data.sites import SiteRows
 from .._data.spec import are_several
+from .._io.table import Column
 from .._parallel.launch import on_terminal
 from .._parallel.signals import stop_requested
 from .._parallel.world import World
@@ -51,16 +53,14 @@ class SiteOutcome(NamedTuple):
     test_positives: int
 
     @classmethod
-    def of(cls, name: str, site: SiteRows, scores: Mapping[str, Floats]) -> Self:
+    def of(cls, name: str, train_rows: int, labels: Floats, scores: Mapping[str, Floats]) -> Self:
         """From the scores of its test rows, by each model that could be trained."""
-        tested = _tested(site)
-        labels = tested.labels[tested.sets["test"]]
         estimates = dict.fromkeys((*_WAYS, "gain"), Interval())
         if len(np.unique(labels)) == 2:
             estimates |= {way: auc_interval(own, labels) for way, own in scores.items()}
             if "alone" in scores:
                 estimates["gain"] = gain_interval(scores["together"], scores["alone"], labels)
-        return cls(name, estimates, len(site.sets["train"]), len(labels), int((labels > 0).sum()))
+        return cls(name, estimates, train_rows, len(labels), int((labels > 0).sum()))
 
 
 class _Joint(NamedTuple):
@@ -141,34 +141,52 @@ def _outcomes(
     spec: Spec, joint: _Joint, sites: Sequence[SiteRows], pools: bool
 ) -> list[SiteOutcome]:
     """Of this rank's sites."""
-    of_all = {"together": _scores(spec, joint.model, sites)}
-    outcomes = []
+    models: dict[str, Model | None] = {"together": joint.model}
+    outcomes, factory = [], getattr(spec.problem, "factory", None)
     with phase("training", "training the models to compare", len(sites) * (1 + pools)) as task:
         if pools:
-            of_all["pooled"] = _train_one_agent(spec, joint, "pooled", sites)
-            task.done = len(sites)
-        for at, site in enumerate(sites):
+            models["pooled"], task.done = _one_agent(spec, joint, "pooled", sites), len(sites)
+        for site in map(_apart, sites):
             assert site.agent is not None
-            scores = {way: found[at] for way, found in of_all.items() if found}
-            if alone := _train_one_agent(spec, joint, f"{site.title} alone", [site]):
-                [scores["alone"]] = alone
-            outcomes.append(SiteOutcome.of(joint.sites[site.agent], site, scores))
+            models["alone"] = _one_agent(spec, joint, f"{site.title} alone", [site])
+            tested = site.files.get("test", site)
+            rows = tested.sets["test"]
+            scores = {way: x.scores(tested.source, factory)[rows] for way, x in models.items() if x}
+            name, train_rows = joint.sites[site.agent], len(site.sets["train"])
+            outcomes.append(SiteOutcome.of(name, train_rows, tested.labels[rows], scores))
             task.done += 1
     return outcomes
 
 
-def _train_one_agent(
-    spec: Spec, joint: _Joint, title: str, sites: Sequence[SiteRows]
-) -> list[Floats]:
-    """On these sites' training rows. Returns the scores of each one's test rows, or none.
+def _apart(site: SiteRows) -> SiteRows:
+    """With only its own rows of a table that sites share, or each model would encode them all."""
+    source, rows = site.source, np.sort(np.concatenate(list(site.sets.values())))
+    if not source.site:
+        return site
 
-    The model stays on this rank, and so do the notes, which may quote a cell.
-    """
+    def part(column: Column) -> Column:
+        return replace(
+            column,
+            cells=lambda: ((whole := column.cells())[0], whole[1][rows]),
+            place=lambda row: column.place(rows[row]),
+            values=None if column.values is None else column.values[rows],
+            abridged=column.census() if column.values is None else None,
+        )
+
+    columns, labels = tuple(map(part, source.columns)), site.labels[rows]
+    own = replace(source, features=columns, labels=labels, usable=np.arange(len(rows)))
+    own = replace(own, site=None, id=source.id and part(source.id))
+    sets = {name: rows.searchsorted(chosen) for name, chosen in site.sets.items()}
+    return replace(site, source=own, sets=sets)
+
+
+def _one_agent(spec: Spec, joint: _Joint, title: str, sites: Sequence[SiteRows]) -> Model | None:
+    """Trained on these sites' rows. It stays on this rank, as do its notes, which quote cells."""
     if stop_requested.is_set():
-        return []
+        return None
     if len({x for site in sites for x in np.unique(site.labels[site.sets["train"]])}) < 2:
         warn("model-missing", f"{title} has no model: its training rows are of one class.")
-        return []
+        return None
     document = spec.document()
     document["output"] = {"iterates_every": 0, "metrics_every": 0}
     document |= {"network": {"agents": 1}, "stop_at": None, "privacy": None}
@@ -184,23 +202,10 @@ def _train_one_agent(
             result = run_in_memory(resolve(Spec.parse(document)))
     except InputError as error:
         warn("model-missing", f"{title} has no model: {error}")
-        return []
+        return None
     if result.status == "diverged":
         warn("model-missing", f"{title} has no model: {result.notes[-1].text}")
-    return _scores(spec, Model(result), sites) if result.status == "finished" else []
-
-
-def _scores(spec: Spec, model: Model, sites: Sequence[SiteRows]) -> list[Floats]:
-    """Of each site's test rows. A table that sites share is scored once."""
-    factory, sites = getattr(spec.problem, "factory", None), list(map(_tested, sites))
-    sources = {id(site.source): site.source for site in sites}
-    scores = {key: model.scores(source, factory) for key, source in sources.items()}
-    return [scores[id(site.source)][site.sets["test"]] for site in sites]
-
-
-def _tested(site: SiteRows) -> SiteRows:
-    """The rows that hold its test set."""
-    return site.files.get("test", site)
+    return Model(result) if result.status == "finished" else None
 
 
 def _present(
