@@ -94,6 +94,13 @@ def _rehearse(algorithm: Algorithm, role: str, problem: Problem, narrow: bool) -
     _require_complete(name, rule, algorithm.estimator, problem, toy())
     if rule.linear:
         MessageCount(rule)  # which raises if it is not
+    elif problem.is_penalized and _hides_its_steps(rule, toy):
+        warn(
+            "rule-misweighted",
+            f"{name} is not proportional to its gradients, and gives run.project no step. If it "
+            "scales its steps, the problem's l1 term gets the wrong weight and the run stops at a "
+            "wrong point. Pass the steps that it took, as in run.project(z + step * g, step).",
+        )
     if type(rule).round is not type(named).round:
         inform(
             "rule-replaced",
@@ -174,6 +181,17 @@ def _require_complete(
             raise invalid(f"{name}: keeps_sum has {message}, but no run.mix({message}=...).")
 
 
+def _hides_its_steps(rule: Strategy, toy: Callable[..., "_Toy"]) -> bool:
+    """Whether it scales them, as a clip does, and does not tell the proximal map."""
+    ends = []
+    for scale in (1.0, 1e3):
+        (problem := toy(scale=scale)).play(rule, Sgd(batch=1), _ROUNDS[:4])
+        if problem.was_told_steps:
+            return False
+        ends.append(problem.z / scale)
+    return bool(np.abs(ends[0] - ends[1]).max() > 1e-4 * np.abs(ends[0]).max())
+
+
 def _difference(
     together: list[_Seen], other: list[_Seen], rows: slice, tolerance: float
 ) -> str | None:
@@ -228,6 +246,7 @@ class _Toy(Problem):
         if self.dim == real.dim:
             self.layers, self.tied = real.layers, real.tied
         self.exchanges = self.projections = self._round = 0
+        self.was_told_steps = False
         self.widths: list[int] = []
         self._agents, self._scale = agents, scale
         self._seen: list[_Seen] = []
@@ -242,7 +261,7 @@ class _Toy(Problem):
                 # By agent, also where there is a row for each sample.
                 by_agent = array.reshape(len(self._agents), -1)
                 self._note(f"s.{name.rpartition('/')[2]}", by_agent, "")
-        self.has_reused = engine.gradients.has_reused
+        self.z, self.has_reused = engine.state["z"], engine.gradients.has_reused
         return self._seen
 
     def batch(self, size: int | None, stream: Stream = Stream.BATCHES) -> Batch:
@@ -258,6 +277,7 @@ class _Toy(Problem):
 
     def project_in_place(self, z: Floats, step: Floats | tuple[float, float]) -> None:
         self.projections += 1
+        self.was_told_steps |= np.ndim(step) == 2  # `run.step` is one row for all
 
     def _route(self, messages: Sequence[Message]) -> Route:
         def mix(round: int, vectors: Sequence[Floats]) -> Sequence[Floats]:

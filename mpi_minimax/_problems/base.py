@@ -164,7 +164,7 @@ class Problem:
         self.bound = DIVERGENCE_FACTOR * max(1.0, float(np.abs(start).max()))
         self.buffers = np.empty((len(setting.agents), 0))  # each agent's state, which rounds change
         self.record: dict[str, Any] = {}  # its part of a result's `/data`
-        self._penalized = spec.is_penalized
+        self.is_penalized = spec.is_penalized
         self._blocks: list[Block] = []
         maps, columns = [], (slice(0, dim_x), slice(dim_x, self.dim))
         self.layers = tuple(at for at in columns if at.start < at.stop)
@@ -226,7 +226,7 @@ class Problem:
     def project_in_place(self, z: Floats, step: Floats | tuple[float, float]) -> None:
         """P of each row, for signed steps: one for x and one for y, or one for each column."""
         if self.constrained:
-            self._projection(z, step if self._penalized else (0.0, 0.0))
+            self._projection(z, step if self.is_penalized else (0.0, 0.0))
 
     def project(self, z: Floats, step: Floats) -> Floats:
         """The same, but it leaves `z` as it is."""
@@ -258,7 +258,7 @@ class Problem:
     def describe(self, metric: str) -> str:
         return DESCRIPTIONS[metric].format(
             slope="the proximal residual" if self.constrained else "the gradient",
-            terms=", with the l1 terms" if self._penalized else "",
+            terms=", with the l1 terms" if self.is_penalized else "",
         )
 
     def judge(self, x: Floats, y: Floats) -> dict[str, Any]:

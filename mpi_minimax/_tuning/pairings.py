@@ -4,10 +4,10 @@ import numpy as np
 
 from .._core.arrays import FLOAT32, Integers
 from .._core.errors import InputError
-from .._core.notes import warn
+from .._core.notes import inform, warn
 from .._methods.algorithm import Algorithm
 from .._methods.estimator import filled
-from .._methods.schedules import Cosine
+from .._methods.schedules import Cosine, Steps
 from .._network.spec import NetworkSpec
 from .._network.spectrum import Spectrum
 from .._problems import Problem, ProblemSpec
@@ -182,12 +182,23 @@ def warn_of_doubts(algorithm: Algorithm, rounds: int, spectrum: Spectrum, proble
             f"The cosine schedule reaches a step of 0 at round {schedule.rounds}, and later rounds "
             "only mix. A new run can set algorithm.schedule.rounds or .floor.",
         )
+    rule, name = algorithm.rule, algorithm.strategy.name
+    corrects_locally = rule.state and not isinstance(rule, type(algorithm.strategy))
+    is_gradual = schedule and not isinstance(schedule, Steps)
+    if is_gradual and (rule.needs_fixed_mixing or corrects_locally):
+        inform(
+            "schedule-lags",
+            f"Strategy {name}{' with algorithm.local_steps' if corrects_locally else ''} corrects "
+            "by past steps, which lag behind algorithm.schedule, so the run ends near the solution "
+            "and not at it. A schedule of kind steps stays exact. So does atc-gt, without local "
+            "steps.",
+        )
     # A correction adds up each round's rounding, and nothing takes it out again.
     drift = rounds * float(np.finfo(FLOAT32).eps)
-    if algorithm.rule.needs_fixed_mixing and problem.dtype == FLOAT32 and drift > _DRIFT:
+    if rule.needs_fixed_mixing and problem.dtype == FLOAT32 and drift > _DRIFT:
         warn(
             "precision-drift",
-            f"With precision: float32, strategy {algorithm.strategy.name} adds up rounding errors, "
+            f"With precision: float32, strategy {name} adds up rounding errors, "
             f"which over {rounds:,} rounds may move z by {drift:.1g} of its length, or more at "
             "short steps. A tracking strategy such as atc-gt does not drift.",
         )
