@@ -248,9 +248,8 @@ def test_a_module_gets_the_same_dense_rows_whether_or_not_its_factory_reads_them
             return mpi_minimax.torch.auc(agent, lambda: torch.nn.Linear(200, 1))
 
         data = {"train": (rows, rows[:, 0] > 0), "prepare": False}
-        return solve(
-            pulled({"step": 0.1, "batch": 8}, {"agents": 2}, 5, factory=make) | {"data": data}
-        )
+        algorithm = {"strategy": "gossip", "step": 0.1, "batch": 8}
+        return solve(pulled(algorithm, {"agents": 2}, 5, factory=make) | {"data": data})
 
     def double(agent):
         agent.features.data *= 2

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from itertools import pairwise
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
 from msgspec import Meta
@@ -15,9 +15,10 @@ from .._core.keys import Auto, NonNegative, Part, Registry, Section
 from .._data.recipe import Recipe
 from .._io.rows import Rows
 from .base import Factory, Problem, ProblemSetting, ProblemSpec, StoredSolution
-from .custom.interface import Agent, LocalProblem, held_features
-from .custom.spec import assemble
 from .linear import refuse_factory
+
+if TYPE_CHECKING:
+    from .custom.interface import Agent, LocalProblem
 
 Widths = Annotated[
     list[Annotated[int, Meta(ge=1, le=10_000)]],
@@ -59,6 +60,8 @@ class PerceptronSpec(ProblemSpec, frozen=True, kw_only=True):
         return super().settings() | {"model": self.model.settings()}
 
     def build(self, setting: ProblemSetting) -> Problem:
+        from .custom.building import assemble
+
         with setting.gate.together():
             if not find_spec("torch"):
                 raise InputError(
@@ -82,14 +85,16 @@ class PerceptronSpec(ProblemSpec, frozen=True, kw_only=True):
             layers.append((weights.reshape(outputs, inputs).T, biases))
         return partial(_forward, layers)
 
-    def objective(self, agent: Agent, network: Callable[[], Any], ridge: float) -> LocalProblem:
+    def objective(self, agent: "Agent", network: Callable[[], Any], ridge: float) -> "LocalProblem":
         raise NotImplementedError
 
     def _shapes(self, features: int, classes: int) -> list[tuple[int, int]]:
         return list(pairwise([features, *self.model.hidden, classes or 1]))
 
-    def _describe(self, ridge: float, dtype: Precision, agent: Agent) -> LocalProblem:
+    def _describe(self, ridge: float, dtype: Precision, agent: "Agent") -> "LocalProblem":
         import torch
+
+        from .custom.interface import held_features
 
         def network() -> Any:
             layers = []
@@ -105,7 +110,7 @@ PERCEPTRONS = Registry[PerceptronSpec]()
 
 @PERCEPTRONS.register("auc")
 class AucPerceptronSpec(PerceptronSpec, frozen=True, kw_only=True):
-    def objective(self, agent: Agent, network: Callable[[], Any], ridge: float) -> LocalProblem:
+    def objective(self, agent: "Agent", network: Callable[[], Any], ridge: float) -> "LocalProblem":
         from .neural.objectives import auc
 
         return auc(agent, network, ridge=ridge)
@@ -117,7 +122,7 @@ class DroPerceptronSpec(PerceptronSpec, frozen=True, kw_only=True):
 
     rho: NonNegative = 1.0
 
-    def objective(self, agent: Agent, network: Callable[[], Any], ridge: float) -> LocalProblem:
+    def objective(self, agent: "Agent", network: Callable[[], Any], ridge: float) -> "LocalProblem":
         from .neural.objectives import dro
 
         return dro(agent, network, rho=self.rho, ridge=ridge)
