@@ -37,14 +37,17 @@ def hold(request, small_blocks):
     return lambda cells: FORMS[request.param](cells.copy())
 
 
-def test_rows_are_cut_as_an_array_is(hold):
+@pytest.mark.parametrize("least", [0, 1])
+def test_rows_are_cut_as_an_array_is(hold, least):
     cells, order = table(), np.random.default_rng(1).permutation(203)
+    cells[np.abs(cells) < least] = 0  # so that either form is the smaller
     rows, sets = hold(cells), [order[:120], order[:0], order[120:190]]
     assert_array_equal(rows.take(order[[3, 3, 9]]).cells(), cells[order[[3, 3, 9]]])
     assert_array_equal(rows.between(7, 90).matrix().toarray(), cells[7:90])
     assert_array_equal(rows.with_width(5, 3).cells(), cells[:, 3:8])
     assert_array_equal(rows.with_width(14, 1).cells(), np.pad(cells[:, 1:], [(0, 0), (0, 2)]))
-    for part, chosen in zip(rows.split(sets), sets, strict=True):
+    parts = [hold(cells[:70]), FORMS["sparse"](cells[70:99]), Rows.of_cells(cells[99:].copy())]
+    for part, chosen in zip(Rows.split(parts, sets), sets, strict=True):
         assert_array_equal(part.cells(), cells[chosen])
 
 

@@ -2,13 +2,12 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from .._core.arrays import Array, Floats, Integers
 from .._core.errors import InputError
-from .._io import Dataset
 from .._io.cells import is_missing, is_value
 from .._io.rows import Rows
 from .labels import has_label
@@ -108,19 +107,6 @@ def _evening(cells: Floats, least: int) -> tuple[float | None, float] | None:
     if 0 < gaps < least:
         return number, float(even.mean() if np.ptp(even) else even[0])
     return None if number is None else (number, np.nan)
-
-
-def without_rare_indices(source: Source, least: int) -> Source:
-    """A LIBSVM file's lowest and highest index may each be one row's."""
-    dataset = source.features
-    if not isinstance(dataset, Dataset) or dataset.lowest_index is None:
-        return source
-    common = np.flatnonzero(dataset.rows.count(lambda x: x != 0) >= least)
-    lowest = 0 if 0 in common else 1
-    rows = dataset.rows.with_width(int(common.max(initial=0)) + 1)
-    if lowest and dataset.lowest_index == 0:
-        rows = rows.mapped(lambda block: block.with_values(lambda x, _, at: x * (at > 0)))
-    return replace(source, features=replace(dataset, rows=rows, lowest_index=lowest))
 
 
 def require_true_header(source: Source, spec: DataSpec) -> None:

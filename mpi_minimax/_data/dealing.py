@@ -94,14 +94,14 @@ def assembled(
     rows, *others = zip(*batches, strict=True)
     batches.clear()
     labels, slots, origins = map(np.concatenate, others)
-    rows, others = Rows.stack(rows, consume=True), []
+    others.clear()
     orders, counts = [], []
     for name in names:
         chosen = np.flatnonzero((slots % len(SETS) == SETS.index(name)) & (slots >= 0))
         owners = slots[chosen] // len(SETS) - agents.start
         orders.append(chosen[grouping(owners, len(agents))])
         counts.append(np.bincount(owners, minlength=len(agents)))
-    sets = zip(names, rows.split(orders), orders, counts, strict=True)
+    sets = zip(names, Rows.split(rows, orders), orders, counts, strict=True)
     return {name: Shards(own, labels[at], n, origins[at]) for name, own, at, n in sets}
 
 

@@ -65,11 +65,10 @@ class Shards:
         return self.rows.between(first, stop), self.labels[first:stop]
 
     def of_agents(self, agents: range) -> "Shards":
-        if len(agents) == len(self.counts):
-            return self
+        """Views."""
         first, stop = self.first_row[[agents.start, agents.stop]]
-        own, counts = np.arange(first, stop), self.counts[agents.start : agents.stop]
-        return Shards(self.rows.take(own), self.labels[own], counts, self.origins[own])
+        own, counts = slice(first, stop), self.counts[agents.start : agents.stop]
+        return Shards(self.rows.between(first, stop), self.labels[own], counts, self.origins[own])
 
     def spread(self, agents: int) -> Self:
         """The same rows, shared evenly."""

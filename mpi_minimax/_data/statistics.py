@@ -61,14 +61,6 @@ class ColumnMoments:
         weights = self._weights if weighted else ()
         return ColumnMoments(self._parts, self._gate, self._by_value, weights, change)
 
-    def sums(self, term: Callable[[Floats, Array], Any]) -> Floats:
-        """Of `term(values, columns)` over each column's cells that are not zero."""
-
-        def change(block: Rows) -> Rows:
-            return block.with_values(lambda x, _, at: np.where(x != 0, term(x, at), 0))
-
-        return self.of(change).totals
-
     @cached_property
     def gaps(self) -> Floats:
         if self._change:

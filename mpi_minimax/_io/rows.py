@@ -16,11 +16,6 @@ from .._kernels.rows import copy_rows, release, squared_norms
 _AT_ONCE = 2**16  # values
 
 
-def bytes_of_rows(count: int, width: int, nonzeros: int) -> int:
-    """In the smaller form."""
-    return min(8 * count * width, 8 * count + 12 * nonzeros)
-
-
 @dataclass(frozen=True)
 class Rows:
     """A matrix, held in the smaller of two forms. No result depends on which.
@@ -86,10 +81,9 @@ class Rows:
         shape = sum(map(len, parts)), max(part.width for part in parts)
         nonzeros = sum(part.nonzeros for part in parts)
         dense = _is_smaller_dense(shape, nonzeros)
-        if len(parts) == 1 and parts[0].is_dense == dense:
-            return parts[0]
-        blocks = (block for part in parts for _, block in part.blocks(consume=consume))
-        return _assembled(blocks, shape, nonzeros, dense)
+        if len(parts) == 1:
+            return parts[0]._in_form(dense, consume)
+        return _assembled(_blocks_of(parts, consume), shape, nonzeros, dense)
 
     @staticmethod
     def beside(blocks: Sequence["Rows"]) -> "Rows":
@@ -193,10 +187,7 @@ class Rows:
         return squared_norms(self)
 
     def sparse(self) -> "Rows":
-        if not self.is_dense:
-            return self
-        blocks = (block for _, block in self.blocks())
-        return _assembled(blocks, (len(self), self.width), self.nonzeros, dense=False)
+        return self._in_form(dense=False)
 
     def matrix(self) -> Any:
         """A copy, as a SciPy `csr_array`."""
@@ -220,28 +211,30 @@ class Rows:
         """A copy."""
         if self.is_dense:
             return replace(self, values=self.values.take(chosen, axis=0))
-        taken = self._room_for(chosen)
+        taken = _room(self.starts[1:][chosen] - self.starts[:-1][chosen], self.width)
         copy_rows(self, np.mod(chosen, len(self), dtype=np.int64), taken, np.arange(len(chosen)))
         return taken
 
-    def split(self, sets: Sequence[Integers]) -> list["Rows"]:
-        """`take` for each of several sets that share no row. It consumes the rows.
+    @staticmethod
+    def split(parts: Sequence["Rows"], sets: Sequence[Integers]) -> list["Rows"]:
+        """Sets that share no row, from parts of one width, end to end. It consumes the parts.
 
         Sets of a few ascending runs fill the new pages about as fast as the old are handed back.
         """
-        order, places = np.concatenate(sets, dtype=np.int64), np.full(len(self), -1)
-        ordered, places[order] = self._room_for(order), np.arange(len(order))
+        count, width = sum(map(len, parts)), parts[0].width
+        dense = _is_smaller_dense((count, width), sum(part.nonzeros for part in parts))
+        parts = [part._in_form(dense, consume=True) for part in parts]
+        order, places = np.concatenate(sets, dtype=np.int64), np.full(count, -1)
+        places[order] = np.arange(len(order))
         assert np.count_nonzero(places >= 0) == len(order), "a row is in two sets"
-        for rows, block in self.blocks(consume=True):
-            wanted = np.flatnonzero(places[rows] >= 0)
-            copy_rows(block, wanted, ordered, places[rows][wanted])
+        if dense:
+            ordered = Rows.of_cells(np.empty((len(order), width)))
+        else:
+            ordered = _room(np.concatenate([np.diff(part.starts) for part in parts])[order], width)
+        for block in _blocks_of(parts, consume=True):
+            own, places = places[: len(block)], places[len(block) :]
+            copy_rows(block, np.flatnonzero(own >= 0), ordered, own[own >= 0])
         return [ordered.between(*edges) for edges in pairwise(offsets(list(map(len, sets))))]
-
-    def _room_for(self, chosen: Integers) -> "Rows":
-        if self.is_dense:
-            return Rows.of_cells(np.empty((len(chosen), self.width)))
-        starts = offsets(self.starts[1:][chosen] - self.starts[:-1][chosen])
-        return Rows(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1]), self.width)
 
     def mapped(
         self, change: Callable[["Rows"], "Rows"], consume: bool = False, width: int = 0
@@ -258,13 +251,15 @@ class Rows:
         return Rows.of_cells(cells)
 
     def with_width(self, width: int, first: int = 0) -> "Rows":
-        """That many columns from `first` on, padded with empty ones."""
+        """That many columns from `first` on, padded with empty ones. It may share the values."""
         if (first, width) == (0, self.width):
             return self
         if self.is_dense:
             cut = Rows.of_cells(self.values[:, first : first + width])
             return Rows.stack([cut, Rows.of_cells(np.empty((0, width)))])
         kept = (first <= self.columns) & (self.columns - first < width)
+        if kept.all():
+            return replace(self, columns=self.columns - np.int32(first), width=width)
         return self._only(kept, self.columns[kept] - first, width)
 
     # For a block, since these copy it
@@ -296,6 +291,12 @@ class Rows:
         values = np.asarray(change(values, rows, columns), np.float64)
         return Rows.of_entries(rows, columns, values, (len(self), self.width))
 
+    def _in_form(self, dense: bool, consume: bool = False) -> "Rows":
+        if self.is_dense == dense:
+            return self
+        shape = len(self), self.width
+        return _assembled(_blocks_of([self], consume), shape, self.nonzeros, dense)
+
     def _only(self, kept: Array, columns: Array, width: int) -> "Rows":
         """The entries that are kept, in new columns."""
         return Rows(offsets(kept)[self.starts], columns.astype(np.int32), self.values[kept], width)
@@ -310,8 +311,17 @@ def _rows_at_once(width: int) -> int:
     return max(1, _AT_ONCE // max(width, 1))
 
 
+def _blocks_of(parts: Iterable[Rows], consume: bool) -> Iterator[Rows]:
+    return (block for part in parts for _, block in part.blocks(consume=consume))
+
+
+def _room(lengths: Integers, width: int) -> Rows:
+    starts = offsets(lengths)
+    return Rows(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1]), width)
+
+
 def _is_smaller_dense(shape: tuple[int, int], nonzeros: int) -> bool:
-    return 0 < 8 * math.prod(shape) <= bytes_of_rows(*shape, nonzeros)
+    return 0 < 8 * math.prod(shape) <= 8 * shape[0] + 12 * nonzeros
 
 
 def _merged(entries: Sequence[tuple[Integers, Array, Floats]], shape: tuple[int, int]) -> Rows:
