@@ -1,0 +1,83 @@
+"""One shared file on several ranks: each rank's memory, the time to load, and their parts.
+
+The rows have an id, 28 numbers and a label. Each rank keeps to one core, with all its threads.
+Run as `python -m benchmarks.large [ROWS]`.
+"""
+
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from mpi_minimax._parallel.launch import THREAD_VARIABLES
+
+from .common import NO_RECORDING, REPEATS, launch, show
+from .predicting import FEATURES, WRITERS, write
+
+TODAY = 0.9e9 / 3_000_000  # a rank's bytes for each row of all, when they were split by hand
+CAP = 0.75  # of the data as float64
+
+
+def measured(ranks: int, path: Path, cap: int = 0, **data: Any) -> list[dict[str, Any]]:
+    """What each rank tells of a short run. See `steps.py`."""
+    spec = {"rounds": 20, "network": {"agents": 4}, "output": NO_RECORDING}
+    spec["data"] = {"train": str(path), "id": "id", **data}
+    arguments = json.dumps(spec), path.with_name("large.h5"), cap
+    return json.loads(launch(ranks, "-m", "benchmarks.steps", *arguments))
+
+
+def loading_seconds(jobs: list[tuple[int, Path]]) -> list[float]:
+    """The best of each. The jobs take turns, so that a slow spell hits them alike."""
+    tries = [[measured(*job)[0]["seconds"] for job in jobs] for _ in range(REPEATS)]
+    return list(map(min, zip(*tries, strict=True)))
+
+
+def show_memory(what: str, peak: float, other: float) -> None:
+    show(what, f"{peak / 1e6:.0f} MB / {other / 1e6:.0f} MB", peak / other)
+
+
+def show_parts(title: str, ranks: list[dict[str, Any]], rows: int) -> None:
+    """A step of rank 0 alone is counted by the rows of the file, and any other by a rank's own."""
+    for step, (seconds, held) in ranks[0]["steps"].items():
+        is_serial = step.startswith("rank 0")
+        count = rows if is_serial else rows / len(ranks)
+        if not is_serial:
+            seconds, held = ranks[-1]["steps"][step]
+        each = f"{1e9 * seconds / count:.0f} ns and {held / count:.0f} bytes"
+        what = f"{title}, {step}: for each row of {'the file' if is_serial else 'a rank'}"
+        show(f"{what}, and its share of loading", each, seconds / ranks[0]["seconds"])
+
+
+def large(scratch: Path, rows: int = 3_000_000) -> None:
+    size = 8 * FEATURES * rows
+    for format in WRITERS:
+        write(path := scratch / f"rows.{format}", rows)
+        write(tenth := path.with_stem("tenth"), rows // 10)
+        title = f"{rows:,} rows of {format}"
+
+        for how, data in (("", {}), (", prepared", {"prepare": True})):
+            ranks = measured(4, path, **data)
+            peak, imports = (max(rank[key] for rank in ranks) for key in ("peak", "imports"))
+            what = f"{title}{how}, 4 ranks: the largest peak"
+            show_memory(f"{what} / that of the rows split by hand before", peak, TODAY * rows)
+            show_memory(f"{what} / the imports and twice a share", peak, imports + size / 2)
+        small = max(rank["peak"] for rank in measured(4, tenth, prepare=True))
+        show_memory(f"{what} / that of a tenth of the rows", peak, small)
+
+        measured(4, path, cap := int(CAP * size))
+        show_memory(f"{title}, 4 ranks: a `ulimit -d` under which it ends / the data", cap, size)
+
+        one, two, few = loading_seconds([(1, path), (2, path), (2, tenth)])
+        show(f"{title}: loading on 2 ranks / on 1", f"{two:.2f} s / {one:.2f} s", two / one)
+        what = f"{title}, 2 ranks: loading / that of a tenth of the rows"
+        show(what, f"{two:.2f} s / {few:.2f} s", two / few)
+        show_parts(f"{title}, prepared, 2 ranks", measured(2, path, prepare=True), rows)
+        path.unlink()
+
+
+if __name__ == "__main__":
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
+    with tempfile.TemporaryDirectory() as folder:
+        large(Path(folder), *map(int, sys.argv[1:]))
