@@ -364,3 +364,14 @@ def test_memory_does_not_grow_with_the_file(tmp_path, suffix):
     few, before, many, after = map(int, output.split())
     assert (few, many) == (30_000, 300_000)
     assert 1024 * (after - before) < values.nbytes / 4
+
+
+@pytest.mark.parametrize("number", [7, 2**53 + 1, 0.1, True])
+@pytest.mark.parametrize("size", [16, None])
+def test_parquet_gives_the_text_of_its_numbers(tmp_path, number, size):
+    kind = {int: "Int64", float: "Float32", bool: "boolean"}[type(number)]
+    pd.DataFrame({"x": pd.array([number, None, number], kind)}).to_parquet(
+        path := tmp_path / "d.pq"
+    )
+    text = str(number).lower()
+    assert read_raw(path, size=size).columns[0].text().tolist() == [text, "", text]

@@ -50,9 +50,10 @@ class Archive:
     path: Path
     arrays: dict[str, Declared]
     fetch: Callable[..., Any]
+    sliced: bool = False  # Otherwise an array comes whole, and a part must be all of it.
 
     def load(self, name: str, *part: slice) -> Any:
-        """Only HDF5 can give a `part`."""
+        part = part if self.sliced else ()
         require_room(self.path, self.arrays[name].memory(*part))
         return self.fetch(name, *part)
 
@@ -112,8 +113,7 @@ def read_npz(path: Path, wanted: Wanted) -> Dataset:
                 raise InputError(fact, remedy, code="file-layout")
             return np.lib.format.read_array(members.open(f"{name}.npy"), allow_pickle=False)
 
-        archive = Archive(path, arrays, fetch)
-        return _dataset(archive, _Layout.of(archive, wanted))
+        return _whole(Archive(path, arrays, fetch), wanted)
 
 
 @dataclass(frozen=True)
@@ -121,10 +121,7 @@ class Hdf5Plan(Plan):
     layout: _Layout
     step: int  # the rows of a piece
 
-    def cuts(self, numbers: range | None = None) -> Iterator[Cut]:
-        numbers = range(self.count or 0) if numbers is None else numbers
-        if not numbers:
-            return
+    def read(self, numbers: range) -> Iterator[Cut]:
         with _hdf5(self.path) as archive:
             for number in numbers:
                 part = slice(number * self.step, min((number + 1) * self.step, self.layout.rows))
@@ -164,7 +161,7 @@ def _hdf5(path: Path) -> Iterator[Archive]:
             return np.asarray(item[part])
 
         root.visititems(declare)
-        yield Archive(path, arrays, fetch)
+        yield Archive(path, arrays, fetch, sliced=True)
 
 
 def _is_stored_elsewhere(item: Any) -> bool:
@@ -176,20 +173,24 @@ def _is_stored_elsewhere(item: Any) -> bool:
 
 def read_mat(path: Path, wanted: Wanted) -> Dataset:
     with variables(path) as archive:
-        return _dataset(archive, _Layout.of(archive, wanted))
+        return _whole(archive, wanted)
 
 
-def _dataset(archive: Archive, layout: _Layout, *part: slice) -> Dataset:
+def _whole(archive: Archive, wanted: Wanted) -> Dataset:
+    return _dataset(archive, layout := _Layout.of(archive, wanted), slice(0, layout.rows))
+
+
+def _dataset(archive: Archive, layout: _Layout, part: slice) -> Dataset:
     source, label, count, axes, sparse, gaps = layout
     if sparse:
-        rows = _sparse_rows(archive, count, math.prod(axes), *part)
+        rows = _sparse_rows(archive, count, math.prod(axes), part)
     else:
-        rows = Rows.from_matrix(_numeric(archive, source, *part))
+        rows = Rows.from_matrix(_numeric(archive, source, part))
     if found := rows.find(lambda values: _is_faulty(values, gaps)):
         row, column, value = found
-        index = [row + (part[0].start if part else 0), *map(int, np.unravel_index(column, axes))]
+        index = [part.start + row, *map(int, np.unravel_index(column, axes))]
         raise _entry_error(archive, f"{source}{index}", value)
-    labels = None if label is None else _labels(archive, label, count, gaps, *part)
+    labels = None if label is None else _labels(archive, label, count, gaps, part)
     return Dataset(rows, labels, None, None, shape=axes if len(axes) > 1 else None)
 
 
@@ -246,7 +247,7 @@ def require_real(source: object, real: bool, kind: object) -> None:
         raise InputError(f"{source} holds {kind} values.", "Save real numbers.", code="cell-value")
 
 
-def _sparse_rows(archive: Archive, count: int, width: int, *part: slice) -> Rows:
+def _sparse_rows(archive: Archive, count: int, width: int, part: slice) -> Rows:
     from scipy.sparse import csr_array
 
     if archive.load("format").astype(str) != "csr":
@@ -255,21 +256,16 @@ def _sparse_rows(archive: Archive, count: int, width: int, *part: slice) -> Rows
     if width > np.iinfo(np.int32).max:
         fact = f"{archive.path} has over 2,147,483,647 features."
         raise InputError(fact, "Drop the unused ones.", code="limit-exceeded")
-    if part:
-        first, stop = part[0].start, part[0].stop
-        # SciPy checks that the first part starts at 0, and that the last has no starts to spare.
-        starts = archive.load("indptr", slice(first, stop + 1 if stop < count else None))
-        part, count = (slice(starts[0], starts[-1]),), stop - first
-        starts = starts - starts[0] if first else starts
-    else:
-        starts = archive.load("indptr")
-    entries = _numeric(archive, "data", *part), archive.load("indices", *part)
-    matrix = csr_array((*entries, starts), shape=(count, width))
+    # SciPy checks that the first part starts at 0, and that the last has no starts to spare.
+    starts = archive.load("indptr", slice(part.start, part.stop + 1 if part.stop < count else None))
+    own, first = slice(starts[0], starts[-1]), starts[0] if part.start else 0
+    entries = _numeric(archive, "data", own), archive.load("indices", own)
+    matrix = csr_array((*entries, starts - first), shape=(part.stop - part.start, width))
     matrix.check_format(full_check=True)
     return Rows.from_matrix(matrix)
 
 
-def _labels(archive: Archive, name: str, count: int, gaps: bool, *part: slice) -> Array:
+def _labels(archive: Archive, name: str, count: int, gaps: bool, part: slice) -> Array:
     shape, dtype, *_ = archive.arrays[name]
     if not _is_vector(shape) or math.prod(shape) != count:
         raise InputError(
@@ -277,19 +273,17 @@ def _labels(archive: Archive, name: str, count: int, gaps: bool, *part: slice) -
             "Give one label for each row, and transpose the features if samples are columns.",
             code="file-layout",
         )
-    first = part[0].start if part else 0
-    if part and shape[0] != count:  # They are saved as one row.
-        part = (slice(None), *part)
+    where = (part,) if shape[0] == count else (slice(None), part)  # They may be saved as one row.
     labels: Array
     if dtype.kind in "SUO":
-        labels = archive.load(name, *part).astype(str).ravel()
+        labels = archive.load(name, *where).astype(str).ravel()
         bad = np.flatnonzero(labels == "")
     else:
-        values = _numeric(archive, name, *part)
+        values = _numeric(archive, name, *where)
         labels = (values if isinstance(values, np.ndarray) else values.toarray()).ravel()
         bad = np.flatnonzero(_is_faulty(labels, gaps))
     if len(bad):
-        raise _entry_error(archive, f"{name}[{first + bad[0]}]", labels[bad[0]])
+        raise _entry_error(archive, f"{name}[{part.start + bad[0]}]", labels[bad[0]])
     return labels
 
 

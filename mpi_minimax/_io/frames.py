@@ -33,10 +33,7 @@ class ParquetPlan(Plan):
     step: int  # the rows of a piece
     categories: set[str]
 
-    def cuts(self, numbers: range | None = None) -> Iterator[Cut]:
-        numbers = range(self.count or 0) if numbers is None else numbers
-        if not numbers:
-            return
+    def read(self, numbers: range) -> Iterator[Cut]:
         with _parquet(self.path) as file:
             sizes = [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)]
             starts = list(accumulate(sizes, initial=0))
@@ -123,7 +120,13 @@ def _stored_table(path: Path, table: Any, categories: set[str], above: int, rows
     for n, name in enumerate(names):
         if name in categories and not pa.types.is_dictionary(arrays[n].type):
             arrays[n] = arrays[n].dictionary_encode()
-    return typed_table(str(path), names, arrays, index, partial(_row, above=above))
+    typed = typed_table(str(path), names, arrays, index, partial(_row, above=above))
+    for column in typed.with_index():  # Numbers that give back their text are held only once.
+        values, kind = column.values, arrays[column.position - 1].type
+        if values is not None and _is_numeric(kind) and not (np.abs(values) >= 2**53).any():
+            column.values = values = values.copy()
+            column.cells = partial(_cells_of_numbers, values, kind)
+    return typed
 
 
 def read_frame(frame: Any, source: str) -> Table:
@@ -177,22 +180,32 @@ def _fill(column: Column, array: Any) -> None:
         column.declared, column.values = "date", array.to_numpy().astype("datetime64[s]")
     elif types.is_duration(kind):
         column.values = array.to_numpy() / np.timedelta64(1, "s")
-    elif types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
-        column.values = _floats(array.cast(pa.float64(), safe=False).combine_chunks())
+    elif _is_numeric(kind):
+        column.values = _floats(array)
     elif types.is_nested(kind):
         column.declared = "number"  # so that using it as a feature names a cell
     else:
         column.find_numbers(_cells(array[:16])[0])
 
 
+def _is_numeric(kind: Any) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_())
+
+
 def _floats(array: Any) -> Floats:
-    """A copy, so that Arrow can use its memory again. Its `to_numpy` would import pandas."""
-    valid, values = array.buffers()
-    own = slice(array.offset, array.offset + len(array))
-    floats = np.frombuffer(values, np.float64, own.stop)[own].copy()
-    if array.null_count:
-        floats[np.unpackbits(np.frombuffer(valid, np.uint8), bitorder="little")[own] == 0] = np.nan
-    return floats
+    """With no copy if none is needed. Arrow's own `to_numpy` would import pandas."""
+    array = array.cast(pa.float64(), safe=False)
+    array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    (valid, values), own = array.buffers(), slice(array.offset, array.offset + len(array))
+    floats = np.frombuffer(memoryview(values).toreadonly(), np.float64, own.stop)[own]
+    if not array.null_count:
+        return floats
+    given = np.unpackbits(np.frombuffer(valid, np.uint8), bitorder="little")[own]
+    return np.where(given, floats, np.nan)
+
+
+def _cells_of_numbers(values: Floats, kind: Any) -> Cells:
+    return _cells(pa.chunked_array([pa.array(values, from_pandas=True).cast(kind)]))
 
 
 def _cells(array: Any) -> Cells:

@@ -74,8 +74,12 @@ class Plan:
     count: int | None  # of the pieces that can be read by number. None if there is only a stream
     memory: int  # about what it takes to read all of them and make rows of them
 
-    def cuts(self, numbers: range | None = None) -> Iterator[Cut]:
-        """These pieces, or else all, in a form that a process without the file can parse."""
+    def cuts(self) -> Iterator[Cut]:
+        """All the pieces, in a form that a process without the file can parse."""
+        return self.read(range(self.count or 0))
+
+    def read(self, numbers: range) -> Iterator[Cut]:
+        """One or more of those that `count` counts."""
         raise NotImplementedError
 
     def parse(self, cut: Cut) -> Parsed:
@@ -94,11 +98,10 @@ class Plan:
 class WholePlan(Plan):
     """Of a format that can only be read at once."""
 
-    read: Callable[[], Raw]
+    whole: Callable[[], Raw]
 
-    def cuts(self, numbers: range | None = None) -> Iterator[Cut]:
-        if numbers is None or numbers:
-            yield Cut(0, self.read())
+    def read(self, numbers: range) -> Iterator[Cut]:
+        yield Cut(0, self.whole())
 
 
 @dataclass(frozen=True)
@@ -110,11 +113,11 @@ class TextPlan(Plan):
     delimiters: str  # after which a quote may open a cell of several lines. Empty if none does
     scanned: bool = field(default=False, kw_only=True)  # whether rows surely start at the offsets
 
-    def cuts(self, numbers: range | None = None) -> Iterator[Cut]:
-        if numbers is None:
-            blocks = line_blocks(self.path, self.size, self.delimiters, self.offsets[0])
-            yield from (Cut(number, block) for number, block in enumerate(blocks))
-            return
+    def cuts(self) -> Iterator[Cut]:
+        blocks = line_blocks(self.path, self.size, self.delimiters, self.offsets[0])
+        return (Cut(number, block) for number, block in enumerate(blocks))
+
+    def read(self, numbers: range) -> Iterator[Cut]:
         for number in numbers:
             block = self.text(Cut(number, None))
             is_guess = not self.scanned and number + 1 != self.count
@@ -144,7 +147,7 @@ def text_fields(path: Path, start: int, size: int) -> tuple[Path, int | None, in
     return path, len(offsets) - 1, MEMORY_PER_BYTE * end, size, offsets
 
 
-def alone(work: Callable[[], Any]) -> list[Any]:
+def _alone(work: Callable[[], Any]) -> list[Any]:
     return [work()]
 
 
@@ -170,7 +173,7 @@ class Share:
         self,
         plan: Plan,
         own: range | list[Cut] | None = None,
-        gather: Gather = alone,
+        gather: Gather = _alone,
         *,
         keep: bool = True,
         threads: int = 1,
@@ -276,9 +279,9 @@ class Share:
         return tallies, outlines
 
     def _cuts(self) -> Iterator[Cut]:
-        if self._own is None or isinstance(self._own, range):
-            return self._plan.cuts(self._own)
-        return iter(self._own)
+        if isinstance(self._own, range):
+            return self._plan.read(self._own) if self._own else iter(())
+        return self._plan.cuts() if self._own is None else iter(self._own)
 
     def _tallied(self, cut: Cut) -> tuple[Cut, Tally, Raw | None]:
         if cut.ends_in_quote:

@@ -49,15 +49,11 @@ def opened(path: Path) -> Iterator[io.BufferedReader]:
             raise InputError(fact, "Give the path of a file.", code="file-unreadable")
         file = path.open("rb")
     except FileNotFoundError:
-        raise InputError(
-            f"{path} does not exist.", "Check the path.", code="file-missing"
-        ) from None
+        fact = f"{path} does not exist."
+        raise InputError(fact, "Check the path.", code="file-missing") from None
     except OSError as error:
-        fact, remedy = (
-            f"{path} cannot be read: {error.strerror}.",
-            "Check its path and permissions.",
-        )
-        raise InputError(fact, remedy, code="file-unreadable") from None
+        fact = f"{path} cannot be read: {error.strerror}."
+        raise InputError(fact, "Check its path and permissions.", code="file-unreadable") from None
     with file:
         yield file
 
@@ -190,7 +186,8 @@ def decoded(block: bytes) -> str:
 def count_lines(block: bytes) -> int:
     """Those that end in it, with any line ending."""
     bare_returns = block.count(b"\r") - block.count(b"\r\n") if b"\r" in block else 0
-    return _count(block, b"\n") + bare_returns
+    # Several times as fast as `bytes.count`.
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))) + bare_returns
 
 
 @contextmanager
@@ -221,11 +218,6 @@ def _rest_of_line(path: Path, file: Any, most: float = math.inf) -> bytes:
         if len(line) > BLOCK_SIZE:
             require_room(path, MEMORY_PER_BYTE * len(line))
     return bytes(line)
-
-
-def _count(block: bytes, byte: bytes) -> int:
-    """Several times as fast as `bytes.count`."""
-    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(byte)))
 
 
 def require_text(path: Path, block: bytes, above: int) -> None:

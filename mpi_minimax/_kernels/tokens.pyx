@@ -112,7 +112,7 @@ def split_table(bytes text, char delimiter, int margin, int width, gaps, bint ch
     number has it, 1 if it may group thousands, and 2 if not. The rows of `checked` text are as
     that module wrote them.
     """
-    if len(text) > INT32_MAX:
+    if len(text) > INT32_MAX or (text and not text.endswith(b"\n")):
         return None
     cdef const char* top = text
     cdef const char* end = top + len(text)
