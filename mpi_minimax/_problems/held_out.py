@@ -142,7 +142,7 @@ def _by_ranges(gate: Gate, positive: Array, rows: int, scores: Floats) -> float:
         bins = np.split(ascending, np.ravel(ends, "F"))  # a range, a bound, a range, and so on
         counts.append([len(one) for one in bins])
         came = gate.exchange("held-out scores", dict(enumerate(bins[::2])))
-        within.append(np.concatenate([scores[:0], *came]))
+        within.append(np.concatenate([np.empty(0), *came]))
     positives, negatives = gate.sum("held-out counts", np.array(counts)).astype(np.int64)
     halves = 2 * positives @ (np.cumsum(negatives) - negatives) + positives[1::2] @ negatives[1::2]
     halves += sum(gate.summaries("ordered pairs", [halves_won(*within)]))
