@@ -150,8 +150,9 @@ def _build(
     """The recipe, the features that it makes of the `sets`, and the record so far."""
     spec, gate, schema, block = opened.spec, opened.gate, read.schema, opened.gate.block(run.agents)
     # A shared table's agents are sites if `data.site` names them, or if they have a promise.
-    one_table = not (opened.sites or gate.promise or len(sets["train"].counts) > len(block))
-    titles = [_title(agent, opened, run.agents) for agent in block]
+    has_sites = opened.sites or gate.promise
+    one_table = not (has_sites or len(sets["train"].counts) > len(block))
+    titles = [_title(agent, opened, run.agents) for agent in block] if has_sites else []
     if gate.promise:
         sets["train"], checksum = _conceal(sets, titles, schema, gate)
     else:
@@ -165,7 +166,7 @@ def _build(
     record: dict[str, Any] = {"checksums": {"train": checksum}}
     if run.stored:
         pass
-    elif not (opened.sites or gate.promise):
+    elif not has_sites:
         check_table(train, recipe, read.serials, gate)
     else:
         serials, named = read.serials if opened.files or gate.is_root else [], bool(opened.sites)
@@ -236,7 +237,10 @@ def split_sites(
 
 def training_rows(sites: Sequence[SiteRows]) -> list[Portion]:
     """Held as an object, this stands for the `data.train` of one agent, in one run."""
-    sources = [replace(site.source, usable=np.sort(site.sets["train"])) for site in sites]
+    sources = [
+        replace(x.source, labels=x.labels.astype(float), usable=np.sort(x.sets["train"]))
+        for x in sites
+    ]
     return [Portion(x.title, y, {0: y}, is_lent=True) for x, y in zip(sites, sources, strict=True)]
 
 

@@ -85,7 +85,7 @@ class Portion:
         """The inverse of `gathered`."""
         own = [slice(first, first + len(piece)) for first, piece in self.pieces.items()]
         told = enumerate(self.readers.summaries_to_root("pieces", [own]))
-        parts = {rank: [entries[rows].copy() for rows in pieces] for rank, pieces in told}
+        parts = {rank: [entries[rows] for rows in pieces] for rank, pieces in told}
         return self.readers.exchange("entries of rows", parts)[0]
 
 

@@ -130,18 +130,20 @@ def sites_in(
 
     encoded = portion.each(lambda x: replace(x, labels=rule.encode(x.name, x.labels)))
     portion.pieces = dict(zip(portion.pieces, encoded, strict=True))
-    labels = portion.gathered([np.asarray(piece.labels) for piece in encoded])
+    kind = np.float64 if rule.is_real else np.float32
+    labels = portion.gathered([np.asarray(piece.labels, kind) for piece in encoded])
     source, owners = replace(portion.head, labels=labels), portion.gathered(portion.each(owners_in))
     if not portion.readers.is_root:
         return []
+    numbers: Array = np.arange(portion.rows, dtype=np.int32 if portion.rows < 2**31 else np.int64)
     if not names:
-        return [SiteRows.of(portion.title, source, np.flatnonzero(owners == 0), agent)]
-    rows = np.split(grouping(owners, len(names) + 1), np.bincount(owners).cumsum())
+        return [SiteRows.of(portion.title, source, numbers[owners == 0], agent)]
+    rows = np.split(numbers[grouping(owners, len(names))], np.bincount(owners).cumsum())
     return [SiteRows.of(f"site {name}", source, rows[at], at) for name, at in agents.items()]
 
 
 def grouping(owners: Array, count: int) -> Integers:
-    """The stable order of numbers below `count`. NumPy sorts short ones by counting."""
+    """The stable order of numbers up to `count`. NumPy sorts short ones by counting."""
     return np.argsort(owners.astype(np.min_scalar_type(count), copy=False), kind="stable")
 
 

@@ -1,16 +1,20 @@
-"""Which rows are held out, and which agent gets each of the others. Both need only the labels."""
+"""Which rows are held out, and which agent gets each of the others. Both need only the labels.
+
+One rank does this for all rows of a shared file, so their numbers are kept short and seldom copied.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from .._core.arrays import Array, Floats, Integers, offsets
+from .._core.arrays import Array, offsets
 from .._core.errors import InputError, listed
 from .._core.notes import inform, warn
 from .._core.random import Stream
 from .concealing import without_small_classes
 from .gate import Gate
+from .labels import MOST_CLASSES
 from .schema import Schema
 from .sites import SiteRows, grouping
 from .spec import DataSpec
@@ -113,12 +117,12 @@ def _by_agent(site: SiteRows) -> list[SiteRows]:
 
 def _classes_present(sites: Sequence[SiteRows], gate: Gate) -> Array:
     """For each set, whether any site has a positive row in it, and whether a negative one."""
-    own = [
-        any((site.labels[site.sets[name]] == sign).any() for site in sites)
-        for name in sites[0].sets
-        for sign in (1, -1)
-    ]
-    return gate.max("classes present", own).reshape(-1, 2) > 0
+    own = np.zeros((len(sites[0].sets), 2))
+    for site in sites:
+        for found, rows in zip(own, site.sets.values(), strict=True):
+            labels = site.labels[rows]
+            found += (labels == 1).any(), (labels == -1).any()
+    return gate.max("classes present", own.ravel().clip(0, 1)).reshape(-1, 2) > 0
 
 
 def _split_site(
@@ -127,12 +131,13 @@ def _split_site(
     rows, path = site.sets["train"], [] if site.agent is None else [site.agent]
     random = Stream.SPLIT.generator(seed, *path)
     if spec.target:
-        chosen = _split_classes(site.labels[rows], spec.fractions(), random)
+        sets = _split_classes(rows, site.labels, spec.fractions(), random)
     elif stratified:
-        chosen = _split_by_class(site.labels[rows] > 0, spec.fractions(), random)
+        sets = _split_by_class(rows, site.labels > 0, spec.fractions(), random)
     else:
-        chosen = _split_at_random(len(rows), spec.fractions(), random)
-    sets = {name: rows[places] for name, places in chosen.items()}
+        sets = _split_at_random(rows, spec.fractions(), random)
+    for chosen in sets.values():
+        chosen.sort()
     train = sets["train"]
     if site.agent is None and agents > 1:
         owners = _partition(site.labels[train], agents, spec, Stream.PARTITION.generator(seed))
@@ -146,66 +151,64 @@ def _split_site(
 
 
 def _split_at_random(
-    rows: int, fractions: Mapping[str, float], random: np.random.RandomState
-) -> dict[str, Integers]:
-    """Places of `train` and each held-out set. A validation set never changes the test set."""
-    order = random.permutation(rows)
-    sets = {}
+    rows: Array, fractions: Mapping[str, float], random: np.random.RandomState
+) -> dict[str, Array]:
+    """`train` and each held-out set. A validation set never changes the test set."""
+    order, sets = random.permutation(rows), {}
     for name, fraction in fractions.items():
-        count = round(fraction * rows)
-        sets[name], order = np.sort(order[:count]), order[count:]
-    return {"train": np.sort(order), **sets}
+        sets[name], order = np.split(order, [round(fraction * len(rows))])
+    return {"train": order, **sets}
 
 
 def _split_by_class(
-    positive: Array, fractions: Mapping[str, float], random: np.random.RandomState
-) -> dict[str, Integers]:
+    rows: Array, positive: Array, fractions: Mapping[str, float], random: np.random.RandomState
+) -> dict[str, Array]:
     """With each class in proportion. A set gets a row of any class that can spare one."""
-    order = random.permutation(len(positive))
-    left = sorted((order[positive[order]], order[~positive[order]]), key=len)
+    order = random.permutation(rows)
+    positive = positive[order]
+    left = sorted((order[positive], order[~positive]), key=len)
     rarer, sets = len(left[0]), {}
     for name, fraction in fractions.items():
         few = max(0, min(max(1, round(fraction * rarer)), len(left[0]) - 1))
         many = max(0, min(max(1, round(fraction * len(order)) - few), len(left[1]) - 1))
-        sets[name] = np.sort(np.concatenate([left[0][:few], left[1][:many]]))
+        sets[name] = np.concatenate([left[0][:few], left[1][:many]])
         left = [left[0][few:], left[1][many:]]
-    return {"train": np.sort(np.concatenate(left)), **sets}
+    return {"train": np.concatenate(left), **sets}
 
 
 def _split_classes(
-    classes: Floats, fractions: Mapping[str, float], random: np.random.RandomState
-) -> dict[str, Integers]:
+    rows: Array, classes: Array, fractions: Mapping[str, float], random: np.random.RandomState
+) -> dict[str, Array]:
     """With each class in proportion, to within a row. Every class keeps a row to train on."""
-    order = random.permutation(len(classes))
-    ends = offsets(np.unique(classes, return_counts=True)[1])
-    left, sets = np.split(order[np.argsort(classes[order], kind="stable")], ends[1:-1]), {}
+    order = random.permutation(rows)
+    ends = offsets(np.unique(classes[rows], return_counts=True)[1])
+    left, sets = np.split(order[grouping(classes[order], MOST_CLASSES)], ends[1:-1]), {}
     for name, fraction in fractions.items():
         counts = np.diff(np.round(fraction * ends)).astype(np.int64)
         cut = [np.split(x, [min(n, len(x) - 1)]) for x, n in zip(left, counts, strict=True)]
         taken, left = map(list, zip(*cut, strict=True))
-        sets[name] = np.sort(np.concatenate(taken))
-    return {"train": np.sort(np.concatenate(left)), **sets}
+        sets[name] = np.concatenate(taken)
+    return {"train": np.concatenate(left), **sets}
 
 
-def _partition(
-    labels: Floats, agents: int, spec: DataSpec, random: np.random.RandomState
-) -> Integers:
+def _partition(labels: Array, agents: int, spec: DataSpec, random: np.random.RandomState) -> Array:
     """The agent of each training row."""
-    require_rows(len(labels), agents, spec)
+    require_rows(count := len(labels), agents, spec)
     if spec.concentration:
         classes = np.unique(labels) if spec.target else np.array([-1, 1])
         return _dirichlet(labels, classes, agents, spec.concentration, random)
-    order = random.permutation(len(labels))
+    random.shuffle(order := np.arange(count, dtype=np.min_scalar_type(count)))
     if spec.partition == "sorted":
         order = order[np.argsort(labels[order], kind="stable")]
-    owners = np.empty(len(labels), np.int64)
-    owners[order] = np.arange(len(labels)) * agents // len(labels)
+    owners = np.empty(count, np.min_scalar_type(agents))
+    firsts = -(np.arange(agents + 1) * -count // agents)
+    owners[order] = np.repeat(np.arange(agents, dtype=owners.dtype), np.diff(firsts))
     return owners
 
 
 def _dirichlet(
-    labels: Floats, classes: Array, agents: int, concentration: float, random: np.random.RandomState
-) -> Integers:
+    labels: Array, classes: Array, agents: int, concentration: float, random: np.random.RandomState
+) -> Array:
     """Each class is shared among the agents in proportions drawn from a Dirichlet law."""
     if not np.isin(labels, classes).all():
         raise InputError(
@@ -213,7 +216,7 @@ def _dirichlet(
             "For more than two classes set data.target: classes, and for real targets use sorted.",
             code="key-conflict",
         )
-    owners = np.empty(len(labels), np.int64)
+    owners = np.empty(len(labels), np.min_scalar_type(agents))
     for _ in range(_DIRICHLET_DRAWS):
         for label in classes:
             members = random.permutation(np.flatnonzero(labels == label))
