@@ -40,16 +40,23 @@ def read_workbook(path: Path, wanted: Wanted, key: str | int | None, declared: b
         among = [sheet.name for sheet in book.sheets_metadata if sheet.visible == shown]
         among = _asked_for(path, book.sheet_names, key, wanted.features is not None) or among
         require_extents(path, among)
-        sheets = [book.get_sheet_by_name(name) for name in among]
+        try:
+            sheets, merges = _sheets(book, among, declared), declared
+        except calamine.MergedCellsNotSupported:  # in an .ods
+            sheets, merges = _sheets(book, among, False), False
         sheet = _chosen(path, sheets, wanted.label if declared else None)
         rows = sheet.to_python(skip_empty_area=False)
     if declared:
         _count_seconds(rows)
-        if merged := sheet.merged_cell_ranges:
-            with collecting(hold=True):
-                _spread(rows, merged, _as_text(path, rows, wanted.label).dialect)
+    if merges and (merged := sheet.merged_cell_ranges):
+        with collecting(hold=True):
+            _spread(rows, merged, _as_text(path, rows, wanted.label).dialect)
     table = read_sheet(_as_text(path, rows, wanted.label), wanted.label)
     return replace(table, released_names=None)  # Format 1 read no workbooks.
+
+
+def _sheets(book: Any, names: list[str], merges: bool) -> list[Any]:
+    return [book.get_sheet_by_name(name, load_merged_cells=merges) for name in names]
 
 
 def _asked_for(path: Path, sheets: list[str], key: str | int | None, scored: bool) -> list[str]:
