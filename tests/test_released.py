@@ -202,7 +202,7 @@ def test_a_stored_feature_opens_whole_and_resumes(unpacked, unbroken, monkeypatc
     as_new = setting(old)
     if "data/reading" in as_new:  # A new run has today's reading, and a resumed one keeps its own.
         assert as_new["data/reading"] == 2
-        as_new["data/reading"] = 3
+        as_new["data/reading"] = 4
     assert_holds(setting(whole), as_new)
     kept, metrics = iterates(old), old.metrics.drop(columns="seconds")
     assert list(old.iterate_rounds) == list(metrics.index) == list(range(old.rounds_done + 1))

@@ -210,7 +210,7 @@ cdef inline Cell cell_at(
             at += 1
         cell.end = at
     cell.after = at if at < end and (at[0] == delimiter or ends_line(at[0])) else NULL
-    while cell.start < cell.end and cell.end[-1] in b" \t":
+    while cell.start < cell.end and (cell.end - 1)[0] in b" \t":
         cell.end -= 1
     while cell.start < cell.end and cell.start[0] in b" \t":
         cell.start += 1

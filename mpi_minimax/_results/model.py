@@ -189,11 +189,13 @@ def _answers(scores: Floats, classes: Array | None) -> Array:
 
 @contextmanager
 def _silent_on_labels() -> Iterator[None]:
-    with collecting(hold=True) as notes:
-        yield
-    for note in notes:
-        if note.code != "label-column":
-            emit(note)
+    try:
+        with collecting(hold=True) as notes:
+            yield
+    finally:  # A note may explain an error.
+        for note in notes:
+            if note.code != "label-column":
+                emit(note)
 
 
 def _require_model(run: Record) -> None:
