@@ -16,6 +16,7 @@ from mpi_minimax._parallel.launch import THREAD_VARIABLES
 from .answer import answer
 from .common import NO_RECORDING, a9a_spec, best_seconds, launch, show, torus_spec, write_sparse
 from .comparing import comparing
+from .large import large
 from .links import links
 from .neural import neural
 from .predicting import predicting
@@ -104,7 +105,7 @@ def megabytes(size: float) -> str:
 
 ROUNDS = rounds, release, dro, links, watch, neural
 RUNS = whole, answer, comparing, reading
-SCALE = crowded, agents, wide, growth, predicting
+SCALE = crowded, agents, wide, growth, large, predicting
 BENCHMARKS = {job.__name__: job for job in (*ROUNDS, *RUNS, *SCALE)}
 
 if __name__ == "__main__":

@@ -159,7 +159,7 @@ def test_resuming_in_pieces(world, shared, in_pieces, monkeypatch):
     result = mpi_minimax.run(spec, shared / "r.h5", resume=True)
     assert_same_run(result, expected)
 
-    text = path.read_bytes()
+    text = world.on_root(path.read_bytes)
     parts = [hashlib.sha256(text[at : at + 3000]).hexdigest() for at in range(0, len(text), 3000)]
     assert result.data["checksums"]["train"] == hashlib.sha256("".join(parts).encode()).hexdigest()
     world.on_root(lambda: path.write_bytes(text[:-2000] + text[-2000:].replace(b"-x", b"-y", 1)))
@@ -180,7 +180,8 @@ def test_a_file_that_only_rank_0_has(world, shared, in_pieces, monkeypatch, priv
     _, held = both(world, shared, spec, in_pieces)
     assert held[0] == ROWS if privacy == "sums" else max(held) < 0.35 * ROWS
     if not world.is_root:
-        assert (b"-x" in pickle.dumps(came)) == (privacy == "none")
+        everything = pickle.dumps(came)
+        assert any(id.encode() in everything for id in table().patient) == (privacy == "none")
 
 
 @pytest.mark.parametrize("name", ["d.csv", "d.csv.gz"])

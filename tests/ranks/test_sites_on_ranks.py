@@ -48,6 +48,7 @@ def test_a_rank_needs_only_its_own_tables_and_sends_no_cell_of_them(comm, shared
     own = {name: x if k in world.block(5) else None for k, (name, x) in enumerate(TABLES.items())}
     assert_same_model(mpi_minimax.run(spec_of(own, None, {"rounds": 5}), shared / "r.h5"), expected)
     everything = b"".join(sent)
-    assert b"north" in everything and b"rare ward" not in everything and b"-x" not in everything
+    assert b"north" in everything and b"rare ward" not in everything
+    assert not any(id.encode() in everything for x in TABLES.values() for id in x.patient)
     for value in TABLES["site3"].pressure:
         assert not any(np.array(value, order).tobytes() in everything for order in ("<f8", ">f8"))
