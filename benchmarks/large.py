@@ -16,13 +16,13 @@ from mpi_minimax._parallel.launch import THREAD_VARIABLES
 from .common import NO_RECORDING, REPEATS, launch, show
 from .predicting import FEATURES, WRITERS, write
 
-TODAY = 0.9e9 / 3_000_000  # a rank's bytes for each row of all, when they were split by hand
-CAP = 0.75  # of the data as float64
+BY_HAND = 0.9e9 / 3_000_000  # a rank's bytes for each row of all, in release 83dec6c, split by hand
+CAP = 0.7  # of the data as float64. `ulimit -d` also counts pages that were handed back.
 
 
 def measured(ranks: int, path: Path, cap: int = 0, **data: Any) -> list[dict[str, Any]]:
     """What each rank tells of a short run. See `steps.py`."""
-    spec = {"rounds": 20, "network": {"agents": 4}, "output": NO_RECORDING}
+    spec = {"rounds": 20, "network": {"agents": max(4, ranks)}, "output": NO_RECORDING}
     spec["data"] = {"train": str(path), "id": "id", **data}
     arguments = json.dumps(spec), path.with_name("large.h5"), cap
     return json.loads(launch(ranks, "-m", "benchmarks.steps", *arguments))
@@ -61,13 +61,13 @@ def large(scratch: Path, rows: int = 3_000_000) -> None:
             ranks = measured(4, path, **data)
             peak, imports = (max(rank[key] for rank in ranks) for key in ("peak", "imports"))
             what = f"{title}{how}, 4 ranks: the largest peak"
-            show_memory(f"{what} / that of the rows split by hand before", peak, TODAY * rows)
+            show_memory(f"{what} / that of the rows split by hand before", peak, BY_HAND * rows)
             show_memory(f"{what} / the imports and twice a share", peak, imports + size / 2)
         small = max(rank["peak"] for rank in measured(4, tenth, prepare=True))
         show_memory(f"{what} / that of a tenth of the rows", peak, small)
 
-        measured(4, path, cap := int(CAP * size))
-        show_memory(f"{title}, 4 ranks: a `ulimit -d` under which it ends / the data", cap, size)
+        measured(8, path, cap := int(CAP * size))
+        show_memory(f"{title}, 8 ranks: a `ulimit -d` under which it ends / the data", cap, size)
 
         one, two, few = loading_seconds([(1, path), (2, path), (2, tenth)])
         show(f"{title}: loading on 2 ranks / on 1", f"{two:.2f} s / {one:.2f} s", two / one)

@@ -59,6 +59,7 @@ class Watch:
 
 if __name__ == "__main__":
     spec, output, cap = json.loads(sys.argv[1]), sys.argv[2], int(sys.argv[3])
+    os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"  # as the command sets it
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, [cores[MPI.COMM_WORLD.rank % len(cores)]])
     if cap:

@@ -15,6 +15,8 @@ def main() -> None:
         catch_stop_signals()
     if not user_chose_threads():
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
+    # Arrow's own allocator reserves all the address space that a `ulimit` leaves.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if sys.argv[1:2] == ["run"]:
         gc.disable()  # imports make many objects and no garbage; the command turns it on again
     from ._cli import cli
