@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from ._methods.estimator import Estimator, Oracle
     from ._methods.state import State
     from ._methods.strategy import Run, Strategy
-    from ._problems.custom.interface import Agent, LocalProblem
+    from ._problems.interface import Agent, LocalProblem
     from ._results.reader import Result, load
     from ._run.api import run
     from ._studies.tables import load_runs
@@ -64,8 +64,8 @@ _HOMES = {
     "Strategy": "._methods.strategy",
     "Run": "._methods.strategy",
     "State": "._methods.state",
-    "Agent": "._problems.custom.interface",
-    "LocalProblem": "._problems.custom.interface",
+    "Agent": "._problems.interface",
+    "LocalProblem": "._problems.interface",
     "AUCClassifier": "._classifier",
     "load_runs": "._studies.tables",
     "Result": "._results.reader",

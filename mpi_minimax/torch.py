@@ -41,8 +41,8 @@ from torch.nn import Module
 
 from ._core.arrays import Floats
 from ._core.plugins import invalid
-from ._problems.custom.frozen import frozen_in
 from ._problems.neural.buffers import restore
+from ._problems.neural.frozen import frozen_in
 from ._problems.neural.modules import Buildable, built, trainable
 from ._problems.neural.objectives import AUC_CENTRES, auc, dro, problem
 from ._results.reader import Result
@@ -77,28 +77,7 @@ def load(module: Buildable, result: Result) -> Module:
 
 
 def load_adversary(module: Buildable, result: Result) -> Module:
-    """Puts the y of a result's solution into a module.
-
-    Parameters
-    ----------
-    module : torch.nn.Module or callable
-        The adversary of the run, which is changed in place, or the function that builds it.
-        A function is called with PyTorch seeded as in the run, which restores frozen weights too.
-    result : Result
-        Of that run.
-
-    Returns
-    -------
-    torch.nn.Module
-        With the trained weights, and the mean of the agents' buffers. Its mode is left as it was,
-        so call its ``eval()`` before predicting.
-
-    Raises
-    ------
-    InputError
-        If the module has another number of weights to train than the result holds, or other frozen
-        weights than the run had.
-    """
+    """As `load`, but puts the y of the solution into the run's adversary."""
     return _loaded(module, result, "adversary", result.solution.y, 0)
 
 

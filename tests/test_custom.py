@@ -261,3 +261,34 @@ def test_a_function_is_a_factory_and_another_does_not_resume_it(tmp_path):
     with refused("resume-changed", "make"):
         mpi_minimax.run(spec | {"rounds": 200}, tmp_path / "run.h5", resume=True)
     assert plan_of(spec).problem.bilinear
+
+
+def shifted_by(shift, tmp_path):
+    """The predictions of a model that scores every row as what `shift` makes of the agent."""
+
+    def make(agent):
+        return mpi_minimax.LocalProblem(
+            x0=[0.0],
+            y0=[],
+            gradient=lambda x, y, batch: (x, y),
+            score=lambda x, features: np.full(features.shape[0], shift(agent)),
+        )
+
+    rows, labels = write_rows(tmp_path / "rows", rows=160)
+    spec = {
+        "rounds": 1,
+        "problem": {"kind": "custom", "factory": make},
+        "data": {"train": str(tmp_path / "rows")},
+        "network": {"agents": 2},
+    }
+    return solve(spec, tmp_path / "run.h5").predict(rows, factory=make), labels
+
+
+def test_a_score_sees_the_run_s_own_positive_share_when_it_predicts(tmp_path):
+    scores, labels = shifted_by(lambda agent: agent.positive_share, tmp_path)
+    assert scores == pytest.approx(np.full(160, np.mean(labels > 0)))
+
+
+def test_a_score_that_needs_the_training_labels_cannot_predict(tmp_path):
+    with refused("code-invalid", "agent.labels"):
+        shifted_by(lambda agent: agent.labels.mean(), tmp_path)

@@ -131,6 +131,7 @@ def test_a_module_can_be_the_adversary(spec, rows):
         (lambda agent: adapter.auc(agent, nn.Tanh()), "no parameter"),
         (lambda agent: adapter.auc(agent, linear(torch.float16)), "float16"),
         (lambda agent: adapter.auc(agent, 3), "torch.nn.Module"),
+        (lambda agent: adapter.auc(agent, linear, rows_at_once=-1), "rows_at_once"),
         (lambda agent: adapter.auc(agent, linear, data=([[0] * 6], [1])), "positive_share"),
         (lambda agent: adapter.dro(agent, linear, data=([[0.0] * 6], [1, 0])), "1 inputs and 2"),
         (lambda agent: adapter.dro(agent, linear, data=([[0.0] * 6], [2])), "target 2"),

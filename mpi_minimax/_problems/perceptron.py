@@ -18,7 +18,7 @@ from .base import Factory, Problem, ProblemSetting, ProblemSpec, StoredSolution
 from .linear import refuse_factory
 
 if TYPE_CHECKING:
-    from .custom.interface import Agent, LocalProblem
+    from .interface import Agent, LocalProblem
 
 Widths = Annotated[
     list[Annotated[int, Meta(ge=1, le=10_000)]],
@@ -94,7 +94,7 @@ class PerceptronSpec(ProblemSpec, frozen=True, kw_only=True):
     def _describe(self, ridge: float, dtype: Precision, agent: "Agent") -> "LocalProblem":
         import torch
 
-        from .custom.interface import held_features
+        from .interface import held_features
 
         def network() -> Any:
             layers = []

@@ -22,7 +22,7 @@ from .._core.notes import Note, collecting
 from .._methods.algorithm import Algorithm
 from .._network.matrix import MixingMatrix
 from .._parallel.world import World
-from .._problems.custom.frozen import first_difference, frozen_in
+from .._problems.neural.frozen import first_difference, frozen_in
 from .disclosure import EXPOSED
 from .recorder import grids_of
 from .resolve import Resolved, new_matrix, resolve

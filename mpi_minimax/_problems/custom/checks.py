@@ -68,7 +68,7 @@ def _traits(agent: AgentFunctions, samples: Integers, seed: int) -> dict[str, An
         "functions": [key for key in OPTIONAL if getattr(local, key)],
         **images,
         "sets of rows and classes": (list(agent.sets), agent.classes),
-        "buffers and measures": learner and (learner.buffer_shapes, learner.measures),
+        "buffers and measures": learner and (learner.buffers.shapes, list(learner.measures)),
         _METRICS: _ways_over_agents(agent, names),
     }
 

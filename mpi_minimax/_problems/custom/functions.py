@@ -1,121 +1,79 @@
-"""One agent's user-written functions: making them, and checking all that they return."""
+"""One agent's user-written functions, with a check of all that they return."""
 
-import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..._core.arrays import FLOAT64, Floats, Integers, Precision
 from ..._core.errors import InputError, RunError
 from ..._core.plugins import invalid, users_code
-from ..._core.random import Stream
 from ..._io.rows import Rows
 from ..curvature import DeclaredBounds
-from .interface import Agent, Differentiated, InPlaceGradient, LocalProblem
+from ..interface import Agent, LocalProblem
 
+if TYPE_CHECKING:
+    from ..neural.agent import Learner
+    from ..neural.flat import FlatLoss
+
+Sets = Mapping[str, tuple[Rows, Floats]]  # an agent's rows and labels, of each set of the data
 PROJECTIONS = ("project_x", "project_y")
 OPTIONAL = ("draw", "value", "expected_gradient", "score", *PROJECTIONS)
-
-
-@dataclass(frozen=True)
-class AgentFactory:
-    """The user's function, with all that it is told of every agent alike."""
-
-    function: Callable[..., Any]
-    name: str
-    options: Mapping[str, Any]
-    seed: int
-    agents: int
-    positive_share: float | None
-    dtype: Precision
-    classes: tuple[Any, ...] | None
-    shape: tuple[int, ...] | None
-
-    def make(self, index: int, sets: Mapping[str, tuple[Rows, Floats]]) -> "AgentFunctions":
-        """`sets` has that agent's rows and labels of each set of the spec's data."""
-        train = sets.get("train")
-        agent = Agent(
-            index=index,
-            count=self.agents,
-            rng=np.random.default_rng(Stream.AGENT.seeds(self.seed, index)),
-            shared_rng=np.random.default_rng(Stream.PROBLEM.seeds(self.seed)),
-            features=train[0] if train else None,
-            labels=train[1] if train else None,
-            seed=self.seed,
-            positive_share=self.positive_share,
-            classes=self.classes,
-            shape=self.shape,
-        )
-        signature = inspect.signature(self.function)
-        try:
-            signature.bind(agent, **self.options)
-        except TypeError as error:
-            fact = f"problem.options do not fit {self.name}{signature}: {error}."
-            raise InputError(fact, code="key-conflict") from None
-        with users_code(f"{self.name}, for agent {index},"):
-            local = self.function(agent, **self.options)
-        if not isinstance(local, LocalProblem):
-            raise invalid(f"{self.name} must return a LocalProblem, not {type(local).__name__}.")
-        made = AgentFunctions(local, self.name, index, len(train[0]) if train else 1, self.dtype)
-        made.judge_on(sets, len(self.classes or ()), are_signed=self.positive_share is not None)
-        return made
 
 
 class AgentFunctions:
     """A `LocalProblem` as functions of z, whose arguments are copied and results checked."""
 
     def __init__(
-        self, local: LocalProblem, factory: str, index: int, data_rows: int, dtype: Precision
+        self, local: LocalProblem, factory: str, agent: Agent, sets: Sets, dtype: Precision
     ) -> None:
-        self.local, self._factory, self.index, self._dtype = local, factory, index, dtype
+        self.local, self._factory, self.index, self._dtype = local, factory, agent.index, dtype
         x0 = self._vector("x0", local.x0, dtype=dtype)
         y0 = self._vector("y0", local.y0, 0 if _is_empty(local.y0) else None, dtype)
         self.start, self.dim_x = np.concatenate([x0, y0]), len(x0)
-        gradient: object = local.gradient  # to mypy, no function is an InPlaceGradient
-        self.in_place = gradient if isinstance(gradient, InPlaceGradient) else None
-        self.learner = None
-        if isinstance(local, Differentiated):  # one copy of a large model's start is enough
-            self.local, self.learner = replace(local, x0=(), y0=()), local.learner
+        gradient: Any = local.gradient
+        self.in_place: FlatLoss | None = gradient if hasattr(gradient, "works_in_place") else None
+        self.learner: Learner | None = getattr(local, "learner", None)
+        if self.learner:  # one copy of a large model's start is enough
+            self.local = replace(local, x0=(), y0=())
         # A learner's own `score` takes rows in either form, and a user's takes a SciPy matrix.
         self.scores_rows = self.learner is not None and local.score == self.learner.score
+        data_rows = len(sets["train"][0]) if sets else 1
         self.rows = data_rows if local.rows is None else local.rows
+        self.bounds = DeclaredBounds(local.smoothness, local.smoothness_y, local.concavity)
+        self.logits = len(agent.classes or ())  # how many `score` gives a row, if not one
+        self.classes, self.sets = self._to_judge(sets)
+        self._require_sound()
+
+    def _require_sound(self) -> None:
+        local = self.local
         if not np.isfinite(self.start).all():
             raise invalid(f"{self.name('x0')} and its y0 must be finite.")
         if local.draw and local.rows is not None:
-            raise invalid(f"{factory} gives both rows and draw.", "A stream has no rows.")
+            raise invalid(f"{self._factory} gives both rows and draw.", "A stream has no rows.")
         if not isinstance(self.rows, Integral) or self.rows < 1:
             raise invalid(f"{self.name('rows')} must be a whole number, 1 or more.")
         for key in ("gradient", "metrics", *OPTIONAL):
             given = getattr(local, key)
             if not callable(given) and (given is not None or key == "gradient"):
                 raise invalid(f"{self.name(key)} must be a function.")
-        self.bounds: DeclaredBounds = DeclaredBounds(
-            local.smoothness, local.smoothness_y, local.concavity
-        )
         for key, declared in self.bounds._asdict().items():
             if declared is not None and not (isinstance(declared, Real) and 0 < declared < np.inf):
                 raise invalid(f"{self.name(key)} must be a number above 0.")
 
-    def judge_on(
-        self, sets: Mapping[str, tuple[Rows, Floats]], classes: int, are_signed: bool
-    ) -> None:
-        """Settles the `classes` that it has accuracies for, and the `sets` of rows to judge on."""
-        learner, self.logits = self.learner, classes  # how many `score` gives a row, if not one
-        self.sets: dict[str, Any] = {}
-        if learner is None:
-            self.classes, self._signed = classes if self.local.score else 0, False
-            if self.classes:  # in the form that `score` is passed a copy of
-                self.sets = {name: (rows.sparse(), labels) for name, (rows, labels) in sets.items()}
-            return
-        self.classes, self._signed = learner.classes, are_signed and not learner.has_own_data
-        self.sets = dict(learner.sets)
-        if (learner.classes or learner.measures) and not learner.has_own_data:
-            for name, (rows, labels) in list(sets.items())[1:]:
-                self.sets[name] = learner.examples(rows, labels)
+    def _to_judge(self, sets: Sets) -> tuple[int, dict[str, Any]]:
+        """The number of classes that it has accuracies for, and the sets of rows to count on."""
+        if learner := self.learner:
+            is_judged = (learner.classes or learner.measures) and not learner.has_own_data
+            held_out = {x: learner.examples(*sets[x]) for x in sets if is_judged and x != "train"}
+            return learner.classes, learner.sets | held_out
+        if not (self.local.score and self.logits):
+            return 0, {}
+        # In the form that `score` is passed a copy of.
+        return self.logits, {name: (rows.sparse(), labels) for name, (rows, labels) in sets.items()}
 
     def name(self, function: str) -> str:
         return f"the {function} of {self._factory} for agent {self.index}"
@@ -175,15 +133,15 @@ class AgentFunctions:
             rows, labels = self.sets[name]
             return self.scores(z, rows), labels
         with users_code(self.name("module")):
-            scores, labels = self.learner.scores(z[: self.dim_x], self.sets[name])
-        return scores, np.maximum(labels, 0) if self._signed else labels
+            return self.learner.scores(z[: self.dim_x], self.sets[name])
 
     def set_measure(self, z: Floats, name: str, measure: str) -> tuple[float, int]:
         """The sum of a measure over one of the `sets`, and its number of rows."""
         assert self.learner is not None
-        rows = len(self.sets[name])
+        rows, (x, y) = self.sets[name], np.split(z, [self.dim_x])
         with users_code(self.name(f"measure {measure}")):
-            return rows * self.learner.measure(measure, z, self.sets[name]), rows
+            mean = self.learner.mean(self.learner.measures[measure], x, y, rows)
+        return len(rows) * mean, len(rows)
 
     def project(self, function: str, block: Floats) -> Floats:
         with users_code(self.name(function)):

@@ -8,7 +8,7 @@ import numpy as np
 from ..._core.arrays import Floats, offsets
 from ..._core.notes import warn
 from ..base import Curvature, ProblemSetting, ProblemSpec
-from .frozen import first_difference, frozen_record, require_same_frozen
+from ..neural.frozen import first_difference, frozen_record, require_same_frozen
 from .functions import Team
 from .problem import Custom
 
@@ -18,20 +18,20 @@ class Learning(Custom):
 
     def __init__(self, setting: ProblemSetting, spec: ProblemSpec, team: Team) -> None:
         super().__init__(setting, spec, team)
-        self._learners = [agent.learner for agent in team.agents if agent.learner]
-        own = [learner.frozen() for learner in self._learners]
+        self._by_agent = [agent.learner.buffers for agent in team.agents if agent.learner]
+        own = [buffers.frozen() for buffers in self._by_agent]
         self._frozen, *others = self.gate.summaries("fingerprints of frozen weights", own)
         with self.gate.together():
             for index, other in enumerate(others, 1):
                 require_same_frozen(self._frozen, other, f"agents 0 and {index} of {team.name}")
         self.record = frozen_record(self._frozen)
-        self._first_buffers = np.array([learner.own_buffers for learner in self._learners])
+        self._first_buffers = np.array([buffers.own for buffers in self._by_agent])
         self.buffers = self._first_buffers.copy()
-        for learner, row in zip(self._learners, self.buffers, strict=True):
-            learner.own_buffers, learner.is_probed = row, False
+        for buffers, row in zip(self._by_agent, self.buffers, strict=True):
+            buffers.own, buffers.are_held = row, False
 
     def judge(self, x: Floats, y: Floats) -> dict[str, Any]:
-        own = [first_difference(self._frozen, learner.frozen()) for learner in self._learners]
+        own = [first_difference(self._frozen, buffers.frozen()) for buffers in self._by_agent]
         if name := next(filter(None, self.gate.summaries("changed tensors", own)), None):
             warn(
                 "frozen-differs",
@@ -52,9 +52,9 @@ class Learning(Custom):
     def share_buffers(self, own: Floats) -> dict[str, Floats]:
         if not own.size:
             return {}
-        mean, shapes = self._mean("buffers", own[None])[0], self._learners[0].buffer_shapes
-        for learner in self._learners:
-            learner.shared_buffers = mean
+        mean, shapes = self._mean("buffers", own[None])[0], self._by_agent[0].shapes
+        for buffers in self._by_agent:
+            buffers.shared = mean
         pieces = np.split(mean, offsets(list(map(math.prod, shapes.values())))[1:-1])
         return {name: x.reshape(shapes[name]) for name, x in zip(shapes, pieces, strict=True)}
 
@@ -62,10 +62,10 @@ class Learning(Custom):
         return "by automatic differentiation"
 
     def _curvature(self, roughly: bool) -> Curvature:
-        for learner in self._learners:
-            learner.is_probed = True
+        for buffers in self._by_agent:
+            buffers.are_held = True
         try:
             return super()._curvature(roughly)
         finally:
-            for learner in self._learners:
-                learner.is_probed = False
+            for buffers in self._by_agent:
+                buffers.are_held = False

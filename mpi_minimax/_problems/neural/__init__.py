@@ -1,1 +1,1 @@
-"""PyTorch modules as problems. Only `mpi_minimax.torch` imports these, as PyTorch is an extra."""
+"""PyTorch modules as problems. PyTorch is an extra, so a run imports only `frozen` by itself."""

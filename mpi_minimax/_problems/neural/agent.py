@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -16,35 +17,42 @@ from ..._core.arrays import Array, Floats, Integers
 from ..._core.errors import InputError
 from ..._core.plugins import invalid
 from ..._core.random import Stream
-from ..custom.frozen import Fingerprints
-from ..custom.interface import Agent, Differentiated, Learner, LocalProblem, held_features
+from ..interface import Agent, LocalProblem, held_features
 from .buffers import Buffers, restore
 from .examples import Arrays, Examples, as_floats, examples_of
-from .flat import FlatLoss, one_thread, seeded
+from .flat import FlatLoss
+from .frozen import Fingerprints
 from .modules import (
     Buildable,
+    built,
     ends_in_probabilities,
     evaluating,
     guard_batch_statistics,
-    private_copy,
+    one_thread,
+    seeded,
     trainable,
 )
-from .targets import Form, fitting_form
+from .targets import fitting_form
 
 OfBatch: TypeAlias = Callable[[Tensor, Any], Tensor]  # of inputs and targets: a batch's mean
 Measures: TypeAlias = Mapping[str, Callable[..., Tensor | float]]
 
 
-@dataclass(frozen=True)
-class _Outputs:
-    """What a module gives for a row of inputs."""
+@dataclass(frozen=True, kw_only=True)
+class Differentiated(LocalProblem):
+    """Made by `mpi_minimax.torch`, so its gradient is that of its value."""
 
-    width: int = 0  # 0 if it does not take the inputs, as a generator does not
-    are_probabilities: bool = False
+    learner: "Learner"
 
 
-class AgentModule(Learner):
-    """One agent's copy of a module and of any adversary, and its rows."""
+class Learner:
+    """One agent's copy of a module and of any adversary, and its rows.
+
+    An objective makes one, lets it `prepare` a loss, and returns its `problem`.
+    """
+
+    classes: int  # that it tells apart with a score for each, or 0
+    has_score: bool  # whether it gives one number a row
 
     def __init__(
         self, agent: Agent, module: Buildable, data: Any, test: Any, rows_at_once: int
@@ -56,6 +64,8 @@ class AgentModule(Learner):
                 "test= goes with data=, which is not given.",
                 "Hold out rows of the spec's data with data.test.",
             )
+        if rows_at_once < 1:
+            raise invalid(f"rows_at_once must be 1 or more, not {rows_at_once}.")
         self._agent, self._at_once, self.has_own_data = agent, rows_at_once, data is not None
         self._modules: dict[str, Module] = {}
         self._variables: list[Tensor] = []
@@ -71,7 +81,8 @@ class AgentModule(Learner):
             self.sets["train"] = self.examples(held_features(agent), agent.labels)
         self._train = self.sets["train"]
         self._signed = data is None and agent.positive_share is not None
-        self._form, self._outputs = Form(), _Outputs()
+        self._width = 0  # of its outputs, or 0 if it takes other inputs, as a generator does
+        self._gives_probabilities = False
         self._known_rows, self._known = self._train.known_targets()
         self._is_labelled = self._known is not None and self._known.numel() == len(self._known)
         is_whole = self._is_labelled and not self._known.is_floating_point()
@@ -79,7 +90,7 @@ class AgentModule(Learner):
 
     def adopt(self, module: Buildable, role: str) -> tuple[Module, list[Tensor]]:
         """This agent's own copy, and its weights to train."""
-        self._modules[role] = own = private_copy(module, self._agent.seed, role)
+        self._modules[role] = own = deepcopy(built(module, self._agent.seed, role))
         self._by_batch |= guard_batch_statistics(own, role)
         self._variables += (weights := trainable(own, role))
         return own, weights
@@ -135,22 +146,22 @@ class AgentModule(Learner):
         if self._signed:  # so that an agent with one class settles on the same form
             targets = targets.new_tensor([-1, 1])
         is_whole = self._known is not None and bool((self._known == self._known.long()).all())
-        self._buffers = Buffers(self._modules)
+        self.buffers = Buffers(self._modules)
         starts = [(tensor, tensor.detach().clone()) for tensor in self._variables]
-        with torch.enable_grad(), seeded(0), self._buffers.finding_changes():
+        with torch.enable_grad(), seeded(0), self.buffers.finding_changes():
             self._form, takes_classes = fitting_form(
                 lambda targets: loss(inputs.clone(), targets), targets, self._signed, is_whole
             )
-        self.own_buffers = self.shared_buffers = self._buffers.values()
         # The loss works, so a failure means only that the module takes other inputs.
         with torch.enable_grad(), evaluating([self.module]), suppress(Exception):
             outputs = self.module(inputs)
             if len(outputs) == len(inputs):
-                self._outputs = _Outputs(outputs[0].numel(), ends_in_probabilities(outputs))
+                self._width = outputs[0].numel()
+                self._gives_probabilities = ends_in_probabilities(outputs)
         for tensor, start in starts:  # which a loss may have clamped
             tensor.data.copy_(start)
         self.classes = self._count_classes(takes_classes or (is_of_outputs and self.classifies))
-        self.has_score = self._outputs.width == 1 and self._is_labelled
+        self.has_score = self._width == 1 and self._is_labelled
 
     def problem(
         self,
@@ -162,25 +173,19 @@ class AgentModule(Learner):
         test_loss: OfBatch | None,
         more_x: Sequence[Tensor] = (),
     ) -> LocalProblem:
-        agent, self._measures = self._agent, self._named(measures or {})
+        agent, self.measures = self._agent, self._named(measures or {})
         if test_loss and (self.classes or "test" in self.sets):
-            self._measures["loss"] = test_loss
-        self.measures = tuple(self._measures)
+            self.measures["loss"] = test_loss
 
         def of_rows(batch: Integers) -> Tensor:
             inputs, targets = self._train[batch]
             return loss(inputs, self._form.of(targets))
 
-        self._loss = objective = _BufferedLoss(
-            [*self._weights, *more_x],
-            y,
-            of_rows,
-            self._at_once,
-            agent.index,
-            int(Stream.AGENT.seeds(agent.seed, agent.index, 0).generate_state(1)[0]),
+        x = [*self._weights, *more_x]
+        seed = int(Stream.AGENT.seeds(agent.seed, agent.index, 0).generate_state(1)[0])
+        self._loss = objective = FlatLoss(
+            x, y, of_rows, self.buffers, self._at_once, agent.index, seed, self._by_batch
         )
-        objective.learner, objective.buffers = self, self._buffers
-        objective.mixes_rows = self._by_batch
         x0, y0 = objective.x.values(), objective.y.values()
         objective.try_out(self._trial_rows())
         is_scored = self.has_score or (self.classes and (self._signed or agent.classes))
@@ -197,12 +202,12 @@ class AgentModule(Learner):
         )
 
     @one_thread()
-    def mean(self, judge: OfBatch, x: Floats, y: Floats, examples: Examples | None = None) -> float:
-        """Over all of some rows, by default the training rows. The judge may differentiate."""
-        examples, total = self._train if examples is None else examples, 0.0
+    def mean(self, judge: OfBatch, x: Floats, y: Floats, examples: Examples) -> float:
+        """Over all those rows. The judge may differentiate."""
+        total = 0.0
         self._loss.x.set(x)
         self._loss.y.set(y)
-        for inputs, targets in self._parts(examples):
+        for inputs, targets in examples.parts(self._loss.measured_at_once):
             with torch.enable_grad(), self._evaluating():
                 value = torch.as_tensor(judge(inputs, self._form.of(targets)))
             if value.numel() != 1:
@@ -215,58 +220,52 @@ class AgentModule(Learner):
 
     def accuracy(self, inputs: Tensor, targets: Tensor) -> Tensor:
         """Of one score a row, for two classes."""
-        boundary = 0.5 if self._outputs.are_probabilities else 0.0
+        boundary = 0.5 if self._gives_probabilities else 0.0
         return ((self.one_score(inputs) > boundary) == (targets.reshape(-1) > 0)).double().mean()
 
-    # What the run asks of a `Learner`
-
-    @property
-    def buffer_shapes(self) -> dict[str, tuple[int, ...]]:
-        return self._buffers.shapes
-
-    def frozen(self) -> Fingerprints:
-        return self._buffers.frozen()
+    # What a run asks of it
 
     def restore(self, buffers: Mapping[str, Array], frozen: Fingerprints, source: str) -> None:
+        """From the result in `source`, to predict with."""
         for role, module in self._modules.items():
             restore(role, module, buffers, frozen, source)
-        self.shared_buffers = self._buffers.values()
+        self.buffers.shared = self.buffers.values()
 
     def examples(self, features: Any, labels: Floats | None) -> Examples:
+        """Of rows of the spec's data."""
         targets = labels.astype(np.int64) if self._agent.classes and labels is not None else labels
         return Arrays(features, targets, self._weights[0], self._agent.shape)
 
     @one_thread()
     def scores(self, x: Floats, examples: Examples) -> tuple[Floats, Floats]:
+        """Each row's score or its logits, and its target, with 0 for the spec's class -1."""
         self._loss.x.set(x)
         scores, labels = [np.empty((0, self.classes) if self.classes else 0)], [np.empty(0)]
         score = self._class_scores if self.classes else self.one_score
-        for inputs, targets in self._parts(examples):
+        for inputs, targets in examples.parts(self._loss.measured_at_once):
             with torch.no_grad(), self._evaluating():
                 scores.append(as_floats(score(inputs)))
             if targets is not None:
                 labels.append(as_floats(targets).ravel())
-        return np.concatenate(scores), np.concatenate(labels)
-
-    def measure(self, name: str, z: Floats, examples: Examples) -> float:
-        dim_x = self._loss.x.size
-        return self.mean(self._measures[name], z[:dim_x], z[dim_x:], examples)
+        targets = np.concatenate(labels)
+        return np.concatenate(scores), np.maximum(targets, 0) if self._signed else targets
 
     def score(self, x: Floats, features: Any) -> Floats:
+        """As `LocalProblem.score`, but also of `Rows`."""
         scores = self.scores(x, self.examples(features, None))[0]
         return scores[:, 1] - scores[:, 0] if self.classes and self._signed else scores
 
     def _class_scores(self, inputs: Tensor) -> Tensor:
         """Logits, also from a module that gives probabilities, or one score for two classes."""
         outputs: Tensor = self.module(inputs).reshape(len(inputs), -1).double()
-        are_probabilities = self._outputs.are_probabilities
-        if self._outputs.width == 1:
+        are_probabilities = self._gives_probabilities
+        if self._width == 1:
             outputs = torch.hstack([1 - outputs if are_probabilities else 0 * outputs, outputs])
         return outputs.clamp(min=1e-300).log() if are_probabilities else outputs
 
     def _count_classes(self, is_classifier: bool) -> int:
         """That the module tells apart by a score for each, or 0."""
-        width, known = self._outputs.width, self._agent.classes
+        width, known = self._width, self._agent.classes
         if self.has_own_data or not known:
             fits = width == 2 if self._signed else width > 1
             return width if is_classifier and self._is_labelled and fits else 0
@@ -298,40 +297,11 @@ class AgentModule(Learner):
                 )
         return {name: self.of_batch(function) for name, function in measures.items()}
 
-    def _parts(self, examples: Examples) -> Iterator[tuple[Tensor, Any]]:
-        return examples.parts(self._loss.measured_at_once)
-
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
-        self._buffers.load(self.shared_buffers)
+        self.buffers.load(self.buffers.shared)
         with evaluating(self._modules.values()):
             yield
-
-
-class _BufferedLoss(FlatLoss):
-    """Rounds use and change the agent's own buffers. Measuring uses the shared ones."""
-
-    learner: Learner
-    buffers: Buffers
-
-    def add_to(self, out: Floats, z: Floats, batch: Integers, weight: float) -> None:
-        self.buffers.load(self.learner.own_buffers)
-        if self.learner.is_probed:
-            super().add_to(out, z, self._two_or_more(batch), weight)
-            return
-        super().add_to(out, z, batch, weight)
-        self.learner.own_buffers[:] = self.buffers.values()
-
-    def measure(self, out: Floats, z: Floats, batch: Integers) -> float:
-        self.buffers.load(self.learner.shared_buffers)
-        return super().measure(out, z, self._two_or_more(batch))
-
-    def value(self, x: Floats, y: Floats, batch: Integers) -> float:
-        self.buffers.load(self.learner.shared_buffers)
-        return super().value(x, y, self._two_or_more(batch))
-
-    def _two_or_more(self, batch: Integers) -> Integers:
-        return np.repeat(batch, 2) if self.mixes_rows and len(batch) == 1 else batch
 
 
 def _arguments_needed(function: Callable[..., Any]) -> float:

@@ -11,8 +11,8 @@ from torch.nn import Module
 
 from ..._core.arrays import Array, Floats
 from ..._core.plugins import invalid
-from ..custom.frozen import Fingerprints, require_same_frozen
-from .flat import one_thread
+from .frozen import Fingerprints, require_same_frozen
+from .modules import one_thread
 
 _AT_ONCE = 2**20  # values
 
@@ -43,6 +43,8 @@ class Buffers:
     def __init__(self, modules: Mapping[str, Module]) -> None:
         self._fixed = _untrained(modules)
         self._changing: dict[str, _Place] = {}
+        self.own = self.shared = np.empty(0)  # for rounds, which change it, and for measuring
+        self.are_held = True  # while gradients are no round's, and so must change none
 
     @contextmanager
     def finding_changes(self) -> Iterator[None]:
@@ -73,7 +75,8 @@ class Buffers:
             self._flat = torch.cat([start.reshape(-1).double() for start in starts])
             pieces = self._flat.split([start.numel() for start in starts])
             self._pieces = [x.view(start.shape) for x, start in zip(pieces, starts, strict=True)]
-            self.load(self._flat.cpu().numpy())
+            self.own = self.shared = np.array(self._flat.cpu().numpy())
+            self.load(self.own)
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -113,7 +116,7 @@ def restore(
                 "has not.",
                 "Pass the module that the run trained.",
             )
-    for name, values in buffers.items():
+    for name, values in buffers.items():  # only now, so that a refusal leaves it as it was
         places[name].tensor.data.copy_(torch.tensor(values, dtype=torch.float64))
 
 

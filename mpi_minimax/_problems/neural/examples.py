@@ -44,10 +44,6 @@ class Examples:
             for part in np.array_split(self.rows, math.ceil(len(self) / at_once)):
                 yield self[part]
 
-    def labels(self) -> Floats:
-        """All the targets, which must be one number a row."""
-        return np.concatenate([as_floats(targets).ravel() for _, targets in self.parts(_SAMPLED)])
-
     def _tensor(self, rows: Any) -> Tensor:
         """Whole numbers stay whole, as classes and tokens must."""
         tensor = rows.detach() if isinstance(rows, Tensor) else torch.tensor(np.asarray(rows))

@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,8 +14,8 @@ from torch.nn.modules.module import register_module_forward_hook
 
 from ..._core.arrays import FLOAT32, FLOAT64, Floats, Integers, is_placed, offsets, placed_zeros
 from ..._core.plugins import invalid
-from ..._parallel.launch import user_chose_threads
-from ..custom.interface import InPlaceGradient
+from .buffers import Buffers
+from .modules import one_thread, seeded
 
 _MEASURING_BYTES = 2**25  # of the layers' outputs, for the rows that are measured together
 _FEWEST_MEASURED = 32
@@ -88,20 +87,28 @@ class FlatVector:
         return [piece.view_as(tensor) for piece, tensor in zip(pieces, self.tensors, strict=True)]
 
 
-class FlatLoss(InPlaceGradient):
-    """One agent's mean loss on a batch and its gradient, at flat x and y."""
+class FlatLoss:
+    """One agent's mean loss on a batch and its gradient, at flat x and y.
 
-    mixes_rows = False  # whether a row's loss depends on the others in its part, as with BatchNorm
+    A call is a `LocalProblem.gradient`. `add_to` and `measure` instead take z = (x, y) whole, and
+    work in the engine's own rows with no copy.
+    """
+
+    works_in_place = True  # by which a run knows it, without importing PyTorch
+    needed = slice(0, None)  # the columns of a gradient that are used, if only x's or y's are
 
     def __init__(
         self,
         x: Sequence[Tensor],
         y: Sequence[Tensor],
         loss: Callable[[Integers], Tensor],
+        buffers: Buffers,
         rows_at_once: int,
         agent: int,
         seed: int,
+        mixes_rows: bool,
     ) -> None:
+        """With `mixes_rows`, a row's loss depends on the others in its part, as with BatchNorm."""
         self.x, self.y = FlatVector(x), FlatVector(y)
         # A round's point lies at the agent's row. A centroid is one vector for all, and lies at 0.
         self._in_a_round = _Way(rows_at_once, agent * (self.x.size + self.y.size))
@@ -109,8 +116,8 @@ class FlatLoss(InPlaceGradient):
         self._tensors = self.x.tensors + self.y.tensors
         self._starts = offsets([tensor.numel() for tensor in self._tensors]).tolist()
         self.layers = tuple(slice(low, high) for low, high in pairwise(self._starts) if low < high)
-        self._loss, self._seed, self._draws = loss, seed, True
-        self.measured_at_once = rows_at_once
+        self._loss, self._buffers, self._seed, self._draws = loss, buffers, seed, True
+        self._mixes_rows, self.measured_at_once = mixes_rows, rows_at_once
 
     def try_out(self, batch: Integers) -> None:
         """Learns from a few rows whether the loss draws random numbers, and its size in memory."""
@@ -136,15 +143,28 @@ class FlatLoss(InPlaceGradient):
         return total[: len(x)], total[len(x) :]
 
     def value(self, x: Floats, y: Floats, batch: Integers) -> float:
+        self._buffers.load(self._buffers.shared)
         with torch.enable_grad(), one_thread():  # the loss may differentiate
-            shares = self._shares(x, y, batch, _Way(self.measured_at_once, 0))
+            shares = self._shares(x, y, self._two_or_more(batch), _Way(self.measured_at_once, 0))
             return float(sum(share.item() for share in shares))
 
     def add_to(self, out: Floats, z: Floats, batch: Integers, weight: float) -> None:
-        self._add(out, z, batch, weight, self._in_a_round)
+        """out += weight × the batch's mean gradient, for a round."""
+        buffers = self._buffers
+        buffers.load(buffers.own)
+        if buffers.are_held:
+            self._add(out, z, self._two_or_more(batch), weight, self._in_a_round)
+        else:
+            self._add(out, z, batch, weight, self._in_a_round)
+            buffers.own[:] = buffers.values()
 
     def measure(self, out: Floats, z: Floats, batch: Integers) -> float:
-        return self._add(out, z, batch, 1.0, _Way(self.measured_at_once, 0))
+        """The same with a weight of 1, for a metric or a probe. Returns the mean loss."""
+        self._buffers.load(self._buffers.shared)
+        return self._add(out, z, self._two_or_more(batch), 1.0, _Way(self.measured_at_once, 0))
+
+    def _two_or_more(self, batch: Integers) -> Integers:
+        return np.repeat(batch, 2) if self._mixes_rows and len(batch) == 1 else batch
 
     def _add(self, out: Floats, z: Floats, batch: Integers, weight: float, way: _Way) -> float:
         with torch.enable_grad(), one_thread():
@@ -198,43 +218,9 @@ class FlatLoss(InPlaceGradient):
 
     def _parts(self, batch: Integers, at_once: int) -> list[Integers]:
         firsts = range(0, len(batch), at_once)
-        if self.mixes_rows:  # each part must be like the whole, even where that is sorted by class
+        if self._mixes_rows:  # each part must be like the whole, even where that is sorted by class
             return [batch[first :: len(firsts)] for first in range(len(firsts))]
         return [batch[first : first + at_once] for first in firsts]
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    if any(map(_is_present, ("cuda", "mps", "xpu"))):
-        with torch.random.fork_rng(range(torch.cuda.device_count())):
-            torch.manual_seed(seed)
-            yield
-        return
-    before = torch.get_rng_state()
-    torch.default_generator.manual_seed(seed)  # many times quicker than seeding all devices
-    try:
-        yield
-    finally:
-        torch.set_rng_state(before)
-
-
-@cache
-def _is_present(device: str) -> bool:
-    return bool(getattr(torch, device).device_count())
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """A sum's bits depend on the number of threads, and ranks would fight for the cores."""
-    before = torch.get_num_threads()
-    if before == 1 or user_chose_threads():
-        yield
-        return
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def _as_tensor(values: Floats) -> Tensor:

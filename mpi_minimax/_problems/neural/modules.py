@@ -1,8 +1,8 @@
-"""Building and copying a user's modules, and what can be told from their layers."""
+"""Building a user's modules, what can be told from their layers, and running them repeatably."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from copy import deepcopy
+from functools import cache
 from typing import TypeAlias
 
 import torch
@@ -14,7 +14,7 @@ from torch.nn.parameter import is_lazy
 from ..._core.errors import InputError
 from ..._core.plugins import invalid
 from ..._core.random import Stream
-from .flat import seeded
+from ..._parallel.launch import user_chose_threads
 
 Buildable: TypeAlias = Module | Callable[[], Module]
 _RESHAPING = ("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select")
@@ -38,10 +38,6 @@ def built(module: Buildable, seed: int, role: str) -> Module:
                 "that builds it.",
             )
     return module
-
-
-def private_copy(module: Buildable, seed: int, role: str) -> Module:
-    return deepcopy(built(module, seed, role))
 
 
 def trainable(module: Module, role: str) -> list[Tensor]:
@@ -104,6 +100,40 @@ def evaluating(modules: Iterable[Module]) -> Iterator[None]:
     finally:
         for layer, training in modes:
             layer.training = training
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    if any(map(_is_present, ("cuda", "mps", "xpu"))):
+        with torch.random.fork_rng(range(torch.cuda.device_count())):
+            torch.manual_seed(seed)
+            yield
+        return
+    before = torch.get_rng_state()
+    torch.default_generator.manual_seed(seed)  # many times quicker than seeding all devices
+    try:
+        yield
+    finally:
+        torch.set_rng_state(before)
+
+
+@cache
+def _is_present(device: str) -> bool:
+    return bool(getattr(torch, device).device_count())
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """A sum's bits depend on the number of threads, and ranks would fight for the cores."""
+    before = torch.get_num_threads()
+    if before == 1 or user_chose_threads():
+        yield
+        return
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def _title(role: str, name: str, layer: Module) -> str:

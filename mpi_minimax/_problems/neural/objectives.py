@@ -14,9 +14,9 @@ from torch.nn.functional import cross_entropy, pad, softplus
 from ..._core.arrays import Floats
 from ..._core.plugins import invalid
 from ..._kernels.projection import Map, OntoSimplex, Projection
-from ..custom.interface import Agent, LocalProblem
 from ..dro import smoothness_of_weights
-from .agent import AgentModule, Measures
+from ..interface import Agent, LocalProblem
+from .agent import Learner, Measures
 from .modules import Buildable
 
 _ROWS_AT_ONCE = 4096
@@ -56,7 +56,7 @@ def problem(
         This agent's own training and test rows: ``(inputs, targets)`` as arrays or tensors of any
         shape, or a map-style Dataset. By default, its rows of the spec's ``data``.
     measures : dict of callable, optional
-        Functions like the loss of `problem`, by name. Their means in ``eval()`` mode become the
+        Functions like `loss`, by name. Their means in ``eval()`` mode become the
         metrics ``train_NAME`` and ``test_NAME``.
     rows_at_once : int, default 4096
         A larger batch goes through the module in parts.
@@ -78,7 +78,7 @@ def problem(
     >>> def make(agent):
     ...     return problem(agent, lambda: torch.nn.Linear(9, 1), loss, torch.zeros(9))
     """
-    model = AgentModule(agent, module, data, test, rows_at_once)
+    model = Learner(agent, module, data, test, rows_at_once)
     y: list[Tensor] = []
     if isinstance(adversary, Tensor):
         model.adversary = start = model.variable(adversary)
@@ -106,26 +106,14 @@ def auc(
 
     Parameters
     ----------
-    agent : Agent
-        What the factory was passed.
-    module : torch.nn.Module or callable
-        The model, which gives one score a row, or a function that builds it.
-        A function is called with PyTorch seeded alike on every agent. A module is copied, and must
-        have the same weights on every rank.
+    agent, module
+        As for `problem`. The module gives one score a row.
     ridge : float, default 0
         Adds (ridge/2) ‖weights‖² to the loss.
     positive_share : float, optional
         The mean over all agents of their shares of positive rows. It is needed only with `data`.
-    data, test : tuple or torch.utils.data.Dataset, optional
-        This agent's own training and test rows: ``(inputs, targets)`` as arrays or tensors of any
-        shape, or a map-style Dataset. By default, its rows of the spec's ``data``.
-    measures : dict of callable, optional
-        Functions like the loss of `problem`, by name. Their means in ``eval()`` mode become the
-        metrics ``train_NAME`` and ``test_NAME``.
-    rows_at_once : int, default 4096
-        A larger batch goes through the module in parts.
-    **more
-        Passed on to `LocalProblem`, such as ``metrics``.
+    data, test, measures, rows_at_once, **more
+        As for `problem`.
 
     Returns
     -------
@@ -144,7 +132,7 @@ def auc(
             "auc needs two classes in the spec's `data`, with no data.target, or with data of your "
             "own a positive_share above 0 and below 1, which is the same on all agents."
         )
-    model = AgentModule(agent, module, data, test, rows_at_once)
+    model = Learner(agent, module, data, test, rows_at_once)
     model.require_two_classes()
     centres, y = model.variable(torch.zeros(AUC_CENTRES)), model.variable(torch.zeros(1))
 
@@ -180,12 +168,8 @@ def dro(
 
     Parameters
     ----------
-    agent : Agent
-        What the factory was passed.
-    module : torch.nn.Module or callable
-        The model, or a function that builds it.
-        A function is called with PyTorch seeded alike on every agent. A module is copied, and must
-        have the same weights on every rank.
+    agent, module
+        As for `problem`.
     loss : callable, optional
         ``loss(outputs, targets)`` returns the batch's mean, as ``cross_entropy`` does. By default
         it is the logistic loss, with targets above 0 as positive, or with ``data.target: classes``
@@ -194,16 +178,8 @@ def dro(
         A large value weighs all agents alike, and 0 minimizes the worst agent's loss.
     ridge : float, default 0
         Adds (ridge/2) ‖weights‖² to the loss.
-    data, test : tuple or torch.utils.data.Dataset, optional
-        This agent's own training and test rows: ``(inputs, targets)`` as arrays or tensors of any
-        shape, or a map-style Dataset. By default, its rows of the spec's ``data``.
-    measures : dict of callable, optional
-        Functions like the loss of `problem`, by name. Their means in ``eval()`` mode become the
-        metrics ``train_NAME`` and ``test_NAME``.
-    rows_at_once : int, default 4096
-        A larger batch goes through the module in parts.
-    **more
-        Passed on to `LocalProblem`, such as ``metrics``.
+    data, test, measures, rows_at_once, **more
+        As for `problem`.
 
     Returns
     -------
@@ -218,7 +194,7 @@ def dro(
     """
     if not rho >= 0:
         raise invalid(f"dro's rho must be a number, 0 or more, not {rho!r}.")
-    model, count = AgentModule(agent, module, data, test, rows_at_once), agent.count
+    model, count = Learner(agent, module, data, test, rows_at_once), agent.count
     if loss is None and agent.classes and data is None:
         loss = _cross_entropy
     if loss is None:
@@ -242,10 +218,10 @@ def dro(
     if model.classifies and model.has_score and not model.classes:  # or the run itself counts
         judges["accuracy"] = model.accuracy
         ways |= {"worst_accuracy": "min", "agent_accuracy": "each"}
-    own_metrics = more.pop("metrics", None)
+    own_metrics, train = more.pop("metrics", None), model.sets["train"]
 
     def metrics(x: Floats, weights: Floats) -> dict[str, float]:
-        found = {name: model.mean(judge, x, weights) for name, judge in judges.items()}
+        found = {name: model.mean(judge, x, weights, train) for name, judge in judges.items()}
         named = {f"{whose}_{name}": found[name] for whose in ("worst", "agent") for name in found}
         return named | (own_metrics(x, weights) if own_metrics else {})
 

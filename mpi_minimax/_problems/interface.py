@@ -8,9 +8,8 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._core.arrays import Array, Floats, Integers, Precision
-from ..._io.rows import Rows
-from .frozen import Fingerprints
+from .._core.arrays import Floats
+from .._io.rows import Rows
 
 T = TypeVar("T", bound=type)
 
@@ -172,75 +171,3 @@ class LocalProblem:
     smoothness: float | None = None
     smoothness_y: float | None = None
     concavity: float | None = None
-
-
-class InPlaceGradient:
-    """A `LocalProblem.gradient` that can also work in the engine's own rows, with no copy.
-
-    Its methods take z = (x, y) whole, and must not change it.
-    """
-
-    dtype: Precision  # of its own arithmetic
-    layers: tuple[slice, ...]  # of z
-    needed = slice(0, None)  # the columns of a gradient that are used, if only x's or y's are
-
-    def value(self, x: Floats, y: Floats, batch: Integers) -> float:
-        raise NotImplementedError
-
-    def add_to(self, out: Floats, z: Floats, batch: Integers, weight: float) -> None:
-        """out += weight × the batch's mean gradient, for a round."""
-        raise NotImplementedError
-
-    def measure(self, out: Floats, z: Floats, batch: Integers) -> float:
-        """The same with a weight of 1, for a metric or a probe. Returns the mean loss."""
-        raise NotImplementedError
-
-
-class Learner:
-    """What `mpi_minimax.torch` offers beside a `LocalProblem`'s functions: buffers, and judging.
-
-    Its `examples` are rows in a form of its own, which have a length.
-    """
-
-    own_buffers: Floats  # end to end. Rounds change them in place
-    shared_buffers: Floats  # which all measuring uses
-    is_probed = True  # whether gradients are no round's, and so must change no buffer
-    has_own_data: bool
-    sets: Mapping[str, Any]  # the examples of `train`, and of a `test` of its own
-    classes: int  # that it tells apart with a score for each, or 0
-    has_score: bool  # whether it gives one number a row
-    measures: tuple[str, ...]
-
-    @property
-    def buffer_shapes(self) -> dict[str, tuple[int, ...]]:
-        raise NotImplementedError
-
-    def frozen(self) -> Fingerprints:
-        raise NotImplementedError
-
-    def restore(self, buffers: Mapping[str, Array], frozen: Fingerprints, source: str) -> None:
-        """From the result in `source`, to predict with."""
-        raise NotImplementedError
-
-    def examples(self, features: Any, labels: Floats | None) -> Any:
-        """Of rows of the spec's data."""
-        raise NotImplementedError
-
-    def score(self, x: Floats, features: Any) -> Floats:
-        """As `LocalProblem.score`, but also of `Rows`."""
-        raise NotImplementedError
-
-    def scores(self, x: Floats, examples: Any) -> tuple[Floats, Floats]:
-        """Each row's score or its logits, and each row's target."""
-        raise NotImplementedError
-
-    def measure(self, name: str, z: Floats, examples: Any) -> float:
-        """The mean of one of the `measures`."""
-        raise NotImplementedError
-
-
-@dataclass(frozen=True, kw_only=True)
-class Differentiated(LocalProblem):
-    """Made by `mpi_minimax.torch`, so its gradient is that of its value."""
-
-    learner: Learner
