@@ -3,14 +3,13 @@
 import hashlib
 import os
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from .._core.arrays import Floats
 from .._core.errors import InputError, nearest
-from .._io import Dataset
-from .._io.libsvm import read_libsvm
+from .._io import Dataset, read_raw
 from .._io.rows import Rows
 from .._io.source import checksum
 
@@ -41,7 +40,7 @@ def is_known(name: str) -> bool:
 
 def read_known(name: str) -> Dataset:
     if KNOWN[name]:
-        return read_libsvm(locate(name), need_labels=True)
+        return cast(Dataset, read_raw(locate(name), format="libsvm"))
     features, labels = _digits()
     return Dataset(Rows.from_matrix(features), labels, None, None)
 

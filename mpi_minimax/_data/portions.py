@@ -33,7 +33,6 @@ T = TypeVar("T")
 
 _PIECE_BYTES: int | None = None  # as the format chooses
 _HASHED_BYTES = 2**25
-_THREADS = 2  # of a rank that reads alone
 
 
 @dataclass(eq=False)
@@ -166,8 +165,7 @@ class Reader:
         def source(raw: Table | Dataset) -> Source:
             return source_of(raw, title_of(name), self.spec, self.reading, self.held_out)
 
-        name, threads = str(plan.path), _THREADS if own is None and plan.count != 1 else 1
-        share = Share(plan, own, gather, threads=threads)
+        name, share = str(plan.path), Share(plan, own, gather)
         if own is None and (self.whole or len(share.sizes) == 1):
             return self._portion(title, None, {0: source(share.whole())}, readers, checksum)
         head = source(share.outline)

@@ -8,12 +8,11 @@ import re
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
 
 from .._core.errors import InputError, nearest
-from .archives import Wanted, plan_hdf5, read_mat, read_npz
-from .libsvm import plan_libsvm
-from .pieces import Cut, Plan, Share, WholePlan, read_plan
+from .pieces import Cut, Plan, Share, Wanted, WholePlan, read_plan
 from .rows import Dataset
 from .source import extension, first_lines
 from .table import Column, Table
@@ -26,6 +25,7 @@ __all__ = [
     "Plan",
     "Share",
     "Table",
+    "format_named",
     "format_of",
     "plan_file",
     "read_frame",
@@ -39,47 +39,52 @@ __all__ = [
 # large file has the checksum of its whole.
 READING = 4
 
-_EXTENSIONS = {
-    "libsvm": (),
-    "csv": (".csv",),
-    "tsv": (".tsv",),
-    "npz": (".npz",),
-    "hdf5": (".h5", ".hdf5"),
-    "parquet": (".parquet", ".pq"),
-    "feather": (".feather", ".arrow"),
-    "excel": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
-    "arff": (".arff",),
-    "mat": (".mat",),
-    "stata": (".dta",),
-    "sas": (".sas7bdat", ".xpt"),
-    "spss": (".sav", ".zsav"),
+
+class _Format(NamedTuple):
+    extensions: str
+    reader: str  # a function of the path and what is `Wanted`
+    in_pieces: bool = False  # whether it gives a `Plan`, and not the rows
+
+
+_FORMATS = {
+    "libsvm": _Format("", "libsvm:plan_libsvm", in_pieces=True),
+    "csv": _Format(".csv", "delimited:plan_delimited", in_pieces=True),
+    "tsv": _Format(".tsv", "delimited:plan_delimited", in_pieces=True),
+    "npz": _Format(".npz", "archives:read_npz"),
+    "hdf5": _Format(".h5 .hdf5", "archives:plan_hdf5", in_pieces=True),
+    "parquet": _Format(".parquet .pq", "frames:plan_parquet", in_pieces=True),
+    "feather": _Format(".feather .arrow", "frames:read_feather"),
+    "excel": _Format(".xlsx .xlsm .xlsb .xls .ods", "workbooks:read_workbook"),
+    "arff": _Format(".arff", "weka:read_arff"),
+    "mat": _Format(".mat", "archives:read_mat"),
+    "stata": _Format(".dta", "packages:read_stata"),
+    "sas": _Format(".sas7bdat .xpt", "packages:read_sas"),
+    "spss": _Format(".sav .zsav", "packages:read_spss"),
 }
 _ARFF_START = re.compile(r"(?:\s*%.*\n)*+\s*@relation", re.IGNORECASE)
 _LIBSVM_PAIR = re.compile(r"^[ \t]*(?:[^\s,;]+[ \t]+)?(?:qid|\+?\d+):\S", re.MULTILINE)
 _SEVERAL_CELLS = re.compile(r"^ *[^\s#]+(?:[,;|]|[ \t]+[^\s#])", re.MULTILINE)
 
 
+def format_named(path: Path) -> str:
+    """By the extension alone. LIBSVM has none of its own."""
+    named = (name for name, x in _FORMATS.items() if extension(path) in x.extensions.split())
+    return next(named, "libsvm")
+
+
 def format_of(path: Path) -> str:
-    suffix = extension(path)
-    if suffix in (".dat", ".data", ".test"):  # KEEL and UCI share these with LIBSVM
+    if extension(path) in (".dat", ".data", ".test"):  # KEEL and UCI share these with LIBSVM
         with suppress(InputError):
             if _ARFF_START.match(start := first_lines(path)):
                 return "arff"
             if _SEVERAL_CELLS.search(start) and not _LIBSVM_PAIR.search(start):
                 return "csv"
-    return next((name for name, usual in _EXTENSIONS.items() if suffix in usual), "libsvm")
+    return format_named(path)
 
 
 def was_misread(path: str, format: str | None) -> bool:
     """Whether reading 2 may give other values for a file of that name, with no error."""
-    if format:
-        return format in ("arff", "excel")
-    return extension(Path(path)) in _EXTENSIONS["arff"] + _EXTENSIONS["excel"]
-
-
-def read_raw(path: Path, **options: Any) -> Table | Dataset:
-    """The whole file. The options are those of `plan_file`."""
-    return read_plan(plan_file(path, **options))
+    return (format or format_named(Path(path))) in ("arff", "excel")
 
 
 def plan_file(
@@ -87,49 +92,24 @@ def plan_file(
     size: int | None = None,
     *,
     format: str | None = None,
-    label: str | int | None = None,
-    features: int | None = None,
-    gaps: bool = False,
-    sheet: str | int | None = None,
     reading: int = READING,
+    **options: Any,
 ) -> Plan:
-    """From the file's head and size. CSV, LIBSVM, Parquet and HDF5 are read in pieces.
+    """From the file's head and size. The options are the fields of `Wanted`.
 
     A piece is a table or, if the format sets the labels apart, features and labels.
-
-    Parameters
-    ----------
-    size
-        About how many bytes of text, or of float64 values, a piece has. The default is 4 MB.
-    label
-        The labels' array or column.
-    features
-        A trained model's width, which makes the labels optional.
-    gaps
-        Whether a `Dataset` may hold NaN.
-    sheet
-        A workbook's, by its name or by its number from 1.
-    reading
-        That of the stored result that the rows are for.
     """
-    wanted, declared = Wanted(label, features, gaps), reading > 2
-    match format := format or format_of(path):
-        case "libsvm":
-            return plan_libsvm(path, size, need_labels=features is None)
-        case "csv" | "tsv":
-            from .delimited import plan_delimited
-
-            return plan_delimited(path, size, label, scored=features is not None)
-        case "parquet":
-            from .frames import plan_parquet
-
-            return plan_parquet(path, size, declared)
-        case "hdf5":
-            return plan_hdf5(path, size, wanted)
-    if format not in _EXTENSIONS:
-        remedy = nearest(format, _EXTENSIONS)
+    if (format := format or format_of(path)) not in _FORMATS:
+        remedy = nearest(format, _FORMATS)
         raise InputError(f"the format {format} is unknown.", remedy, code="file-format")
-    return WholePlan(path, 1, 0, partial(_read_whole, path, format, wanted, sheet, declared))
+    wanted = Wanted(size, declared=reading > 2, **options)
+    read = partial(resolve_name(f"{__name__}.{_FORMATS[format].reader}"), path, wanted)
+    return read() if _FORMATS[format].in_pieces else WholePlan(path, 1, 0, read)
+
+
+def read_raw(path: Path, **options: Any) -> Table | Dataset:
+    """The whole file. The options are those of `plan_file`."""
+    return read_plan(plan_file(path, **options))
 
 
 def read_frame(frame: Any, source: str) -> Table:
@@ -137,28 +117,3 @@ def read_frame(frame: Any, source: str) -> Table:
     from . import frames
 
     return frames.read_frame(frame, source)
-
-
-def _read_whole(
-    path: Path, format: str, wanted: Wanted, sheet: str | int | None, declared: bool
-) -> Table | Dataset:
-    match format:
-        case "npz":
-            return read_npz(path, wanted)
-        case "mat":
-            return read_mat(path, wanted)
-        case "feather":
-            from .frames import read_feather
-
-            return read_feather(path)
-        case "excel":
-            from .workbooks import read_workbook
-
-            return read_workbook(path, wanted, sheet, declared)
-        case "arff":
-            from .weka import read_arff
-
-            return read_arff(path, wanted.label, wanted.gaps, declared)
-    from .packages import read_package
-
-    return read_package(path, format)

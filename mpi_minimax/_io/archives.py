@@ -12,7 +12,7 @@ import numpy as np
 
 from .._core.arrays import Array
 from .._core.errors import InputError, nearest
-from .pieces import Cut, Plan
+from .pieces import Cut, Plan, Wanted
 from .rows import Dataset, Rows
 from .source import BLOCK_SIZE, no_rows, opened, reading, require_room
 
@@ -22,12 +22,6 @@ _CSR_PARTS = ("data", "indices", "indptr", "shape", "format")
 # A value is held as stored, as a float64, and in sparse form with its indices.
 _WORKING_BYTES = 32
 _NUMBERS, _TEXT = np.dtype(float), np.dtype(object)
-
-
-class Wanted(NamedTuple):
-    label: str | int | None
-    features: int | None  # a trained model's width, which makes the labels optional
-    gaps: bool
 
 
 class Declared(NamedTuple):
@@ -57,6 +51,11 @@ class Archive:
         require_room(self.path, self.arrays[name].memory(*part))
         return self.fetch(name, *part)
 
+    def numbers(self, name: str, *part: slice) -> Any:
+        if (values := self.load(name, *part)).dtype.kind not in "biuf":
+            raise not_real(f"{self.path}: {name}", values.dtype)
+        return values.astype(np.float64, copy=False)
+
     def unclear(self, what: str) -> str:
         found = ", ".join(f"{name} {array.shape}" for name, array in self.arrays.items())
         return f"{self.path}: it is not clear which array is {what}. It holds {found or 'none'}."
@@ -74,11 +73,11 @@ class _Layout(NamedTuple):
 
     @classmethod
     def of(cls, archive: Archive, wanted: Wanted) -> "_Layout":
-        label, features, gaps = wanted
+        features = wanted.features
         sparse = set(_CSR_PARTS) <= set(archive.arrays)
         source = "data" if sparse else _feature_name(archive)
         taken = (*_CSR_PARTS, "_is_array") if sparse else (source,)
-        label = _label_name(archive, taken, label, optional=features is not None)
+        label = _label_name(archive, taken, wanted.label, optional=features is not None)
         count, *axes = map(int, archive.load("shape") if sparse else archive.arrays[source].shape)
         width = math.prod(axes)
         if count < 1 or width < 1:
@@ -87,7 +86,7 @@ class _Layout(NamedTuple):
             fact = f"{archive.path} has {width} features, but the model has {features}."
             remedy = "Give the columns that it was trained on."
             raise InputError(fact, remedy, code="column-missing")
-        return cls(source, label, count, tuple(axes), sparse, gaps)
+        return cls(source, label, count, tuple(axes), sparse, wanted.gaps)
 
 
 def npy_header(file: IO[bytes]) -> Declared:
@@ -128,11 +127,11 @@ class Hdf5Plan(Plan):
                 yield Cut(number, _dataset(archive, self.layout, part))
 
 
-def plan_hdf5(path: Path, size: int | None, wanted: Wanted) -> Hdf5Plan:
+def plan_hdf5(path: Path, wanted: Wanted) -> Hdf5Plan:
     with _hdf5(path) as archive:
         layout = _Layout.of(archive, wanted)
     array, rows = archive.arrays[layout.features], layout.rows
-    step = max(1, (size or BLOCK_SIZE) * rows // (8 * math.prod(array.shape) + 1))
+    step = max(1, (wanted.size or BLOCK_SIZE) * rows // (8 * math.prod(array.shape) + 1))
     if not layout.sparse:
         step = -(-step // array.packed_rows) * array.packed_rows
     return Hdf5Plan(path, -(-rows // step), array.memory(), layout, step)
@@ -185,7 +184,7 @@ def _dataset(archive: Archive, layout: _Layout, part: slice) -> Dataset:
     if sparse:
         rows = _sparse_rows(archive, count, math.prod(axes), part)
     else:
-        rows = Rows.from_matrix(_numeric(archive, source, part))
+        rows = Rows.from_matrix(archive.numbers(source, part))
     if found := rows.find(lambda values: _is_faulty(values, gaps)):
         row, column, value = found
         index = [part.start + row, *map(int, np.unravel_index(column, axes))]
@@ -236,15 +235,8 @@ def _is_vector(shape: tuple[int, ...]) -> bool:
     return len(shape) == 1 or (len(shape) == 2 and 1 in shape)
 
 
-def _numeric(archive: Archive, name: str, *part: slice) -> Any:
-    values = archive.load(name, *part)
-    require_real(f"{archive.path}: {name}", values.dtype.kind in "biuf", values.dtype)
-    return values.astype(np.float64, copy=False)
-
-
-def require_real(source: object, real: bool, kind: object) -> None:
-    if not real:
-        raise InputError(f"{source} holds {kind} values.", "Save real numbers.", code="cell-value")
+def not_real(source: object, kind: object) -> InputError:
+    return InputError(f"{source} holds {kind} values.", "Save real numbers.", code="cell-value")
 
 
 def _sparse_rows(archive: Archive, count: int, width: int, part: slice) -> Rows:
@@ -259,7 +251,7 @@ def _sparse_rows(archive: Archive, count: int, width: int, part: slice) -> Rows:
     # SciPy checks that the first part starts at 0, and that the last has no starts to spare.
     starts = archive.load("indptr", slice(part.start, part.stop + 1 if part.stop < count else None))
     own, first = slice(starts[0], starts[-1]), starts[0] if part.start else 0
-    entries = _numeric(archive, "data", own), archive.load("indices", own)
+    entries = archive.numbers("data", own), archive.load("indices", own)
     matrix = csr_array((*entries, starts - first), shape=(part.stop - part.start, width))
     matrix.check_format(full_check=True)
     return Rows.from_matrix(matrix)
@@ -279,7 +271,7 @@ def _labels(archive: Archive, name: str, count: int, gaps: bool, part: slice) ->
         labels = archive.load(name, *where).astype(str).ravel()
         bad = np.flatnonzero(labels == "")
     else:
-        values = _numeric(archive, name, *where)
+        values = archive.numbers(name, *where)
         labels = (values if isinstance(values, np.ndarray) else values.toarray()).ravel()
         bad = np.flatnonzero(_is_faulty(labels, gaps))
     if len(bad):

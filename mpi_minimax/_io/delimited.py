@@ -17,7 +17,7 @@ from .._core.errors import InputError
 from .._core.notes import warn
 from .._kernels.tokens import cells_at, split_table
 from .cells import GAPS
-from .pieces import Cut, Parsed, Share, TextPlan, text_fields
+from .pieces import Cut, Parsed, Share, TextPlan, Wanted
 from .sheet import SPACE, TABLE_COMMENT, Dialect, Sheet, only
 from .sniffing import as_data_table, is_unnamed, open_sheet
 from .source import BLOCK_SIZE, count_lines, quoted, require_text, text_start
@@ -31,7 +31,7 @@ _SIZE_PER_COLUMN = 1 << 12  # Each column of a piece costs a few calls, so wide 
 class _Findings(NamedTuple):
     comment: str | None  # one that is as wide as a row
     totals: Counter[bytes]  # the first cells that read like Total
-    last: tuple[bytes, int] | None = None  # the last row's first cell if text, and its line
+    last: tuple[bytes, int] | None  # the last row's first cell if text, and its line
 
 
 class _Scan(NamedTuple):
@@ -54,20 +54,20 @@ class DelimitedPlan(TextPlan):
     """The header is settled once, and then each piece is parsed on its own."""
 
     dialect: Dialect
-    label: str | int | None
-    scored: bool  # whether the rows are for a trained model
+    wanted: Wanted
 
     def parse(self, cut: Cut) -> Parsed:
         text = self.text(cut)
         sheet = self.sheet(text, cut)
         require_text(self.path, text, sheet.start - 1)
         scan = _scan(sheet)
-        firsts = b"\0" + scan.cells(scan.offsets[0]) if scan.words[0] >= 0 else b"\0\0"
-        last = [
-            (firsts.rsplit(b"\0", 2)[1], self.dialect.first_line + int(x)) for x in scan.lines[-1:]
-        ]
+        # The first column's cells, if it has text, each between zero bytes.
+        firsts = b"\0" + (scan.cells(scan.offsets[0]) if scan.words[0] >= 0 else b"\0")
+        last = None
+        if len(scan.lines):
+            last = firsts.rsplit(b"\0", 2)[1], self.dialect.first_line + int(scan.lines[-1])
         comment, totals = min(sheet.skipped, default=None), Counter(_TOTAL.findall(firsts))
-        return Parsed(self._table(cut, scan), count_lines(text), _Findings(comment, totals, *last))
+        return Parsed(self._table(cut, scan), count_lines(text), _Findings(comment, totals, last))
 
     def sheet(self, text: bytes, cut: Cut) -> Sheet:
         return Sheet(self.path, only(text), self.dialect, self.dialect.first_line + cut.above)
@@ -83,8 +83,8 @@ class DelimitedPlan(TextPlan):
         if sum(found.totals[cell] for _, found in findings) == 1:
             first = replace(outline.with_index()[0], place=self.dialect.place)
             fact = f"{first.where(above + line)}: {quoted(cell.decode())} starts a row of totals."
-            is_label = self.label in (first.name, first.position, -self.dialect.width)
-            if not (outline.index or self.scored or is_label):
+            is_label = self.wanted.label in (first.name, first.position, -self.dialect.width)
+            if not (outline.index or self.wanted.features is not None or is_label):
                 raise InputError(fact, "Remove it.", code="file-layout")
             warn("row-doubtful", f"{fact} Remove it.")  # Format 1 took such a row for a sample.
         return outline
@@ -105,7 +105,7 @@ class DelimitedPlan(TextPlan):
                 column.find_numbers(_coded(scan.cells(scan.words[n : n + 1]))[0])
             columns.append(column)
         named, index = dialect.header is not None, None
-        if named and (is_unnamed(names[0]) or names[0] == "rownames" != self.label):
+        if named and (is_unnamed(names[0]) or names[0] == "rownames" != self.wanted.label):
             index = columns.pop(0)
         released = typed[1:] if named and is_unnamed(typed[0]) else typed
         if dialect.header_is_comment:
@@ -122,22 +122,24 @@ class DelimitedPlan(TextPlan):
         )
 
 
-def plan_delimited(
-    path: Path, size: int | None, label: str | int | None, scored: bool
-) -> DelimitedPlan:
-    sheet = open_sheet(path, TABLE_COMMENT, whole=False, label=label)
-    dialect = as_data_table(sheet, label).dialect
-    size = size or max(BLOCK_SIZE, _SIZE_PER_COLUMN * dialect.width)
-    fields = text_fields(path, text_start(path, dialect.first_line - 1), size)
-    delimiters = " \t" if dialect.delimiter == SPACE else dialect.delimiter
-    return DelimitedPlan(*fields, delimiters, dialect, label, scored)
+def plan_delimited(path: Path, wanted: Wanted) -> DelimitedPlan:
+    sheet = open_sheet(path, TABLE_COMMENT, whole=False, label=wanted.label)
+    dialect = as_data_table(sheet, wanted.label).dialect
+    return DelimitedPlan.starting_at(
+        text_start(path, dialect.first_line - 1),
+        path,
+        wanted.size or max(BLOCK_SIZE, _SIZE_PER_COLUMN * dialect.width),
+        delimiters=" \t" if dialect.delimiter == SPACE else dialect.delimiter,
+        dialect=dialect,
+        wanted=wanted,
+    )
 
 
 def read_sheet(sheet: Sheet, label: str | int | None) -> Table:
     """One that is in memory."""
     dialect = as_data_table(sheet, label).dialect
     body = next(sheet.content(0)).split(b"\n", dialect.first_line - 1)[-1]
-    plan = DelimitedPlan(sheet.path, 1, 0, len(body), (), "", dialect, label, scored=False)
+    plan = DelimitedPlan(sheet.path, 1, 0, len(body), (), "", dialect, Wanted(label=label))
     return cast(Table, Share(plan, [Cut(0, body)]).whole())
 
 

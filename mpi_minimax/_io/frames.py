@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .._core.arrays import Floats
-from .pieces import Cut, Parsed, Plan
+from .pieces import Cut, Parsed, Plan, Wanted
 from .source import BLOCK_SIZE, SAMPLE_SIZE, no_rows, opened, reading, require_room
 from .table import Cells, Column, Table, coded
 
@@ -58,17 +58,16 @@ class ParquetPlan(Plan):
             return Parsed(_stored_table(self.path, cut.content, self.categories, above, self.rows))
 
 
-def plan_parquet(path: Path, size: int | None, declared: bool) -> ParquetPlan:
+def plan_parquet(path: Path, wanted: Wanted) -> ParquetPlan:
     """Unless `declared`, categories that are numbers are read as numbers."""
     with _parquet(path) as file:
         rows, width = file.metadata.num_rows, file.metadata.num_columns
-        categories = _categories(file) if declared else set()
+        categories = _categories(file) if wanted.declared else set()
     if rows < 1 or width < 1:
         raise no_rows(path)
-    step = max(1, size // (8 * width)) if size else max(_LEAST_ROWS, BLOCK_SIZE // (8 * width))
-    return ParquetPlan(
-        path, -(-rows // step), BYTES_PER_CELL * rows * width, rows, step, categories
-    )
+    least, size = (1, wanted.size) if wanted.size else (_LEAST_ROWS, BLOCK_SIZE)
+    step, memory = max(least, size // (8 * width)), BYTES_PER_CELL * rows * width
+    return ParquetPlan(path, -(-rows // step), memory, rows, step, categories)
 
 
 @contextmanager
@@ -84,7 +83,7 @@ def _parquet(path: Path) -> Iterator[Any]:
         yield file
 
 
-def read_feather(path: Path) -> Table:
+def read_feather(path: Path, wanted: Wanted) -> Table:
     from pyarrow import feather
 
     with opened(path), reading(path, "a Feather file", pa.ArrowException):

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._core.arrays import Integers
 from .._core.errors import InputError
 from .._kernels.tokens import BadToken, tokenize
-from .pieces import Cut, Parsed, TextPlan, read_plan, text_fields
+from .pieces import Cut, Parsed, TextPlan, Wanted
 from .rows import Dataset, Rows
 from .source import BLOCK_SIZE, count_lines, quoted, require_text, text_start
 
@@ -69,12 +69,11 @@ class LibsvmPlan(TextPlan):
         return InputError(fact, _FORM, code="cell-missing")
 
 
-def plan_libsvm(path: Path, size: int | None, need_labels: bool) -> LibsvmPlan:
-    return LibsvmPlan(*text_fields(path, text_start(path), size or BLOCK_SIZE), "", need_labels)
-
-
-def read_libsvm(path: Path, *, need_labels: bool) -> Dataset:
-    return cast(Dataset, read_plan(plan_libsvm(path, None, need_labels)))
+def plan_libsvm(path: Path, wanted: Wanted) -> LibsvmPlan:
+    size, need_labels = wanted.size or BLOCK_SIZE, wanted.features is None
+    return LibsvmPlan.starting_at(
+        text_start(path), path, size, delimiters="", need_labels=need_labels
+    )
 
 
 def _tokens(path: Path, content: bytes, above: int) -> tuple[Any, ...]:

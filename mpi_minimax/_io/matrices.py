@@ -17,7 +17,7 @@ from .._core.arrays import Floats
 from .._core.errors import InputError, nearest
 from .._core.limits import MAX_AGENTS
 from .._core.notes import inform, warn
-from .archives import npy_header, require_real, usual, variables
+from .archives import not_real, npy_header, usual, variables
 from .cells import is_missing, is_value, value_of
 from .sheet import Row, Sheet
 from .sniffing import counts_up, open_sheet
@@ -86,7 +86,8 @@ def matrix_in_object(given: Any, source: str) -> tuple[Any, Names]:
         given, names = given[given.index], list(map(str, given.index))
     try:
         matrix = given if issparse(given) else np.asarray(given)
-        require_real(source, matrix.dtype.kind in "biufO", matrix.dtype)
+        if matrix.dtype.kind not in "biufO":
+            raise not_real(source, matrix.dtype)
         matrix = matrix.astype(np.float64)
     except (TypeError, ValueError):
         remedy = "Give a square array of numbers."
@@ -145,7 +146,8 @@ def _npy_matrix(path: Path) -> Any:
     with reading(path, "a .npy file"):
         declared = npy_header(io.BytesIO(content))
         _require_square(path, declared.shape)
-        require_real(path, declared.dtype.kind in "biuf", declared.dtype)
+        if declared.dtype.kind not in "biuf":
+            raise not_real(path, declared.dtype)
         require_room(path, declared.memory())
         return np.asarray(np.load(io.BytesIO(content), allow_pickle=False), dtype=np.float64)
 
@@ -159,9 +161,7 @@ def _matlab_matrix(path: Path) -> Any:
             remedy = "Save one square matrix, or name it W."
             raise InputError(archive.unclear("the network"), remedy, code="column-ambiguous")
         _require_square(path, shapes[found[0]])
-        matrix = archive.load(found[0])
-        require_real(path, matrix.dtype.kind in "biuf", matrix.dtype)
-        return matrix.astype(np.float64)
+        return archive.numbers(found[0])
 
 
 def _market_matrix(path: Path, pattern: bool) -> Any:
@@ -177,7 +177,8 @@ def _market_matrix(path: Path, pattern: bool) -> Any:
         _require_square(path, (rows, columns))
         if field == "pattern" and not pattern:
             raise InputError(f"{path} holds edges without weights.", code="file-format")
-        require_real(path, field in ("real", "pattern"), field)
+        if field not in ("real", "pattern"):
+            raise not_real(path, field)
         require_room(path, _BYTES_PER_WEIGHT * (rows + entries))
         parts = [r"\d+", r"\d+"] if layout == "coordinate" else []
         if field == "real":

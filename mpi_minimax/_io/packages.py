@@ -4,7 +4,8 @@ import io
 import math
 import struct
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import pandas as pd
 
 from .._core.errors import InputError
 from .frames import BYTES_PER_CELL, read_frame
+from .pieces import Wanted
 from .source import opened, read_bytes, reading, require_room
 from .table import Table
 
@@ -20,27 +22,43 @@ _XPORT_START = b"HEADER RECORD"
 _XPORT_ZERO = 16.0**-65  # what pandas makes of that format's 0
 
 
-def read_package(path: Path, format: str) -> Table:
-    kind, read = {
-        "stata": ("a Stata file", _stata),
-        "sas": ("a SAS file", _sas),
-        "spss": ("an SPSS file", _spss),
-    }[format]
-    faults = struct.error, AttributeError, AssertionError, ArithmeticError, StopIteration
-    with reading(path, kind, *faults), warnings.catch_warnings(action="ignore"):
-        frame = read(path)
+def read_stata(path: Path, wanted: Wanted) -> Table:
+    content = read_bytes(path)  # so that no more rows can be asked for than it holds
+    with _reading(path, "a Stata file"):
+        frame = _labelled(lambda **options: pd.read_stata(io.BytesIO(content), **options))
     return read_frame(frame, str(path))
 
 
-def _stata(path: Path) -> Any:
-    content = read_bytes(path)  # so that no more rows can be asked for than it holds
-    return _labelled(lambda **options: pd.read_stata(io.BytesIO(content), **options))
-
-
-def _sas(path: Path) -> Any:
+def read_sas(path: Path, wanted: Wanted) -> Table:
     content = read_bytes(path)
-    if content.startswith(_XPORT_START):
-        return _transport(content)
+    with _reading(path, "a SAS file"):
+        frame = _transport(content) if content.startswith(_XPORT_START) else _sas(path, content)
+    return read_frame(frame, str(path))
+
+
+def read_spss(path: Path, wanted: Wanted) -> Table:
+    try:
+        import pyreadstat
+    except ImportError:
+        remedy = "To read it, run: pip install 'mpi-minimax[spss]'"
+        raise InputError(f"{path} is an SPSS file.", remedy, code="extra-missing") from None
+
+    faults = pyreadstat.ReadstatError, pyreadstat.PyreadstatError
+    with opened(path), _reading(path, "an SPSS file", *faults):
+        _, header = pyreadstat.read_sav(str(path), metadataonly=True)
+        require_room(path, BYTES_PER_CELL * (header.number_rows or 0) * len(header.column_names))
+        frame = _labelled(partial(pd.read_spss, path))
+    return read_frame(frame, str(path))
+
+
+@contextmanager
+def _reading(path: Path, kind: str, *faults: type[Exception]) -> Iterator[None]:
+    faults += (struct.error, AttributeError, AssertionError, ArithmeticError, StopIteration)
+    with reading(path, kind, *faults), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def _sas(path: Path, content: bytes) -> Any:
     options = {"format": "sas7bdat", "encoding": "infer", "iterator": True}
     with pd.read_sas(io.BytesIO(content), **options) as reader:
         require_room(path, BYTES_PER_CELL * reader.row_count * reader.column_count)
@@ -56,20 +74,6 @@ def _transport(content: bytes) -> Any:
         filled = len(content.rstrip(b" ")) - reader.record_start
         reader.nobs = math.ceil(filled / reader.record_length)
         return reader.read().replace(_XPORT_ZERO, 0.0)
-
-
-def _spss(path: Path) -> Any:
-    try:
-        import pyreadstat
-    except ImportError:
-        remedy = "To read it, run: pip install 'mpi-minimax[spss]'"
-        raise InputError(f"{path} is an SPSS file.", remedy, code="extra-missing") from None
-
-    faults = pyreadstat.ReadstatError, pyreadstat.PyreadstatError
-    with opened(path), reading(path, "an SPSS file", *faults):
-        _, header = pyreadstat.read_sav(str(path), metadataonly=True)
-        require_room(path, BYTES_PER_CELL * (header.number_rows or 0) * len(header.column_names))
-        return _labelled(partial(pd.read_spss, path))
 
 
 def _labelled(read: Callable[..., Any]) -> Any:

@@ -36,7 +36,18 @@ Raw = Table | Dataset
 Gather = Callable[[Callable[[], Any]], list[Any]]  # what the work gives in each process
 
 _MOST_OF_A_FORM = 256
-_THREADS = 2
+_THREADS = 2  # of a process that reads and keeps all the pieces
+
+
+class Wanted(NamedTuple):
+    """What a caller asks of a file. Each reader heeds what applies to its format."""
+
+    size: int | None = None  # of a piece, in bytes of text or of doubles. The default is 4 MB
+    label: str | int | None = None  # the labels' array or column
+    features: int | None = None  # a trained model's width, which makes the labels optional
+    gaps: bool = False  # whether a `Dataset` may hold NaN
+    sheet: str | int | None = None  # a workbook's, by its name or by its number from 1
+    declared: bool = True  # whether what the file says of its columns counts
 
 
 @dataclass(eq=False)
@@ -62,8 +73,7 @@ class Tally(NamedTuple):
     rows: int = 0
     lines: int = 0
     findings: Any = None
-    fault: InputError | None = None
-    ends_in_quote: bool = False
+    failed: bool = False
 
 
 @dataclass(frozen=True)
@@ -113,6 +123,14 @@ class TextPlan(Plan):
     delimiters: str  # after which a quote may open a cell of several lines. Empty if none does
     scanned: bool = field(default=False, kw_only=True)  # whether rows surely start at the offsets
 
+    @classmethod
+    def starting_at(cls, start: int, path: Path, size: int, **fields: Any) -> Self:
+        with opened(path):
+            end = path.stat().st_size
+        offsets = [start, *range(start + size, end, size), end]
+        count = None if is_packed(path) else len(offsets) - 1
+        return cls(path, count, MEMORY_PER_BYTE * end, size, offsets, **fields)
+
     def cuts(self) -> Iterator[Cut]:
         blocks = line_blocks(self.path, self.size, self.delimiters, self.offsets[0])
         return (Cut(number, block) for number, block in enumerate(blocks))
@@ -135,16 +153,6 @@ class TextPlan(Plan):
         ends = np.fromiter(accumulate(map(len, blocks), initial=self.offsets[0]), np.int64)
         offsets = ends[np.searchsorted(ends[:-1], self.offsets)].tolist()
         return replace(self, offsets=offsets, scanned=True)
-
-
-def text_fields(path: Path, start: int, size: int) -> tuple[Path, int | None, int, int, list[int]]:
-    """The first fields of a `TextPlan`, for the text from that offset on."""
-    with opened(path):
-        end = path.stat().st_size
-    if is_packed(path):
-        return path, None, MEMORY_PER_BYTE * end, size, [start]
-    offsets = [start, *range(start + size, end, size), end]
-    return path, len(offsets) - 1, MEMORY_PER_BYTE * end, size, offsets
 
 
 def _alone(work: Callable[[], Any]) -> list[Any]:
@@ -176,14 +184,14 @@ class Share:
         gather: Gather = _alone,
         *,
         keep: bool = True,
-        threads: int = 1,
     ) -> None:
+        self._is_threaded = own is None and keep and plan.count != 1
         if own is None and plan.count is not None:
             own = range(plan.count)
-        self._plan, self._own, self._gather, self._threads = plan, own, gather, threads
+        self._plan, self._own, self._gather = plan, own, gather
         self._keeps = keep or plan.count == 1 or isinstance(own, list)
         self._kept: dict[int, tuple[Cut, Raw]] = {}
-        self._failed: Cut | None = None
+        self._failed: tuple[Cut, InputError | None] | None = None
         self._rows = 0  # of this process
         tallies, outlines = self._tally()
         if not outlines:
@@ -245,12 +253,8 @@ class Share:
         told = self._gather(self._first_pass)
         tallies = sorted((x for own, _ in told for x in own), key=lambda tally: tally.number)
         self._above = list(accumulate((tally.lines for tally in tallies), initial=0))
-        failed = next((x for x in tallies if x.fault or x.ends_in_quote), None)
-        if failed and failed.fault:
-            self._gather(partial(self._fail_in_place, failed.number))
-            raise failed.fault
-        if failed:
-            self._plan = next(filter(None, self._gather(partial(self._recut, failed.number))))
+        if failed := next((tally for tally in tallies if tally.failed), None):
+            self._plan = next(filter(None, self._gather(partial(self._retry, failed.number))))
             return self._tally()
         for cut, _ in self._kept.values():
             cut.above = self._above[cut.number]
@@ -263,13 +267,14 @@ class Share:
         if self._own is None and self._keeps:  # Only now does a stream show its size.
             cuts = held(path, cuts, lambda cut: len(cut.content))
         with phase("loading", f"reading {path.name}", len(self._own or ()) or None) as task:
-            for cut, tally, piece in _in_threads(self._tallied, cuts, self._threads):
-                tallies.append(tally)
+            for cut, parsed in (_in_threads if self._is_threaded else map)(self._parsed, cuts):
+                if not isinstance(parsed, Parsed):
+                    self._failed = cut, parsed
+                    return [*tallies, Tally(cut.number, failed=True)], outlines
+                piece, lines, findings = parsed
+                tallies.append(Tally(cut.number, len(piece or ()), lines, findings))
                 task.done += 1
-                self._rows += tally.rows
-                if tally.fault or tally.ends_in_quote:
-                    self._failed = cut
-                    break
+                self._rows += len(piece or ())
                 if piece:
                     outlines = [_outline([*outlines, piece])]
                 if piece and self._keeps:
@@ -283,24 +288,22 @@ class Share:
             return self._plan.read(self._own) if self._own else iter(())
         return self._plan.cuts() if self._own is None else iter(self._own)
 
-    def _tallied(self, cut: Cut) -> tuple[Cut, Tally, Raw | None]:
-        if cut.ends_in_quote:
-            return cut, Tally(cut.number, ends_in_quote=True), None
+    def _parsed(self, cut: Cut) -> tuple[Cut, Parsed | InputError | None]:
         try:
-            piece, lines, findings = self._plan.parse(cut)
+            return cut, None if cut.ends_in_quote else self._plan.parse(cut)
         except InputError as error:
-            return cut, Tally(cut.number, fault=error), None
-        return cut, Tally(cut.number, len(piece or ()), lines, findings), piece
+            return cut, error
 
-    def _fail_in_place(self, number: int) -> None:
-        if self._failed and self._failed.number == number:
-            self._plan.parse(replace(self._failed, above=self._above[number]))
-
-    def _recut(self, number: int) -> Plan | None:
-        if self._failed and self._failed.number == number:
-            with phase("loading", f"finding the rows of {self._plan.path.name}"):
-                return self._plan.between_rows()
-        return None
+    def _retry(self, number: int) -> Plan | None:
+        """Whoever has that piece raises its fault at the right line, or cuts the file anew."""
+        if not self._failed or self._failed[0].number != number:
+            return None
+        cut, fault = self._failed
+        if fault:
+            self._plan.parse(replace(cut, above=self._above[number]))
+            raise fault
+        with phase("loading", f"finding the rows of {self._plan.path.name}"):
+            return self._plan.between_rows()
 
     def _pieces(self, drain: bool = False) -> Iterator[tuple[int, Any]]:
         if self._keeps:
@@ -352,7 +355,7 @@ class Share:
 def read_plan(plan: Plan) -> Raw:
     """The whole file, in this process."""
     require_room(plan.path, plan.memory)
-    return Share(plan, threads=1 if plan.count == 1 else _THREADS).whole()
+    return Share(plan).whole()
 
 
 def _outline(parts: Sequence[Any]) -> Raw:
@@ -364,15 +367,12 @@ def _outline(parts: Sequence[Any]) -> Raw:
     return outline
 
 
-def _in_threads(work: Callable[[Cut], Any], cuts: Iterable[Cut], threads: int) -> Iterator[Any]:
+def _in_threads(work: Callable[[Cut], Any], cuts: Iterable[Cut]) -> Iterator[Any]:
     """Like `map`. Unlike an executor's, it takes only a few items ahead."""
-    if threads == 1:
-        yield from map(work, cuts)
-        return
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(_THREADS) as pool:
         jobs: deque[Future[Any]] = deque()
         for cut in cuts:
             jobs.append(pool.submit(work, cut))
-            if len(jobs) > 2 * threads:
+            if len(jobs) > 2 * _THREADS:
                 yield jobs.popleft().result()
         yield from (job.result() for job in jobs)

@@ -14,6 +14,7 @@ from .._core.arrays import Array
 from .._core.errors import InputError, nearest
 from .cells import is_missing, is_numeral, value_of, year_in_doubt
 from .frames import typed_table
+from .pieces import Wanted
 from .rows import Dataset, Rows
 from .source import quoted, read_text
 from .table import Column, Table
@@ -33,14 +34,14 @@ _DIRECTIVES = {
 }  # fmt: skip
 
 
-def read_arff(path: Path, label: str | int | None, gaps: bool, declared: bool) -> Table | Dataset:
+def read_arff(path: Path, wanted: Wanted) -> Table | Dataset:
     """Unless `declared`, dates and nominal values are read as the cells of any table."""
     lines = [line.strip() for line in read_text(path).split("\n")]
     start = next((n for n, line in enumerate(lines, 1) if line.lower().startswith("@data")), 0)
     if not start:
         raise InputError(f"{path} has no @data line, so it is not ARFF.", code="file-format")
     places = [n for n, line in enumerate(lines[start:], start + 1) if line and line[0] != "%"]
-    if declared:
+    if wanted.declared:
         for n in places:
             lines[n - 1] = _without_weight(lines[n - 1], f"{path}, line {n}")
     sparse = bool(places) and lines[places[0] - 1].startswith("{")
@@ -55,7 +56,7 @@ def read_arff(path: Path, label: str | int | None, gaps: bool, declared: bool) -
         fact = f"{path} is not valid ARFF: {str(error)[:200]}"
         raise InputError(fact, code="file-damaged") from None
     if sparse:
-        return _sparse(path, found, label, places, gaps)
+        return _sparse(path, found, places, wanted)
     names = [name for name, _ in found["attributes"]]
     cells = zip(*found["data"], strict=True) if places else [()] * len(names)
     arrays = [pa.chunked_array([column], pa.string()) for column in cells]
@@ -65,7 +66,7 @@ def read_arff(path: Path, label: str | int | None, gaps: bool, declared: bool) -
         _, kind, format = attributes[column.position - 1].groups()
         if kind.lower() not in ("string", "date"):
             column.declared = "text" if kind.startswith("{") else "number"
-        if declared:
+        if wanted.declared:
             _heed(column, kind, format)
     outputs = re.search(r"^@outputs?\s+([^,\n]+)$", "\n".join(lines[:start]), re.I | re.M)
     return replace(table, label=outputs[1].strip("'\"") if outputs else None)
@@ -133,18 +134,23 @@ def _declaration(line: str, sparse: bool) -> str:
     return "" if line.lower().startswith(("@input", "@output")) else line.replace("\t", " ")
 
 
-def _sparse(
-    path: Path, found: Any, label: str | int | None, lines: list[int], gaps: bool
-) -> Dataset:
+def _label_place(path: Path, names: list[str], label: str | int | None) -> int:
+    """By its name, or by its number from either end. The default is the last."""
+    if isinstance(label, str) and label in names:
+        return names.index(label)
+    if label is None:
+        return len(names) - 1
+    if isinstance(label, int) and 1 <= abs(label) <= len(names):
+        return label - 1 if label > 0 else len(names) + label
+    fact = f"{path}: the label {label!r} is not a column."
+    raise InputError(fact, nearest(label, names), code="column-missing")
+
+
+def _sparse(path: Path, found: Any, lines: list[int], wanted: Wanted) -> Dataset:
     from scipy.sparse import coo_array
 
     names, kinds = map(list, zip(*found["attributes"], strict=True))
-    numbers = [*range(1, len(names) + 1), *range(-len(names), 0)]
-    if label not in (None, *names, *numbers):
-        fact = f"{path}: the label {label!r} is not a column."
-        raise InputError(fact, nearest(label, names), code="column-missing")
-    target = names.index(label) if isinstance(label, str) else (label or -1) - ((label or 0) > 0)
-    target %= len(names)
+    target = _label_place(path, names, wanted.label)
     for column, kind in enumerate(kinds):
         if column != target and kind not in ("NUMERIC", "REAL", "INTEGER", ["0", "1"]):
             fact = f"{path}: {names[column]!r} is neither numeric nor {{0,1}}, in a sparse file."
@@ -155,7 +161,7 @@ def _sparse(
     rows = np.repeat(np.arange(len(labels)), list(map(len, found["data"])))
     columns = np.array([column for row in found["data"] for column in row], dtype=np.int64)
     values = np.array([value for row in found["data"] for value in row.values()], dtype=float)
-    faulty = [*rows[np.isinf(values) if gaps else ~np.isfinite(values)][:1]]
+    faulty = [*rows[np.isinf(values) if wanted.gaps else ~np.isfinite(values)][:1]]
     if faulty := faulty + [n for n, value in enumerate(labels) if value is None]:
         fact = f"{path}, line {lines[faulty[0]]}: a value is missing or infinite."
         raise InputError(fact, "Fill it in or remove the row.", code="cell-missing")

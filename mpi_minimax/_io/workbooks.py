@@ -12,10 +12,10 @@ from typing import Any
 
 from .._core.errors import InputError, listed, nearest
 from .._core.notes import collecting, inform
-from .archives import Wanted
 from .cells import loosely
 from .delimited import read_sheet
 from .extents import require_extent, require_extents, require_package
+from .pieces import Wanted
 from .sheet import Dialect, Row, Sheet, only
 from .sniffing import SAMPLE_ROWS, laid_out, names
 from .source import no_rows, opened, reading
@@ -25,7 +25,7 @@ Cells = list[list[Any]]
 _ISO_DURATION = re.compile(r"(-?)PT(\d+)H(\d+)M(\d+(?:\.\d+)?)S")  # as in an .ods file
 
 
-def read_workbook(path: Path, wanted: Wanted, key: str | int | None, declared: bool) -> Table:
+def read_workbook(path: Path, wanted: Wanted) -> Table:
     """Unless `declared`, the largest sheet is read, with durations as text and nothing merged."""
     try:
         import python_calamine as calamine
@@ -33,25 +33,26 @@ def read_workbook(path: Path, wanted: Wanted, key: str | int | None, declared: b
         remedy = "To read it, run: pip install 'mpi-minimax[excel]'"
         raise InputError(f"{path} is a workbook.", remedy, code="extra-missing") from None
 
+    label, declared = wanted.label, wanted.declared
     with opened(path) as file, reading(path, "a workbook", calamine.CalamineError):
         require_package(path)
         book = calamine.CalamineWorkbook.from_filelike(file)
         shown = calamine.SheetVisibleEnum.Visible
         among = [sheet.name for sheet in book.sheets_metadata if sheet.visible == shown]
-        among = _asked_for(path, book.sheet_names, key, wanted.features is not None) or among
+        among = _asked_for(path, book.sheet_names, wanted) or among
         require_extents(path, among)
         try:
             sheets, merges = _sheets(book, among, declared), declared
         except calamine.MergedCellsNotSupported:  # in an .ods
             sheets, merges = _sheets(book, among, False), False
-        sheet = _chosen(path, sheets, wanted.label if declared else None)
+        sheet = _chosen(path, sheets, label if declared else None)
         rows = sheet.to_python(skip_empty_area=False)
     if declared:
         _count_seconds(rows)
     if merges and (merged := sheet.merged_cell_ranges):
         with collecting(hold=True):
-            _spread(rows, merged, _as_text(path, rows, wanted.label).dialect)
-    table = read_sheet(_as_text(path, rows, wanted.label), wanted.label)
+            _spread(rows, merged, _as_text(path, rows, label).dialect)
+    table = read_sheet(_as_text(path, rows, label), label)
     return replace(table, released_names=None)  # Format 1 read no workbooks.
 
 
@@ -59,15 +60,15 @@ def _sheets(book: Any, names: list[str], merges: bool) -> list[Any]:
     return [book.get_sheet_by_name(name, load_merged_cells=merges) for name in names]
 
 
-def _asked_for(path: Path, sheets: list[str], key: str | int | None, scored: bool) -> list[str]:
+def _asked_for(path: Path, sheets: list[str], wanted: Wanted) -> list[str]:
     """Rows to score may well come in a workbook without the training rows' sheet."""
-    if key is None:
+    if (key := wanted.sheet) is None:
         return []
     found = [name for name in sheets if name == str(key)]  # A sheet may be named 2024.
     found = found or [
         x for n, x in enumerate(sheets, 1) if n == key or loosely(x) == loosely(str(key))
     ]
-    if not (found or scored):
+    if not found and wanted.features is None:
         fact = f"{path} has no sheet {key!r}."
         raise InputError(fact, nearest(str(key), sheets), code="sheet-missing")
     return found
