@@ -133,7 +133,8 @@ class Store:
                 self._segments[0] = self._segments[0]._replace(number=self._last_number)
         with writing(layout.path):
             with new_file(layout.checkpoint, layout.parts) as file:
-                self._describe(file, attributes, groups, state, dict.fromkeys(SERIES, 0))
+                self._describe(file, attributes, groups, state)
+                self._columns(file, dict.fromkeys(SERIES, 0))
                 self._join(file, shares, axis=0)
                 write_group(file, {"segments": np.array(self._segments, np.int64).reshape(-1, 3)})
             earlier, self._state_files = self._state_files, self._paths(shares)
@@ -149,10 +150,11 @@ class Store:
         rows = {name: closed[name] + pending[name] for name in SERIES}
         with writing(layout.path):
             with new_file(layout.path, layout.parts) as file:
-                columns = self._describe(file, attributes, groups, state, rows)
+                columns = self._columns(file, rows)
                 copy_segments(layout, self._segments, columns)
                 for name, column in columns.items():
                     _fill(column, self._pending.pop(name, []), closed[series_of(name)])
+                self._describe(file, attributes, groups, state)  # while the disk takes the rows
                 name_axes(file)
             layout.checkpoint.unlink()
 
@@ -179,9 +181,7 @@ class Store:
         attributes: Mapping[str, Any],
         groups: Mapping[str, Any],
         state: Iterable[StatePiece],
-        rows: Mapping[str, int],
-    ) -> dict[str, Stored]:
-        """Returns the columns, with room for that many rows of each series."""
+    ) -> None:
         header = self._header.with_commit(attributes, groups)
         file.attrs.update(header.attributes)
         write_group(file, {**header.groups, "state/segments": self._last_number})
@@ -191,6 +191,9 @@ class Store:
             dataset, first = written.get(name) or (create(file, name, shape, piece.dtype), 0)
             write_rows(dataset, first, piece)
             written[name] = dataset, first + len(piece)
+
+    def _columns(self, file: h5py.File, rows: Mapping[str, int]) -> dict[str, Stored]:
+        """With room for that many rows of each series."""
         columns = {}
         for name, column in self._header.columns.items():
             size = (rows[series_of(name)], *column.row_shape)
