@@ -69,6 +69,29 @@ def test_rows_that_centring_would_fill_in_are_refused(monkeypatch):
         solve(spec, overrides={"data.prepare": True})
 
 
+def narrow_file(path, rows):
+    path.write_text("x,label\n" + "0.123456,0\n0.654321,1\n" * (rows // 2))
+    return {"rounds": 1, "data": {"train": str(path)}, "network": {"agents": 16}}
+
+
+def test_splitting_counts_before_a_file_is_read(tmp_path, monkeypatch):
+    """A million rows take 32 MB to hold, and as much to split. A late fault is never reached."""
+    spec = narrow_file(path := tmp_path / "rows.csv", 10**6)
+    with path.open("a") as file:
+        file.write("1,2,3\n")
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "40")
+    with refused("memory-limit", "rows.csv"):
+        solve(spec)
+
+
+def test_check_counts_all_rows_on_rank_0(tmp_path):
+    peaks = []
+    for rows in (1000, 501_000):
+        spec = write_spec(tmp_path / "spec.yaml", narrow_file(tmp_path / "rows.csv", rows))
+        peaks.append(float(re.search(r"16 ranks, up to (\d+) MB", cli("check", spec).stdout)[1]))
+    assert 16 <= peaks[1] - peaks[0] <= 20  # 32 bytes a row, and a sixteenth of the rest
+
+
 def test_the_rows_count_beside_the_method(monkeypatch):
     """The rows take 41 MB and the rounds about 35 MB, so that either alone would fit."""
     random = np.random.default_rng(0)

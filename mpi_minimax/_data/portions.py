@@ -255,19 +255,18 @@ def _require_room(plan: Plan, readers: Gate) -> None:
         require_room(plan.path, plan.memory)
         return
 
-    def first_piece() -> tuple[int, float]:
+    def rows_and_size() -> tuple[int, float]:
+        pieces = plan.count or plan.path.stat().st_size // BLOCK_SIZE
         with suppress(InputError, StopIteration):  # which is told when its turn comes
             if isinstance(piece := plan.parse(next(plan.cuts())).piece, Table):
-                return len(piece), 8 * len(piece.columns)
-            return (len(piece), piece.rows.nbytes / len(piece)) if piece else (0, 0)
+                return pieces * len(piece), 8 * len(piece.columns)
+            return (pieces * len(piece), piece.rows.nbytes / len(piece)) if piece else (0, 0)
         return 0, 0
 
-    needed = plan.memory * readers.ranks_on_node / readers.ranks
-    if readers.max("memory", [needed > machine_memory()])[0]:
-        rows, row_bytes = readers.from_root("memory", first_piece)
-        pieces = plan.count or plan.path.stat().st_size // BLOCK_SIZE
+    if readers.max("memory", [plan.memory > machine_memory()])[0]:
+        rows, row_bytes = readers.from_root("memory", rows_and_size)
         with readers.together():
-            require_room_for(str(plan.path), rows * pieces, row_bytes, readers)
+            require_room_for(str(plan.path), rows, row_bytes, readers, splits=readers.is_root)
 
 
 def _is_libsvm(source: Source) -> bool:

@@ -15,18 +15,22 @@ from .gate import Gate
 
 MORE_NODES = "Run on more nodes, which share the rows, or ask for more memory."
 _BESIDE_A_ROW = 16  # bytes of its label and its number
+SPLITTING_A_ROW = 32  # bytes on rank 0, as the benchmark `large` measures them
 
 
-def require_room_for(title: str, rows: float, row_bytes: float, gate: Gate, held: int = 0) -> None:
+def require_room_for(
+    title: str, rows: float, row_bytes: float, gate: Gate, held: int = 0, splits: bool = False
+) -> None:
     """Before about that many rows are made, to be shared evenly among the gate's ranks.
 
-    They replace what is `held` here. Only what must be kept to the end counts, so nothing is
-    refused that could fit.
+    They replace what is `held` here. Only what cannot be spared counts, so nothing is refused that
+    could fit. A rank that `splits` them needs a little for each of them too.
     """
     share = rows * (row_bytes + _BESIDE_A_ROW) / gate.ranks
     what = f"{title} has about {float(f'{rows:.2g}'):,.0f} rows, of which those held here"
     on_node = [share] * min(gate.ranks, gate.ranks_on_node)
-    require_memory(share - held, what, MORE_NODES, on_node=on_node)
+    on_node[0] += splits * SPLITTING_A_ROW * rows
+    require_memory(on_node[0] - held, what, MORE_NODES, on_node=on_node)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 from .._core.arrays import Array, Floats
 from .._core.errors import InputError
 from .._core.limits import require_memory, size_text
-from .._data.shards import MORE_NODES
+from .._data.shards import MORE_NODES, SPLITTING_A_ROW
 from .recorder import BLOCK_BYTES, grids_of
 from .resolved import Resolved
 
@@ -30,8 +30,12 @@ def _vector_bytes(resolved: Resolved) -> int:
 
 
 def peak_bytes(resolved: Resolved, ranks: int) -> Floats:
-    """The most that each of that many ranks holds, with Python and its libraries."""
-    return _IMPORTS + _data_bytes(resolved, ranks) + _method_bytes(resolved, ranks)
+    """The most that each of that many ranks holds, with Python and its libraries. On rank 0."""
+    peaks = _IMPORTS + _data_bytes(resolved, ranks) + _method_bytes(resolved, ranks)
+    if data := resolved.data:
+        listed = (data.record.get(f"{name}_rows", ()) for name in ("train", *data.held_out))
+        peaks[0] += SPLITTING_A_ROW * sum(map(len, listed))
+    return peaks
 
 
 def _by_rank(of_agents: Array, ranks: int) -> Floats:
