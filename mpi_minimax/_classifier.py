@@ -20,13 +20,11 @@ from ._core.arrays import Array, Floats
 from ._core.errors import InputError
 from ._core.notes import Note, collecting
 from ._core.plugins import hold, holding
-from ._data.gate import Gate
-from ._data.new_rows import encode_new_rows
+from ._data.new_rows import encoded_pieces
 from ._data.recipe import Recipe
 from ._data.sites import naturally
 from ._data.statistics import ColumnMoments
 from ._io.rows import Rows
-from ._parallel.world import World
 from ._results.model import Model
 from ._results.reader import Result
 from ._run.resolve import resolve
@@ -155,7 +153,7 @@ class AUCClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         slope, offset = self._calibration = result.model["calibration"]
         self.coefficients_ = slope * weights
         self.coef_ = self.coefficients_.to_numpy(copy=True)[None]
-        self.feature_importances_ = abs(slope) * ColumnMoments(parts, Gate(World())).deviations
+        self.feature_importances_ = abs(slope) * ColumnMoments(parts).deviations
         self.intercept_ = np.array([slope * intercept + offset])
         return self
 
@@ -266,7 +264,7 @@ def _by_site(X: Any, y: Array, sites: Any) -> dict[str, tuple[Any, Array]]:
 def _parts_of_scores(X: Any, result: Result, weights: Floats) -> Rows:
     """What each column adds to each row's score, from the weights of the terms."""
     recipe = Recipe.from_record(result.data)
-    source, encoded = encode_new_rows(X, recipe, result.spec["data"])
+    ((source, encoded),) = encoded_pieces(X, recipe, result.spec["data"])
     schema, owners = recipe.schema, np.arange(encoded.width)
     if schema.fields:
         places = [column.position - 1 for column in schema.used_columns(source)]

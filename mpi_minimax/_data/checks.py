@@ -1,7 +1,7 @@
 """Notes on columns that would give a useless model without any error. They change no number.
 
 Each site summarizes every column from a sample of its training rows, and rank 0 applies a few
-rules to the summaries. New rows are compared with what the recipe keeps of the training rows.
+rules to the summaries. `new_rows.py` holds new rows to the same thresholds.
 """
 
 from collections import Counter
@@ -14,7 +14,6 @@ from .._core.arrays import Array, Floats, Integers, offsets
 from .._core.errors import listed
 from .._core.notes import warn
 from .._io.rows import Rows
-from .._parallel.world import World
 from .concealing import concealed
 from .fields import GAP, RARE, Field
 from .gate import Gate
@@ -27,11 +26,11 @@ from .statistics import ColumnMoments
 _CELLS, _MOST_ROWS, _LEAST_ROWS, _MOST_OF_A_CLASS = 2**19, 10_000, 100, 500
 _WIDEST_MATRIX = 1000
 
-_ENOUGH_ROWS = 20  # to say anything of a mean
-_FEW = 10  # values, below which a column holds codes and not measurements; also a few rows
+ENOUGH_ROWS = 20  # to say anything of a mean
+FEW = 10  # values, below which a column holds codes and not measurements; also a few rows
 _SURE = 5  # standard errors
-_APART = 3  # standard deviations between two means
-_OTHER_UNIT = 5  # a factor between two sizes
+APART = 3  # standard deviations between two means
+OTHER_UNIT = 5  # a factor between two sizes
 _SEPARATES, _ORDINARY = 0.985, 0.9  # AUCs: honest columns of public tables reach 0.98
 _DWARFED = 25  # a spread this many times below the largest size barely moves in 2,000 rounds
 
@@ -42,7 +41,7 @@ _LIKE_NINES = [
     *(nines // 9 * digit for nines in _NINES[1:] for digit in (7, 8)),
     *(99.9, 99.99, 999.9, 999.99, 9999.9),
 ]
-_CODES = np.array([*_LIKE_NINES, *np.negative(_LIKE_NINES)])
+GAP_CODES = np.array([*_LIKE_NINES, *np.negative(_LIKE_NINES)])
 _LOW_CODES = np.array([0, -1])  # which are codes only below positive measurements
 
 
@@ -170,10 +169,10 @@ def _summarize(
         cells[:, -1] = labels[_evenly(train, most, least)]
 
     steps = np.nan_to_num(np.diff(np.sort(cells, axis=0), axis=0))
-    few = (steps > 0).sum(axis=0) < _FEW
+    few = (steps > 0).sum(axis=0) < FEW
     # Only for speed: without a long step between two values, no value lies apart.
     jumps = steps.max(axis=0, initial=0) * 5 > steps.sum(axis=0)
-    suspects = ~categorical & jumps & (~few | np.isin(cells, _CODES).any(axis=0))
+    suspects = ~categorical & jumps & (~few | np.isin(cells, GAP_CODES).any(axis=0))
     piles = {}
     for at in np.flatnonzero(suspects).tolist():
         if found := _piles(cells[:, at]):
@@ -224,7 +223,7 @@ def _cells(encoded: Rows, fields: Sequence[Field]) -> Floats:
 
 
 def _spread(cells: Floats) -> _Spread:
-    moments = ColumnMoments([Rows.from_matrix(cells)], Gate(World()))
+    moments = ColumnMoments([Rows.from_matrix(cells)])
     return _Spread(moments.filled, moments.means, moments.deviations)
 
 
@@ -232,7 +231,7 @@ def _common_values(column: Floats, categorical: bool, least: int) -> dict[float,
     values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
     told = counts >= max(RARE, least)
     if least and not categorical:
-        told &= ~np.isin(values, _CODES)
+        told &= ~np.isin(values, GAP_CODES)
         if 0 < counts[~told].sum() < least:  # the mean would give the others away
             return {}
     return dict(zip(values[told].tolist(), counts[told].tolist(), strict=True))
@@ -304,15 +303,15 @@ def _check_scale(moments: ColumnMoments, schema: Schema, gate: Gate) -> None:
 def _piles(column: Floats) -> dict[float, int]:
     """The values that lie apart from the rest as a code for a gap does, and the rows of each."""
     values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
-    measured = len(values) > _FEW
-    usual, low_code = np.isin(values, _CODES), np.isin(values, _LOW_CODES) & measured
+    measured = len(values) > FEW
+    usual, low_code = np.isin(values, GAP_CODES), np.isin(values, _LOW_CODES) & measured
     candidates = set(np.flatnonzero(usual | low_code).tolist())
     if measured:
         candidates |= {0, len(values) - 1}
     piles = {}
     for at in sorted(candidates):
         others = ~usual & ~low_code & (values != values[at])
-        if others.sum() < 2 or counts[others].sum() < _ENOUGH_ROWS:
+        if others.sum() < 2 or counts[others].sum() < ENOUGH_ROWS:
             continue
         low, high = values[others][[0, -1]]
         away = max(low - values[at], values[at] - high) / (high - low)
@@ -348,10 +347,10 @@ def _check_piles(fields: Sequence[Field], told: Sequence[_SiteSummary], place: s
 def _whole_pile(site: _SiteSummary, at: int, told: Sequence[_SiteSummary]) -> list[float]:
     """A usual code that fills the site's column, and is far from what other sites measure."""
     values = list(site.values.get(at, ()))
-    if site.spread.deviation[at] or not values or values[0] not in (*_CODES, *_LOW_CODES):
+    if site.spread.deviation[at] or not values or values[0] not in (*GAP_CODES, *_LOW_CODES):
         return []
     others = [other.spread for other in told if at not in other.values]
-    apart = [abs(x.mean[at] - values[0]) > _APART * x.deviation[at] for x in others]
+    apart = [abs(x.mean[at] - values[0]) > APART * x.deviation[at] for x in others]
     return values if apart and all(apart) else []
 
 
@@ -454,7 +453,7 @@ def _difference_between_sites(field: Field, at: int, told: Sequence[_SiteSummary
         return _other_categories(field, at, told)
     if field.kind == "date":
         return None
-    enough = [site for site in told if site.spread.cells[at] >= _ENOUGH_ROWS]
+    enough = [site for site in told if site.spread.cells[at] >= ENOUGH_ROWS]
     varied = [site for site in enough if 0 < site.spread.deviation[at] < np.inf]
     return (_other_codes(at, varied) or _other_unit(at, varied)) if len(varied) > 1 else None
 
@@ -479,7 +478,7 @@ def _other_codes(at: int, sites: Sequence[_SiteSummary]) -> str | None:
     model = max(coded, key=lambda site: users[tuple(coded[site])], default="")
 
     def has_more(one: str, other: str) -> bool:
-        return sum(rows for x, rows in coded[one].items() if x not in coded[other]) >= _FEW
+        return sum(rows for x, rows in coded[one].items() if x not in coded[other]) >= FEW
 
     odd = [site for site in coded if has_more(site, model) and has_more(model, site)]
     if not odd:
@@ -500,11 +499,11 @@ def _other_unit(at: int, sites: Sequence[_SiteSummary]) -> str | None:
         mean, usual_mean = (x.mean[at] for x in spread)
         deviation = np.sqrt(spread[0].deviation[at]) * np.sqrt(spread[1].deviation[at])
         shift = logs[0].mean[at] - logs[1].mean[at]
-        if abs(mean - usual_mean) > _APART * deviation:
+        if abs(mean - usual_mean) > APART * deviation:
             differences.append(f"averages {mean:.4g} at {site.title} but {usual_mean:.4g}")
-        elif min(x.cells[at] for x in logs) >= _ENOUGH_ROWS:
+        elif min(x.cells[at] for x in logs) >= ENOUGH_ROWS:
             error = np.sqrt(sum(x.deviation[at] ** 2 / x.cells[at] for x in logs))
-            if abs(shift) > max(np.log(_OTHER_UNIT), _SURE * error):
+            if abs(shift) > max(np.log(OTHER_UNIT), _SURE * error):
                 differences.append(
                     f"is typically {np.exp(shift):.2g} times as large at {site.title} as"
                 )

@@ -1,10 +1,11 @@
 """From the labels in files to ±1, to the numbers of classes, or to real targets."""
 
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -35,7 +36,7 @@ class LabelRule:
 
     @classmethod
     def of_classes(cls, title: str, seen: Seen) -> Self:
-        values = _sorted([label for labels in seen.values() for label in labels])
+        values = _sorted(chain(*seen.values()))
         if not 1 < len(values) <= MOST_CLASSES:
             count = "one class only" if len(values) == 1 else f"over {MOST_CLASSES:,} classes"
             fact = f"{title} has {count} ({_shown(values)})."
@@ -54,9 +55,9 @@ class LabelRule:
         if positive is not None:
             several = [positive] if isinstance(positive, int | float | str) else positive
             return cls(tuple(map(_canonical, several)), None, prepared)
-        values = _sorted([label for labels in seen.values() for label in labels])
+        values = _sorted(chain(*seen.values()))
         for fold in _FOLDS:
-            if len(values) > 2 and len(folded := _sorted(list(map(fold, values)))) == 2:
+            if len(values) > 2 and len(folded := _sorted(map(fold, values))) == 2:
                 values = folded
         if len(values) == 2:
             return cls((values[1],), values[0])
@@ -75,7 +76,7 @@ class LabelRule:
         )
         if sites := _by_site(seen):
             fact += f": {sites}"
-            if _are_other_pairs(seen):
+            if _are_pairs(seen):  # one site's positive label may then be another's negative
                 remedy = "Recode the labels so that all sites have the same two."
             else:
                 remedy += " If the sites code their labels differently, recode them first."
@@ -117,12 +118,12 @@ class LabelRule:
             return
         if any(len(labels) >= _MANY for labels in seen.values()):
             return
-        known = {self._key(label) for labels in seen.values() for label in labels}
+        known = {self._key(label) for label in chain(*seen.values())}
         if absent := [label for label in self.positive if self._key(label) not in known]:
             warn(
                 "label-doubtful", f"data.positive has {_shown(absent)}, but no row has that label."
             )
-        if len(known) > 2 and all(len(set(map(self._key, x))) <= 2 for x in seen.values()):
+        if len(known) > 2 and _are_pairs(seen, self._key):
             warn(
                 "site-unlike",
                 f"no site has more than two labels, but they differ: {_by_site(seen, self._key)}. "
@@ -140,8 +141,9 @@ class LabelRule:
                 )
             return labels
         values, which = np.unique(labels, return_inverse=True)
-        code = self._number if self.classes else self._sign
-        return np.array([code(source, value) for value in values.tolist()])[which]
+        code, values = self._number if self.classes else self._sign, values.tolist()
+        codes = [np.nan if x == "" or x != x else code(source, _canonical(x)) for x in values]
+        return np.array(codes)[which]
 
     def class_labels(self) -> Array:
         """Whole numbers, other numbers, or text."""
@@ -169,10 +171,8 @@ class LabelRule:
     def _numbers(self) -> dict[Label, int]:
         return {label: number for number, label in enumerate(self.classes)}
 
-    def _number(self, source: str, value: Label) -> float:
-        if value == "" or value != value:
-            return np.nan
-        if (label := _canonical(value)) not in self._numbers:
+    def _number(self, source: str, label: Label) -> float:
+        if label not in self._numbers:
             raise InputError(
                 f"{source} has the label {_shown([label])}, but the training data has the classes "
                 f"{_shown(self.classes)}.",
@@ -183,10 +183,7 @@ class LabelRule:
     def _key(self, label: Label) -> Label:
         return _folded(label) if self.lenient else _normal(label)
 
-    def _sign(self, source: str, value: Label) -> float:
-        if value == "" or value != value:
-            return np.nan
-        label = _canonical(value)
+    def _sign(self, source: str, label: Label) -> float:
         if self.negative is None:
             return 1.0 if self._key(label) in map(self._key, self.positive) else -1.0
         signs = {self.positive[0]: 1.0, self.negative: -1.0}
@@ -270,12 +267,11 @@ def _by_site(seen: Seen, key: Callable[[Label], Label] = _folded) -> str:
     return "; ".join(f"{_shown(seen[sites[0]])} at {listed(sites, 3)}" for sites in ordered)
 
 
-def _are_other_pairs(seen: Seen) -> bool:
-    """Then `data.positive` is no remedy: one site's positive label may be another's negative."""
-    return all(len(set(map(_folded, labels))) <= 2 for labels in seen.values())
+def _are_pairs(seen: Seen, key: Callable[[Label], Label] = _folded) -> bool:
+    return all(len(set(map(key, labels))) <= 2 for labels in seen.values())
 
 
-def _sorted(labels: Sequence[Label]) -> list[Label]:
+def _sorted(labels: Iterable[Label]) -> list[Label]:
     return sorted(set(labels), key=lambda label: (isinstance(label, str), label))
 
 

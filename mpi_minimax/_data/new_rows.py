@@ -16,13 +16,14 @@ from .._core.progress import phase
 from .._io import Column, Dataset, Share, Table, format_of, plan_file, read_plan
 from .._io.cells import order_in_doubt
 from .._io.rows import Rows
-from .checks import _APART, _CODES, _ENOUGH_ROWS, _FEW, _OTHER_UNIT
+from .checks import APART, ENOUGH_ROWS, FEW, GAP_CODES, OTHER_UNIT
 from .fields import GAP, Field
 from .known import is_known, read_known
 from .objects import read_object
 from .recipe import Preparation, Recipe, shown
 from .schema import Schema
 from .sources import LABEL_NAMES, Source, advising, as_read, find_column, header_of, named_column
+from .statistics import ColumnMoments
 
 Key = str | int  # a column's name or number
 
@@ -74,12 +75,6 @@ def encoded_pieces(
             task.done += len(encoded)
     if comparison:
         comparison.note()
-
-
-def encode_new_rows(rows: Any, recipe: Recipe, spec: Mapping[str, Any]) -> tuple[Source, Rows]:
-    """Those of an object, which is one piece."""
-    (piece,) = encoded_pieces(rows, recipe, spec)
-    return piece
 
 
 def _open_file(
@@ -327,21 +322,20 @@ class _Comparison:
         }
 
     def add(self, source: Source, encoded: Rows) -> None:
+        moments = ColumnMoments([encoded])
         self._rows += len(encoded)
+        self._gaps += moments.gaps
+        self._given += moments.stored - moments.gaps
+        self._sums += moments.totals
         for _, block in encoded.blocks():
             _, at, values = block.entries()
-            if (gaps := np.isnan(values)).any():
-                np.add.at(self._gaps, at[gaps], 1.0)
-                at, values = at[~gaps], values[~gaps]
-            np.add.at(self._given, at, 1.0)
-            np.add.at(self._sums, at, values)
             # A larger unit moves values towards zero, which may be few deviations from their mean.
             means = self._means[at]
-            np.add.at(self._small, at[np.abs(values) * _OTHER_UNIT < np.abs(means)], 1.0)
+            np.add.at(self._small, at[np.abs(values) * OTHER_UNIT < np.abs(means)], 1.0)
             # A stray cell decides its row's score.
             away = np.abs(values - means) * self._factors[at]
             far = np.flatnonzero(away > _STRAY_CODE)
-            far = far[(away[far] > _STRAY) | np.isin(values[far], [-1, *_CODES])]
+            far = far[(away[far] > _STRAY) | np.isin(values[far], [-1, *GAP_CODES])]
             np.add.at(self._strays, at[far], 1.0)
             self._stray.update(zip(at[far].tolist(), values[far].tolist(), strict=True))
         if self._categories:
@@ -359,7 +353,7 @@ class _Comparison:
             )
         blank = [names[at] for at in np.flatnonzero(self._gaps / rows - self._usual_gaps > 0.5)]
         blank += [x.field.name for x in self._categories.values() if x.is_blank(rows)]
-        if blank and rows >= _FEW:
+        if blank and rows >= FEW:
             lacking = listed(list(map(repr, blank)))
             text = f"the scores lack {lacking}: blank in all or most rows, unlike in training."
             warn("rows-unlike", text)
@@ -374,8 +368,8 @@ class _Comparison:
         filled, usual, factors = self._rows - self._gaps, self._means, self._factors
         means = self._sums / np.maximum(filled, 1)
         strays = self._strays + (filled - self._given) * (np.abs(usual) * factors > _STRAY)
-        shifted = (filled >= _FEW) & (np.abs(means - usual) * factors > _APART)
-        tiny = (self._small >= _ENOUGH_ROWS) & (self._small == self._given)
+        shifted = (filled >= FEW) & (np.abs(means - usual) * factors > APART)
+        tiny = (self._small >= ENOUGH_ROWS) & (self._small == self._given)
         for at in np.flatnonzero((strays > 0) | ((self._kinds == "number") & (shifted | tiny))):
             name, is_date = self._schema.encoded_names[at], self._kinds[at] == "date"
             if 0 < strays[at] < filled[at] / 10:

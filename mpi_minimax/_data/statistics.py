@@ -17,6 +17,7 @@ from .._core.arrays import Array, Floats, offsets
 from .._core.errors import InputError
 from .._io.rows import Rows
 from .._kernels.rows import add_powers, add_weighted
+from .._parallel.world import World
 from .gate import Gate
 from .recipe import Affine, Preparation, Terms, rows_in_a_product
 from .shards import require_room_for
@@ -45,16 +46,17 @@ class ColumnMoments:
     def __init__(
         self,
         parts: Sequence[Rows],
-        gate: Gate,
+        gate: Gate | None = None,
         by_value: bool = False,
         weights: Sequence[Floats] = (),
         change: Callable[[Rows], Rows] | None = None,
     ) -> None:
-        self._parts, self._gate, self._by_value = parts, gate, by_value
+        """With no `gate`, they are of this rank's rows alone."""
+        self._parts, self._gate, self._by_value = parts, gate or Gate(World()), by_value
         self._weights, self._change = weights, change
         self._width = (change(parts[0].between(0, 0)) if change else parts[0]).width
         self._central = np.empty((0, self._width))
-        self.rows = int(gate.sum("row counts", [sum(map(len, parts))])[0])
+        self.rows = int(self._gate.sum("row counts", [sum(map(len, parts))])[0])
 
     def of(self, change: Callable[[Rows], Rows], weighted: bool = False) -> "ColumnMoments":
         """Those of the same parts, with this change alone."""

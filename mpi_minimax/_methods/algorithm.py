@@ -10,7 +10,7 @@ from .. import strategies
 from .._core.errors import InputError
 from .._core.keys import Auto, AutoPositive, Flag, Registry, Section
 from .._core.plugins import users_code
-from .estimator import Estimator, batches_of
+from .estimator import Estimator
 from .estimators import ESTIMATORS
 from .plugins import Plugin, require_declarations
 from .schedules import SCHEDULES, Schedule
@@ -162,7 +162,8 @@ class Algorithm(msgspec.Struct, frozen=True):
 
     @property
     def batches(self) -> dict[str, int | str]:
-        return batches_of(self.estimator)
+        keys = (estimator := self.estimator).options_that_are_batches
+        return {key: size for key, size in estimator.settings().items() if key in keys}
 
     def table_size(self, rows: int, compact_dim: int) -> int:
         """How many numbers the estimator keeps about that many rows."""

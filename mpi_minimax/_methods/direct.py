@@ -18,6 +18,7 @@ from .state import AgentDraws, Draws, agent_rows, checked, keeping, zeros_for
 from .strategy import Strategy
 
 Log = Callable[[int], None]  # takes the round
+Watcher = Callable[[int, dict[str, int]], Log]  # takes the round, and the widths by name
 Router = Callable[[Sequence[Message]], Route]  # which all ranks call in the same order
 
 
@@ -44,10 +45,8 @@ class DirectRun:
         self._draws = Draws(Stream.RULE, Stream.SHARED_RULE, setting.seed, setting.agents)
         self._mixes: dict[tuple[str, ...], _Mix] = {}
         self._widths: dict[str, int] = {}
-        # Told before ranks set up a mix together. What it returns is told of each use.
-        self._on_new_mix: Callable[[int, dict[str, int]], Log] | None = None
-        self.x, self.y = slice(0, problem.dim_x), slice(problem.dim_x, problem.dim)
-        self.layers, self.tied = problem.layers, problem.tied
+        self._on_new_mix: Watcher | None = None
+        self.x, self.y, self.layers, self.tied = problem.x, problem.y, problem.layers, problem.tied
         self.step, self.round = np.zeros(problem.dim, problem.dtype), 0
         self._drew_in = -1  # the round of the last gradient
 
@@ -130,8 +129,8 @@ class Direct:
         route: Router,
         steps: tuple[float, float],
     ) -> None:
-        self.run = DirectRun(rule, problem, estimate, route)
-        self.gradients = self.run._gradients
+        self._run = DirectRun(rule, problem, estimate, route)
+        self.gradients = self._run._gradients
         self._rule, self._schedule, self._bound = rule.round, schedule, problem.bound
         signed = np.array([-steps[0], steps[1]], problem.dtype)
         self._step = np.repeat(signed, [problem.dim_x, problem.dim - problem.dim_x])
@@ -142,9 +141,13 @@ class Direct:
         self.state[rule.solution][:] = self.state["z"]
         self._s, self._keeper = keeping(self.state)
 
+    def watch_mixes(self, watcher: Watcher) -> None:
+        """It is told before ranks set up a mix together. What it returns is told of each use."""
+        self._run._on_new_mix = watcher
+
     def round(self, number: int) -> bool:
         """Whether the new z is finite and within the bound."""
-        run = self.run
+        run = self._run
         run.round = number
         run.step = self._step * self._schedule(number) if self._schedule else self._step
         if self._rule(self._s, run) is not None:

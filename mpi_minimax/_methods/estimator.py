@@ -45,7 +45,7 @@ class Oracle:
     def __init__(self, problem: Problem, batch: int | str) -> None:
         agents, seed = problem.setting.agents, problem.setting.seed
         self.calls = 0
-        self.x, self.y = slice(0, problem.dim_x), slice(problem.dim_x, problem.dim)
+        self.x, self.y = problem.x, problem.y
         self.rows, self.loss = problem.rows, problem.loss
         self._problem, self._usual = problem, batch
         self._shape, self._dtype = (len(agents), problem.dim), problem.dtype
@@ -274,11 +274,6 @@ class Estimator(Stateful, frozen=True, kw_only=True):
             By the options' names. Those that a spec gives keep their values.
         """
         return {}
-
-
-def batches_of(estimator: Estimator) -> dict[str, int | str]:
-    keys = estimator.options_that_are_batches
-    return {key: size for key, size in estimator.settings().items() if key in keys}
 
 
 def require_memoryless(estimator: Estimator) -> None:

@@ -38,7 +38,7 @@ class Fused:
         links: Links,
         steps: tuple[float, float],
     ) -> None:
-        self.trace = trace = Trace(rule, *steps, problem.constrained)
+        trace = Trace(rule, *steps, problem.constrained)
         self._rule, self._links, self._number = rule, links, 0
         self._problem, agents, dim = problem, len(problem.setting.agents), problem.dim
         inputs = [name for stage in trace.stages for name in stage.inputs]

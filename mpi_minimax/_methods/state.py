@@ -1,7 +1,7 @@
 """A rule's memory, and its random numbers."""
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -54,31 +54,32 @@ class AgentDraws:
     def __getattr__(self, method: str) -> Callable[..., Array]:
         if method not in _SIZE_AT:
             raise AttributeError(f"random has no {method}. It has {', '.join(_SIZE_AT)}.")
+        return partial(self._draw, method)
 
-        def draw(*values: Any, **named: Any) -> Array:
-            place, agents = _SIZE_AT[method], len(self._streams)
-            size = values[place] if len(values) > place else named.pop("size", None)
-            if size is None:
-                shapes = [np.shape(value) for value in (*values, *named.values())]
-                size = np.broadcast_shapes((agents, 1), *([] if method == "choice" else shapes))
-            first, *rest = np.atleast_1d(size).tolist()
-            if first != agents:
-                raise ValueError(
-                    f"random.{method} was given the size {size}. It must start with the number of "
-                    "agents here, as s.z.shape does. shared_random gives one draw for all."
-                )
-            return np.stack(
-                [
-                    getattr(stream.at(self._index), method)(
-                        *(_row(value, k) for value in values[:place]),
-                        **{name: _row(value, k) for name, value in named.items()},
-                        size=tuple(rest),
-                    )
-                    for k, stream in enumerate(self._streams)
-                ]
+    def _draw(self, method: str, /, *values: Any, **named: Any) -> Array:
+        place, agents = _SIZE_AT[method], len(self._streams)
+        size = values[place] if len(values) > place else named.pop("size", None)
+        if size is None:
+            shapes = [np.shape(value) for value in (*values, *named.values())]
+            size = np.broadcast_shapes((agents, 1), *([] if method == "choice" else shapes))
+        first, *rest = np.atleast_1d(size).tolist()
+        if first != agents:
+            raise ValueError(
+                f"random.{method} was given the size {size}. It must start with the number of "
+                "agents here, as s.z.shape does. shared_random gives one draw for all."
             )
-
-        return draw
+        if len(values) > place:
+            values = *values[:place], tuple(rest), *values[place + 1 :]
+        else:
+            named["size"] = tuple(rest)
+        rows = [
+            getattr(stream.at(self._index), method)(
+                *(_row(value, k) for value in values),
+                **{name: _row(value, k) for name, value in named.items()},
+            )
+            for k, stream in enumerate(self._streams)
+        ]
+        return np.stack(rows)
 
 
 def _row(value: Any, agent: int) -> Any:

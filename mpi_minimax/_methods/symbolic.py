@@ -10,6 +10,7 @@ from .state import holding
 from .strategy import Run, Strategy
 
 Factor = float | Floats
+StageKind = Literal["gradient", "mix", "project"]
 _NOT_LINEAR = (
     "a rule with linear = True may only add vectors, and multiply them by numbers or run.step. "
     "To write any NumPy, put linear = False in the class, with a step_bound for `auto` steps."
@@ -70,7 +71,7 @@ class Vector:
 class Stage(NamedTuple):
     """Something between a round's linear maps."""
 
-    kind: Literal["gradient", "mix", "project"]
+    kind: StageKind
     inputs: dict[str, Vector]  # by the names of their results
     messages: tuple[str, ...] = ()  # the rule's names for what it mixes
     step: Factor = 0  # of a projection
@@ -119,21 +120,18 @@ class Trace(Symbolic):
     def project(self, z: Vector, step: Factor | None = None) -> Vector:
         if not self._constrained:
             return z
-        step = self.step if step is None else step
-        return self._add(Stage("project", self._inputs([_linear(z)]), step=step))[0]
+        return self._add("project", [_linear(z)], step=self.step if step is None else step)[0]
 
     def _gradient(self, z: Vector) -> Vector:
-        return self._add(Stage("gradient", self._inputs([z])))[0]
+        return self._add("gradient", [z])[0]
 
     def _mix(self, vectors: dict[str, Vector]) -> list[Vector]:
-        return self._add(Stage("mix", self._inputs(vectors.values()), tuple(vectors)))
+        return self._add("mix", vectors.values(), messages=tuple(vectors))
 
-    def _inputs(self, vectors: Iterable[Vector]) -> dict[str, Vector]:
-        return {f"stage {len(self.stages)}.{i}": vector for i, vector in enumerate(vectors)}
-
-    def _add(self, stage: Stage) -> list[Vector]:
-        self.stages.append(stage)
-        return list(map(Vector.named, stage.inputs))
+    def _add(self, kind: StageKind, vectors: Iterable[Vector], **more: Any) -> list[Vector]:
+        inputs = {f"stage {len(self.stages)}.{i}": vector for i, vector in enumerate(vectors)}
+        self.stages.append(Stage(kind, inputs, **more))
+        return list(map(Vector.named, inputs))
 
 
 class MessageCount(Symbolic):

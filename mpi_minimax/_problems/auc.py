@@ -34,36 +34,23 @@ class AucSpec(LinearSpec, frozen=True):
         return replace(self, positive_share="agents")
 
     def build(self, setting: ProblemSetting) -> Problem:
-        assert setting.data is not None
-        train = setting.data.train
-        if not setting.gate.promise:
-            return Auc(setting, self)
-        if setting.data.noisy_moments:
-            return Auc(setting, self, ClassMoments(*setting.data.noisy_moments))
-        # A full batch gives the same gradient from moments as from rows, which it passes twice.
-        products = setting.total_agents * train.rows.width**2
-        return Auc(
-            setting, self, ClassMoments.of(train) if products <= 2 * _cells(setting) else None
-        )
+        return Auc(setting, self)
 
 
 class Auc(LinearProblem):
     """x = (θ, θ̂₁, θ̂₂), and y is one number. The penalty on θ is added outside the estimator.
 
-    Given the moments of this rank's agents, it takes full batches only, and looks at no row for
-    a gradient, a curvature or J.
+    Under privacy, where batches are full, it may work from the moments of this rank's agents. It
+    then looks at no row for a gradient, a curvature or J.
     """
 
     loss: AucLoss | QuadraticLoss
     sends_only_moments = True
 
-    def __init__(
-        self, setting: ProblemSetting, spec: AucSpec, moments: ClassMoments | None = None
-    ) -> None:
-        data = setting.data
-        assert data is not None
+    def __init__(self, setting: ProblemSetting, spec: AucSpec) -> None:
+        data = setting.given_data
         self._train = train = data.train
-        self._moments = moments
+        self._moments = moments = _own_moments(setting)
         of_agents = float((data.positives / data.rows).mean())
         of_rows = float(data.positives.sum() / data.rows.sum())
         self._p = p = of_rows if spec.positive_share == "rows" else of_agents
@@ -83,13 +70,13 @@ class Auc(LinearProblem):
             loss = AucLoss(train.rows, train.labels, train.first_row, p)
         super().__init__(setting, spec, loss, np.zeros(features + 3), features + 2)
         # The θ-gradient at zero is also ∂²J/∂θ∂y, which is the same everywhere.
-        self._cross = self._from_agents(self.start[None], "gradient at the start")[0, : self.dim_x]
+        self._cross = self._from_agents(self.start[None], "gradient at the start")[0, self.x]
 
     def completion(self, out: Floats, estimate: Floats, z: Floats) -> Callable[[], object]:
         return AddPenalty(out, estimate, z, self._penalty)
 
     def curvature(self) -> Curvature:
-        smoothness = Hessians(self, self.batch(None)).norms().max() + 2 * self._penalty
+        smoothness = Hessians(self).norms().max() + 2 * self._penalty
         row_smoothness = smoothness if self.gate.promise else self._row_smoothness()
         smoothness, row_smoothness = self.gate.max("curvature", [smoothness, row_smoothness])
         return Curvature(smoothness, row_smoothness, self._concavity)
@@ -111,13 +98,12 @@ class Auc(LinearProblem):
 
     def _from_agents(self, points: Floats, what: str = "gradient and loss") -> Floats:
         """(points, dim + 1): the gradient and then the value, without the penalty."""
-        return self._mean(what, self.loss.evaluate(points))
+        return self.setting.mean(what, self.loss.evaluate(points))
 
     def _row_smoothness(self) -> float:
         train = self._train
         weights = np.where(train.labels > 0, 1 - self._p, self._p)
-        by_row = 2 * weights * (train.rows.squared_norms() + 2)
-        return float(np.sqrt(train.sum_by_agent(by_row**2) / train.counts).max())
+        return float(self._root_mean_squares(2 * weights * (train.rows.squared_norms() + 2)).max())
 
     @cached_property
     def _pooled(self) -> QuadraticLoss | None:
@@ -125,7 +111,7 @@ class Auc(LinearProblem):
 
         def mean(parts: Floats) -> Floats:
             flat = parts.reshape(1, len(parts), -1)
-            return self._mean("class moments", flat).reshape(1, *parts.shape[1:])
+            return self.setting.mean("class moments", flat).reshape(1, *parts.shape[1:])
 
         if self.dim > _WIDEST:
             return None
@@ -138,7 +124,16 @@ class Auc(LinearProblem):
         return ClassMoments.of(self._train, mean, at_once).auc_loss(self._p)
 
 
+def _own_moments(setting: ProblemSetting) -> ClassMoments | None:
+    data = setting.given_data
+    if data.noisy_moments:
+        return ClassMoments(*data.noisy_moments)
+    # A full batch gives the same gradient from moments as from rows, which it passes twice.
+    products = setting.total_agents * data.train.rows.width**2
+    is_cheaper = setting.gate.promise and products <= 2 * _cells(setting)
+    return ClassMoments.of(data.train) if is_cheaper else None
+
+
 def _cells(setting: ProblemSetting) -> float:
-    assert setting.data is not None
-    own = setting.data.train.rows.nonzeros
+    own = setting.given_data.train.rows.nonzeros
     return float(setting.gate.sum("count of non-zero cells", [own])[0])

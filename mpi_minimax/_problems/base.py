@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from .._core.arrays import FLOAT64, Floats, Integers, Precision, squared_norms
 from .._core.errors import InputError
 from .._core.keys import Part, Registry, Section
+from .._core.limits import require_memory
 from .._core.notes import warn
 from .._core.random import Stream
 from .._data.gate import Gate
@@ -52,7 +53,7 @@ Factory = str | Callable[..., Any]  # a user's function, or `file.py:function`
 
 @dataclass(frozen=True)
 class ProblemSetting:
-    """Where a problem is built."""
+    """Where a problem is built. All ranks call its methods together."""
 
     world: World
     total_agents: int
@@ -69,6 +70,33 @@ class ProblemSetting:
     def gate(self) -> Gate:
         """All that a problem sends to other ranks goes through this."""
         return self.data.gate if self.data else Gate(self.world)
+
+    @property
+    def given_data(self) -> Data:
+        """For a problem whose `data_use` is `always`."""
+        assert self.data is not None
+        return self.data
+
+    def require_room(self, problem: str, numbers: int, keys: str) -> None:
+        """For that many doubles on this rank, which those keys of the spec decide."""
+        what = f"problem {problem} for {self.total_agents:,} agents"
+        remedy = f"Lower {keys}, problem.samples or network.agents."
+        with self.gate.together():
+            require_memory(8 * numbers, what, remedy, self.gate.ranks_on_node)
+
+    def mean(self, what: str, parts: Floats) -> Floats:
+        """(points, this rank's agents, n) to (points, n), with the same bits on any layout."""
+        return self.gate.mean(what, parts, self.total_agents)
+
+    def running_mean(self, what: str, parts: Floats) -> Floats:
+        """Like `mean`, but summed in agent order, as all must be that feeds the iterates."""
+        return self.gate.running_mean(what, parts, self.total_agents)
+
+    def largest(self, what: str, parts: Floats) -> Floats:
+        """Like `mean`, but the maximum. NaN wins, on any layout."""
+        own = parts.max(axis=1)
+        found, undefined = self.gate.max(what, np.stack([np.fmax(own, -np.inf), np.isnan(own)]))
+        return np.where(undefined, np.nan, found)
 
 
 class ScaleOfY(NamedTuple):
@@ -124,7 +152,22 @@ class Block(NamedTuple):
     key: str  # of its constraint in a spec
     columns: slice
     constraint: Constraint | None
-    projected: bool  # by that constraint, or by the problem itself
+    has_own_projection: bool
+
+    @property
+    def projected(self) -> bool:
+        return self.has_own_projection or self.constraint is not None
+
+    @property
+    def is_tied(self) -> bool:
+        return self.constraint.ties_coordinates if self.constraint else self.has_own_projection
+
+    def map(self) -> Map:
+        key, size = f"problem.{self.key}", self.columns.stop - self.columns.start
+        if self.constraint and not size:
+            fact = f"{key} is set, but the problem has no y."
+            raise InputError(fact, "Remove it.", code="key-conflict")
+        return self.constraint.map(key, size) if self.constraint else Map()
 
     def penalty(self, points: Floats) -> Floats | float:
         return self.constraint.penalty(points[:, self.columns]) if self.constraint else 0.0
@@ -165,20 +208,15 @@ class Problem:
         self.buffers = np.empty((len(setting.agents), 0))  # each agent's state, which rounds change
         self.record: dict[str, Any] = {}  # its part of a result's `/data`
         self.is_penalized = spec.is_penalized
-        self._blocks: list[Block] = []
-        maps, columns = [], (slice(0, dim_x), slice(dim_x, self.dim))
-        self.layers = tuple(at for at in columns if at.start < at.stop)
-        self.tied: tuple[slice, ...] = ()  # both as on `Run`
+        self.x, self.y = columns = slice(0, dim_x), slice(dim_x, self.dim)
+        self.layers = tuple(at for at in columns if at.start < at.stop)  # as on `Run`
+        self._blocks = [
+            Block(key, at, getattr(spec, key), is_own)
+            for key, at, is_own in zip(CONSTRAINT_KEYS, columns, own_projections, strict=True)
+        ]
+        self.tied = tuple(x.columns for x in self._blocks if x.is_tied and x.columns in self.layers)
         with self.gate.together():
-            for name, at, own in zip(CONSTRAINT_KEYS, columns, own_projections, strict=True):
-                key, constraint = f"problem.{name}", getattr(spec, name)
-                if constraint and at.start == at.stop:
-                    fact = f"{key} is set, but the problem has no y."
-                    raise InputError(fact, "Remove it.", code="key-conflict")
-                self._blocks.append(Block(name, at, constraint, own or constraint is not None))
-                maps.append(constraint.map(key, at.stop - at.start) if constraint else Map())
-                if at in self.layers and (own or (constraint and constraint.ties_coordinates)):
-                    self.tied += (at,)
+            maps = [block.map() for block in self._blocks]
         self._projection = Projection(maps[0], maps[1], dim_x, self.dim)
         self.constrained = any(block.projected for block in self._blocks)
         if self.gate.promise and not self.sends_only_moments:
@@ -250,7 +288,7 @@ class Problem:
             metrics["primal_value"] = found.primal_values + x.penalty(points)
             if (slopes := found.primal_gradients) is not None:
                 if x.projected:
-                    padded = np.hstack([slopes, np.zeros_like(points[:, y.columns])])
+                    padded = np.hstack([slopes, np.zeros_like(points[:, self.y])])
                     slopes = self.residuals(points, padded, steps)[0]
                 metrics["primal_stationarity"] = squared_norms(slopes)
         return {**metrics, **found.others}
@@ -302,20 +340,6 @@ class Problem:
         for at, columns in projected.items():
             residuals[at] = (moved[:, columns] - points[:, columns]) / signed[at]
         return residuals
-
-    def _mean(self, what: str, parts: Floats) -> Floats:
-        """(points, this rank's agents, n) to (points, n), with the same bits on any layout."""
-        return self.gate.mean(what, parts, self.setting.total_agents)
-
-    def _running_mean(self, what: str, parts: Floats) -> Floats:
-        """Like `_mean`, but summed in agent order, as all must be that feeds the iterates."""
-        return self.gate.running_mean(what, parts, self.setting.total_agents)
-
-    def _largest(self, what: str, parts: Floats) -> Floats:
-        """Like `_mean`, but the maximum. NaN wins, on any layout."""
-        own = parts.max(axis=1)
-        found, undefined = self.gate.max(what, np.stack([np.fmax(own, -np.inf), np.isnan(own)]))
-        return np.where(undefined, np.nan, found)
 
 
 def minibatch_refusal(fact: str) -> InputError:

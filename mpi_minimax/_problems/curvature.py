@@ -1,7 +1,6 @@
 """Curvature measured from differences of gradients, for all local agents at once."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,10 +18,13 @@ _RESOLVED = 1e-3  # of the largest curvature: power iteration finds nothing fine
 
 
 class Hessians:
-    """Each agent's Hessian at the starting point, on one batch, as an operator."""
+    """Each agent's Hessian at the starting point, on one batch or on all rows, as an operator."""
 
-    def __init__(self, problem: Problem, batch: Batch, loss: Loss | None = None) -> None:
-        self._problem, self._batch, self._loss = problem, batch, loss or problem.loss
+    def __init__(
+        self, problem: Problem, batch: Batch | None = None, loss: Loss | None = None
+    ) -> None:
+        self._problem, self._loss = problem, loss or problem.loss
+        self._batch = batch = batch or problem.batch(None)
         self._shape = self._loss.agents, problem.dim
         # Large enough for gradients computed in single precision.
         self._nudge = 1e-3 * max(1.0, float(np.abs(problem.start).max()))
@@ -43,17 +45,9 @@ class Hessians:
         vector = Stream.PROBE.generator(self._problem.setting.seed).standard_normal(self._shape[1])
         return np.full(self._shape, vector, self._problem.dtype)
 
-    def norms(
-        self, block: slice = slice(None), shift: float = 0, iterations: int = _ITERATIONS
-    ) -> Floats:
-        """‖H[block, block] + shift I‖ for each agent, by power iteration."""
-        return self._power([block], shift, iterations)
-
-    def cross_norms(self, x: slice, y: slice) -> Floats:
-        """‖H[x, y]‖ for each agent."""
-        return self._power([x, y], 0, _ITERATIONS)
-
-    def _power(self, blocks: list[slice], shift: float, iterations: int) -> Floats:
+    def norms(self, *blocks: slice, shift: float = 0, iterations: int = _ITERATIONS) -> Floats:
+        """By power iteration: ‖H[a, a] + shift I‖ of one block or of all, and ‖H[a, b]‖ of two."""
+        blocks = blocks or (slice(None),)
         images = self.random_vectors()
         for iteration in range(iterations):
             directions = _as_directions(images, blocks[iteration % len(blocks)])
@@ -93,34 +87,35 @@ def measure_curvature(
     def least_concavity(otherwise: float) -> float:
         return -largest([-(bounds.concavity or otherwise) for bounds in declared])
 
-    x, y = slice(problem.dim_x), slice(problem.dim_x, None)
+    x, y = problem.x, problem.y
     own_smoothness_y = largest([bounds.smoothness_y or 0 for bounds in declared])
     scope = x if own_smoothness_y else slice(None)
-    hessians = Hessians(problem, batch)
-    measured = largest(hessians.norms(scope, 0, _ROUGH_ITERATIONS if roughly else _ITERATIONS))
+    hessians, iterations = Hessians(problem, batch), _ROUGH_ITERATIONS if roughly else _ITERATIONS
+    measured = largest(hessians.norms(scope, iterations=iterations))
     smoothness = largest([bounds.smoothness or measured for bounds in declared])
+    own_y = ScaleOfY(own_smoothness_y) if own_smoothness_y else None
     if roughly:
-        own_y = ScaleOfY(own_smoothness_y) if own_smoothness_y else None
         return Curvature(smoothness, smoothness, least_concavity(otherwise=0) or None, own_y=own_y)
 
     # Shifted by L, the far end of a block's spectrum becomes its largest eigenvalue.
-    nonconvexity = max(0, largest(hessians.norms(x, -measured)) - measured)
+    nonconvexity = max(0, largest(hessians.norms(x, shift=-measured)) - measured)
     if nonconvexity < _RESOLVED * measured:
         nonconvexity = 0
     row_smoothness = smoothness
     if not problem.gate.promise:  # under which no single row is probed, nor is one ever a batch
         row_smoothness = max(largest(_row_smoothness(problem, scope)), smoothness)
-    found = Curvature(smoothness, row_smoothness, None, nonconvexity)
-    if own_smoothness_y:
+    if own_y:
         concavity = least_concavity(otherwise=0)
-        return replace(found, concavity=concavity or None, own_y=ScaleOfY(own_smoothness_y))
+        return Curvature(smoothness, row_smoothness, concavity or None, nonconvexity, own_y=own_y)
 
-    concavity = least_concavity(otherwise=measured - largest(hessians.norms(y, measured)))
-    return replace(
-        found,
-        concavity=concavity if concavity > 1e-6 * measured else None,
-        coupling=largest(hessians.cross_norms(x, y)),
+    concavity = least_concavity(otherwise=measured - largest(hessians.norms(y, shift=measured)))
+    return Curvature(
+        smoothness,
+        row_smoothness,
+        concavity if concavity > 1e-6 * measured else None,
+        nonconvexity,
         mean_nonconvexity=nonconvexity,
+        coupling=largest(hessians.norms(x, y)),
     )
 
 
@@ -129,8 +124,7 @@ def is_bilinear(problem: Problem, batch: Batch) -> bool:
     if problem.dim == problem.dim_x:
         return False
     hessians, sizes = Hessians(problem, batch), np.zeros(2)
-    x, y = slice(problem.dim_x), slice(problem.dim_x, None)
-    for moved, other in ((x, y), (y, x)):
+    for moved, other in ((problem.x, problem.y), (problem.y, problem.x)):
         change = hessians.times(_as_directions(hessians.random_vectors(), moved))
         np.abs(change, out=change)
         sizes += change[:, moved].max(initial=0), change[:, other].max(initial=0)

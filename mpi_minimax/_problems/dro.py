@@ -64,8 +64,7 @@ class Dro(LinearProblem):
     """J_k has K times the sum over its own groups. The rest is added outside the estimator."""
 
     def __init__(self, setting: ProblemSetting, spec: DroSpec) -> None:
-        data, agents, total = setting.data, setting.agents, setting.total_agents
-        assert data is not None
+        data, agents, total = setting.given_data, setting.agents, setting.total_agents
         self._spec, self._train, self._by_rows = spec, data.train, spec.groups == "rows"
         self._intercept = data.prepared if spec.intercept == "auto" else spec.intercept
         sizes = data.rows if self._by_rows else np.ones(total, np.int64)  # in groups
@@ -88,10 +87,10 @@ class Dro(LinearProblem):
     def curvature(self) -> Curvature:
         """The logistic loss bends most at the start."""
         train, spec, agents = self._train, self._spec, self.setting.total_agents
-        in_x = Hessians(self, self.batch(None)).norms(slice(self.dim_x)).max()
+        in_x = Hessians(self).norms(self.x).max()
         squares = train.rows.squared_norms() + self._intercept
         weights = agents * train.counts / self._groups if self._by_rows else 1
-        by_row = (weights * np.sqrt(train.sum_by_agent(squares**2) / train.counts) / 4).max()
+        by_row = (weights * self._root_mean_squares(squares) / 4).max()
         in_x, by_row = self.gate.max("curvature", [in_x, by_row])
         own_y = ScaleOfY(
             smoothness_of_weights(self._groups, agents, spec.rho),
@@ -103,12 +102,12 @@ class Dro(LinearProblem):
         return Curvature(in_x + spec.ridge, by_row + spec.ridge, concavity, own_y=own_y)
 
     def describe(self, metric: str) -> str:
-        *words, last = metric.split("_")
-        if last not in _DESCRIPTIONS:
+        *words, measure = metric.split("_")  # as in worst_test_loss
+        if measure not in _DESCRIPTIONS:
             return super().describe(metric)
         whose = {"worst": "the worst agent's", "agent": "each agent's"}.get(words[0], "the")
         which = "training" if words[-1] in ("worst", "agent") else words[-1]
-        return _DESCRIPTIONS[last].format(f"{whose} {which}")
+        return _DESCRIPTIONS[measure].format(f"{whose} {which}")
 
     def evaluate(self, points: Floats) -> Evaluation:
         x, y = np.hsplit(points, [self.dim_x])
@@ -136,11 +135,11 @@ class Dro(LinearProblem):
 
     def _primal(self, points: Floats, losses: Floats, sums: Floats) -> tuple[Floats, Floats | None]:
         """The maximum over y, and its gradient in x unless it has kinks."""
-        x = points[:, : self.dim_x]
+        x = points[:, self.x]
         if not self._stiffness:
             return losses.max(axis=1) + self._spec.ridge / 2 * squared_norms(x), None
         unbounded = np.hstack([x, 1 / self._groups + losses / self._stiffness])
-        y = self.project(unbounded, np.ones(self.dim))[:, self.dim_x :]
+        y = self.project(unbounded, np.ones(self.dim))[:, self.y]
         if self._by_rows:
             sums = self._rows.sums(points, True, y[:, self._own_groups])
         return self._value(x, y, losses), self._gradient_x(x, y, sums)
@@ -156,17 +155,17 @@ class Dro(LinearProblem):
         parts = sums[:, :, :-2]
         if not self._by_rows:
             parts = parts * (y[:, self._own_groups] / self._train.counts)[:, :, None]
-        return self.setting.total_agents * self._mean("gradient", parts) + self._spec.ridge * x
+        total = self.setting.total_agents * self.setting.mean("gradient", parts)
+        return total + self._spec.ridge * x
 
     def _fairness(self, points: Floats, train_sums: Floats) -> dict[str, Floats]:
-        data = self.setting.data
-        assert data is not None
+        data = self.setting.given_data
         metrics = self._by_agent("", train_sums[:, :, -2:], self._train)
         for name, rows in self._held_rows.items():
             sums, shards = rows.sums(points, False), data.held_out[name]
             counts = np.broadcast_to(shards.counts[:, None], (*sums.shape[:2], 1))
             totals = np.concatenate([sums, counts], axis=2, dtype=float)
-            loss, right, count = self._mean("held-out loss and accuracy", totals).T
+            loss, right, count = self.setting.mean("held-out loss and accuracy", totals).T
             metrics |= {f"{name}_loss": loss / count, f"{name}_accuracy": right / count}
             if name in data.own_held_out:
                 metrics |= self._by_agent(f"{name}_", sums, shards)
@@ -176,7 +175,7 @@ class Dro(LinearProblem):
         counts = shards.counts[:, None]  # an agent may have no held-out rows
         means = sums / np.where(counts, counts, np.nan)
         badness = np.where(counts, means * [1, -1], -np.inf)
-        worst = self._largest("worst loss and accuracy", badness)
+        worst = self.setting.largest("worst loss and accuracy", badness)
         return {
             f"worst_{prefix}loss": worst[:, 0],
             f"worst_{prefix}accuracy": -worst[:, 1],

@@ -8,7 +8,6 @@ from msgspec import Meta
 from .._core.arrays import Floats, Integers, squared_norms
 from .._core.errors import InputError
 from .._core.keys import AtLeastOne, Count, NonNegative, Number, SampleCount
-from .._core.limits import require_memory
 from .._core.random import Stream
 from .._kernels.games import BilinearLoss, Noise, PlGameLoss, QuadraticLoss
 from .base import PROBLEMS, Curvature, Evaluation, Problem, ProblemSetting, ProblemSpec
@@ -40,13 +39,7 @@ class GameSpec(ProblemSpec, frozen=True):
         rows = 0 if self.samples == "stream" else self.samples
         numbers = len(setting.agents) * rows * 2 * dim
         numbers += setting.total_agents * (2 * dim + entries)
-        with setting.gate.together():
-            require_memory(
-                8 * numbers,
-                f"problem {self.name} for {setting.total_agents:,} agents",
-                "Lower its dimensions, problem.samples or network.agents.",
-                setting.gate.ranks_on_node,
-            )
+        setting.require_room(self.name, numbers, "its dimensions")
 
     def sample_noise(self, setting: ProblemSetting, dim: int) -> Noise:
         """A sample's gradient is off by a vector of mean squared length noise² (1 + ‖z‖²/dim)."""
@@ -72,16 +65,15 @@ class QuadraticSaddle(Problem):
     def _settle(self, hessian: Floats, saddle: Floats, value: float = 0) -> None:
         """Ends `__init__`. `saddle` is z* with no constraint, and `value` is J there."""
         self.hessian, self.saddle, self._value = hessian, saddle, value
-        dx = self.dim_x
-        cross, minus_c = hessian[:dx, dx:], hessian[dx:, dx:]
-        self._primal_hessian = hessian[:dx, :dx] - cross @ np.linalg.solve(minus_c, cross.T)
+        cross, minus_c = hessian[self.x, self.y], hessian[self.y, self.y]
+        self._primal_hessian = hessian[self.x, self.x] - cross @ np.linalg.solve(minus_c, cross.T)
         self._solution: Floats | None = saddle
         if self.constrained:
             self._solution = self.gate.from_root("saddle point", self._solve)
 
     def evaluate(self, points: Floats) -> Evaluation:
         errors = points - self.saddle
-        errors_x = errors[:, : self.dim_x]
+        errors_x = errors[:, self.x]
         # One product a point, so that a point's bits do not depend on how many there are.
         gradients = (self.hessian @ errors[:, :, None])[:, :, 0]
         primal_gradients = (self._primal_hessian @ errors_x[:, :, None])[:, :, 0]
@@ -92,9 +84,8 @@ class QuadraticSaddle(Problem):
 
     def _solve(self) -> Floats | None:
         """The saddle point under the constraints, by extragradient. None if that is too slow."""
-        step = np.where(np.arange(self.dim) < self.dim_x, -0.7, 0.7) / np.linalg.norm(
-            self.hessian, 2
-        )
+        step = np.where(np.arange(self.dim) < self.dim_x, -0.7, 0.7)
+        step /= np.linalg.norm(self.hessian, 2)
         z = free = self.saddle[None]
         for _ in range(_EXTRAGRADIENT_STEPS):
             ahead = self.project(z + step * ((z - free) @ self.hessian), step)
@@ -140,20 +131,15 @@ class Quadratic(QuadraticSaddle):
         self.hessians = np.tile(hessian, (len(setting.agents), 1, 1))
         bends = spec.differences(setting, 0, dx, dx)
         self.hessians[:, :dx, :dx] += (bends + bends.transpose(0, 2, 1)) / 8
-        self.linear = spec.differences(setting, 1, dim) - hessian @ saddle
-        loss = QuadraticLoss(self.hessians, self.linear, spec.sample_noise(setting, dim))
+        linear = spec.differences(setting, 1, dim) - hessian @ saddle
+        loss = QuadraticLoss(self.hessians, linear, spec.sample_noise(setting, dim))
         super().__init__(setting, spec, loss, np.zeros(dim), dx, spec.rows(setting))
         self._settle(hessian, saddle)
 
     def curvature(self) -> Curvature:
-        dx = self.dim_x
-        smoothness, nonconvexity = self.gate.max(
-            "curvature",
-            [
-                np.abs(np.linalg.eigvalsh(self.hessians)).max(),
-                max(0, -np.linalg.eigvalsh(self.hessians[:, :dx, :dx]).min()),
-            ],
-        )
+        largest = np.abs(np.linalg.eigvalsh(self.hessians)).max()
+        least_in_x = np.linalg.eigvalsh(self.hessians[:, self.x, self.x]).min()
+        smoothness, nonconvexity = self.gate.max("curvature", [largest, max(0, -least_in_x)])
         row_smoothness = self._spec.row_smoothness(smoothness, self.loss.noise, self.dim)
         return Curvature(smoothness, row_smoothness, 1 / self._spec.condition, nonconvexity)
 
@@ -192,8 +178,7 @@ class PlGame(Problem):
 
     def __init__(self, setting: ProblemSetting, spec: PlGameSpec) -> None:
         self._spec, dim = spec, 2 * spec.dim
-        self.linear = spec.differences(setting, 1, dim)
-        loss = PlGameLoss(self.linear, spec.sample_noise(setting, dim))
+        loss = PlGameLoss(spec.differences(setting, 1, dim), spec.sample_noise(setting, dim))
         super().__init__(setting, spec, loss, np.ones(dim), spec.dim, spec.rows(setting))
         # A constraint that excludes zero moves the saddle point to where no formula finds it.
         zero = np.zeros(dim)

@@ -44,15 +44,19 @@ class LinearProblem(Problem):
         dim_x: int,
         intercept: bool = False,
     ) -> None:
-        assert setting.data is not None
-        super().__init__(setting, spec, loss, start, dim_x, setting.data.train.counts)
-        self.held_out = HeldOut(setting.data, partial(_scores, intercept=intercept))
+        super().__init__(setting, spec, loss, start, dim_x, setting.given_data.train.counts)
+        self.held_out = HeldOut(setting.given_data, partial(_scores, intercept=intercept))
         if isinstance(spec.constraint_x, L1):
             self._warn_if_x_stays_zero(spec.constraint_x.weight)
 
+    def _root_mean_squares(self, by_row: Floats) -> Floats:
+        """Over each agent's training rows."""
+        train = self.setting.given_data.train
+        return np.sqrt(train.sum_by_agent(by_row**2) / train.counts)
+
     def _warn_if_x_stays_zero(self, weight: float) -> None:
-        gradients = Hessians(self, self.batch(None)).gradients[None, :, : self.dim_x]
-        steepest = np.abs(self._running_mean("gradient at the start", gradients)).max()
+        gradients = Hessians(self).gradients[None, :, self.x]
+        steepest = np.abs(self.setting.running_mean("gradient at the start", gradients)).max()
         if weight >= steepest:
             warn(
                 "solution-zero",

@@ -69,9 +69,8 @@ class PerceptronSpec(ProblemSpec, frozen=True, kw_only=True):
                     "Install it with pip install 'mpi-minimax[torch]'.",
                     code="extra-missing",
                 )
-        assert setting.data is not None
         # As a standard normal prior on each weight would, so a small table is held back most.
-        ridge = 1 / int(setting.data.rows.sum()) if self.ridge == "auto" else self.ridge
+        ridge = 1 / int(setting.given_data.rows.sum()) if self.ridge == "auto" else self.ridge
         describe = partial(self._describe, ridge, setting.dtype)
         return assemble(setting, self, describe, "problem.model", {})
 
@@ -85,9 +84,6 @@ class PerceptronSpec(ProblemSpec, frozen=True, kw_only=True):
             layers.append((weights.reshape(outputs, inputs).T, biases))
         return partial(_forward, layers)
 
-    def objective(self, agent: "Agent", network: Callable[[], Any], ridge: float) -> "LocalProblem":
-        raise NotImplementedError
-
     def _shapes(self, features: int, classes: int) -> list[tuple[int, int]]:
         return list(pairwise([features, *self.model.hidden, classes or 1]))
 
@@ -95,6 +91,7 @@ class PerceptronSpec(ProblemSpec, frozen=True, kw_only=True):
         import torch
 
         from .interface import held_features
+        from .neural import objectives
 
         def network() -> Any:
             layers = []
@@ -102,7 +99,9 @@ class PerceptronSpec(ProblemSpec, frozen=True, kw_only=True):
                 layers += [torch.nn.Linear(*shape), torch.nn.ReLU()]
             return torch.nn.Sequential(*layers[:-1]).to(getattr(torch, dtype.name))
 
-        return self.objective(agent, network, ridge)
+        if isinstance(self, DroPerceptronSpec):
+            return objectives.dro(agent, network, rho=self.rho, ridge=ridge)
+        return objectives.auc(agent, network, ridge=ridge)
 
 
 PERCEPTRONS = Registry[PerceptronSpec]()
@@ -110,10 +109,7 @@ PERCEPTRONS = Registry[PerceptronSpec]()
 
 @PERCEPTRONS.register("auc")
 class AucPerceptronSpec(PerceptronSpec, frozen=True, kw_only=True):
-    def objective(self, agent: "Agent", network: Callable[[], Any], ridge: float) -> "LocalProblem":
-        from .neural.objectives import auc
-
-        return auc(agent, network, ridge=ridge)
+    pass
 
 
 @PERCEPTRONS.register("dro")
@@ -121,11 +117,6 @@ class DroPerceptronSpec(PerceptronSpec, frozen=True, kw_only=True):
     takes_many_classes = True
 
     rho: NonNegative = 1.0
-
-    def objective(self, agent: "Agent", network: Callable[[], Any], ridge: float) -> "LocalProblem":
-        from .neural.objectives import dro
-
-        return dro(agent, network, rho=self.rho, ridge=ridge)
 
 
 def _forward(layers: list[tuple[Floats, Floats]], rows: Rows) -> Floats:

@@ -13,7 +13,6 @@ from msgspec import Meta
 from .._core.arrays import Floats, Integers, squared_norms
 from .._core.errors import InputError
 from .._core.keys import Count, NonNegative
-from .._core.limits import require_memory
 from .._core.random import Stream
 from .._kernels.pull import AddPull
 from .._kernels.transitions import TransitionLoss
@@ -46,13 +45,8 @@ class PolicyEvaluationSpec(ProblemSpec, frozen=True):
 
     def build(self, setting: ProblemSetting) -> Problem:
         each = 4 * self.samples * (self.features + 1) + 16 * self.features**2 + 3 * self.states
-        with setting.gate.together():
-            require_memory(
-                8 * (3 * self.states**2 + len(setting.agents) * each),
-                f"problem {self.name} for {setting.total_agents:,} agents",
-                "Lower problem.states, problem.features, problem.samples or network.agents.",
-                setting.gate.ranks_on_node,
-            )
+        numbers = 3 * self.states**2 + len(setting.agents) * each
+        setting.require_room(self.name, numbers, "problem.states, problem.features")
         return PolicyEvaluation(setting, self)
 
 
@@ -72,10 +66,10 @@ class PolicyEvaluation(QuadraticSaddle):
         columns = np.concatenate([changes, now, self.rewards[:, :, None]], axis=2)
         self._moments = now.transpose(0, 2, 1) @ columns / spec.samples  # each agent's [A, C, b]
         flat = self._moments.reshape(1, len(rows), -1)
-        moments = self._running_mean("moments", flat).reshape(width, -1)
+        moments = self.setting.running_mean("moments", flat).reshape(width, -1)
         hessian = self._hessian_of(moments)
         with self.gate.together():
-            if np.linalg.cond(hessian) > 1e12 or np.linalg.cond(hessian[width:, width:]) > 1e12:
+            if np.linalg.cond(hessian) > 1e12 or np.linalg.cond(hessian[self.y, self.y]) > 1e12:
                 raise InputError(
                     f"the agents' paths visit too few states to settle {width} features.",
                     "Raise problem.samples, or lower problem.features.",
@@ -91,16 +85,11 @@ class PolicyEvaluation(QuadraticSaddle):
     def curvature(self) -> Curvature:
         now, changes = map(squared_norms, self._transitions())
         by_row = now / 2 + np.sqrt(now**2 / 4 + now * changes) + self._spec.ridge
-        smoothness, row_smoothness = self.gate.max(
-            "curvature",
-            [
-                np.abs(np.linalg.eigvalsh([self._hessian_of(own) for own in self._moments])).max(),
-                np.sqrt((by_row**2).mean(axis=1)).max(),
-            ],
-        )
-        width = self.dim_x
-        concavity = np.linalg.eigvalsh(-self.hessian[width:, width:]).min()
-        coupling = np.linalg.norm(self.hessian[width:, :width], 2)
+        largest = np.abs(np.linalg.eigvalsh(list(map(self._hessian_of, self._moments)))).max()
+        of_rows = np.sqrt((by_row**2).mean(axis=1)).max()
+        smoothness, row_smoothness = self.gate.max("curvature", [largest, of_rows])
+        concavity = np.linalg.eigvalsh(-self.hessian[self.y, self.y]).min()
+        coupling = np.linalg.norm(self.hessian[self.y, self.x], 2)
         return Curvature(smoothness, row_smoothness, float(concavity), coupling=float(coupling))
 
     def _transitions(self) -> tuple[Floats, Floats]:

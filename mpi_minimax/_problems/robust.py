@@ -30,13 +30,12 @@ class RobustRegression(LinearProblem):
     loss: RobustLoss
 
     def __init__(self, setting: ProblemSetting, spec: RobustRegressionSpec) -> None:
-        assert setting.data is not None
-        self._train, self._concavity = setting.data.train, spec.concavity
+        self._train, self._concavity = setting.given_data.train, spec.concavity
         features = self._train.rows.width
         loss = self._loss_for(self._train.labels)
         super().__init__(setting, spec, loss, np.zeros(2 * features), features)
         sizes = self._train.sum_by_agent(np.abs(self._train.labels)) / self._train.counts
-        if (size := self._mean("size of the targets", sizes[None, :, None]).item()) > 10:
+        if (size := self.setting.mean("size of the targets", sizes[None, :, None]).item()) > 10:
             warn(
                 "target-scale",
                 f"the targets average {size:.3g} in size, but this loss treats a residual well "
@@ -48,9 +47,9 @@ class RobustRegression(LinearProblem):
         # The loss bends most at a residual of zero, not at the start, and there it is least
         # squares. Targets shrunk to almost nothing give that bound.
         train = self._train
-        squares = Hessians(self, self.batch(None), self._loss_for(_SHRINK * train.labels))
-        in_x = squares.norms(slice(self.dim_x)).max()
-        by_row = np.sqrt(train.sum_by_agent(train.rows.squared_norms() ** 2) / train.counts)
+        squares = Hessians(self, loss=self._loss_for(_SHRINK * train.labels))
+        in_x = squares.norms(self.x).max()
+        by_row = self._root_mean_squares(train.rows.squared_norms())
         in_x, by_row = self.gate.max("curvature", [in_x, by_row.max()])
         # The curvature in y is up to c + (c + 1) ‖x‖². Allow x twice the least-squares length.
         reach = 4 * self._least_squares_norm(squares) ** 2
@@ -63,7 +62,7 @@ class RobustRegression(LinearProblem):
         )
 
     def evaluate(self, points: Floats) -> Evaluation:
-        means = self._mean("gradient and loss", self.loss.evaluate(points))
+        means = self.setting.mean("gradient and loss", self.loss.evaluate(points))
         return Evaluation(means[:, :-1], means[:, -1])
 
     def _loss_for(self, targets: Floats) -> RobustLoss:
@@ -72,7 +71,7 @@ class RobustRegression(LinearProblem):
     def _least_squares_norm(self, squares: Hessians) -> float:
         """By conjugate gradients on all agents' rows, written out to keep sums in agent order."""
         in_x = np.arange(self.dim) < self.dim_x
-        mean = partial(self._running_mean, "least-squares gradient")
+        mean = partial(self.setting.running_mean, "least-squares gradient")
         residual = in_x * mean(squares.gradients[None])[0] / -_SHRINK
         solution, direction = np.zeros(self.dim), residual
         size = first_size = squared_norms(residual)

@@ -46,7 +46,7 @@ class Solver:
                 from .._parallel import lockstep  # which starts MPI
 
                 self._lockstep = lockstep.Lockstep(cast("MpiWorld", world), plugin.reference)
-                self._engine.run._on_new_mix = self._lockstep.new_mix
+                self._engine.watch_mixes(self._lockstep.new_mix)
         self._gradients = self._engine.gradients
         self._own = {f"strategy/{name}": array for name, array in self._engine.state.items()}
         self._own |= self._gradients.state

@@ -282,6 +282,12 @@ def test_draws_differ_by_agent_round_and_seed_and_batches_are_fresh(tmp_path):
     assert z[..., 2].min() > 0
 
 
+def test_a_draw_keeps_the_arguments_that_follow_its_size(tmp_path):
+    line = "s.z = run.mix(z=0 * g) + run.random.choice(5, g.shape, False)"  # without replacement
+    z = iterates(solve(spec_with(tmp_path, strategy(line))))[1:]
+    assert (np.sort(z, axis=2) == np.arange(5)).all()
+
+
 def test_an_edited_rule_is_refused_and_a_result_needs_no_rule(tmp_path):
     spec = spec_with(tmp_path, strategy(STEP, fields="limit: float = 1"))
     solve(spec, tmp_path / "run.h5", {"rounds": 5})

@@ -12,7 +12,7 @@ from ..._core.notes import inform
 from ..._core.plugins import invalid
 from ..._data.shards import Data, Shards
 from ..._io.rows import Rows
-from ..base import Problem
+from ..base import ProblemSetting
 from ..held_out import HeldOut
 from .checks import OVER_AGENTS
 from .functions import AgentFunctions, Team
@@ -23,12 +23,10 @@ _SETS = {"train": "training", "test": "test", "validation": "validation"}
 class Judge:
     """Each agent counts on its own rows. All ranks call its methods together."""
 
-    def __init__(self, problem: Problem, team: Team, ways: dict[str, str]) -> None:
+    def __init__(self, setting: ProblemSetting, team: Team, ways: dict[str, str]) -> None:
         """`ways` has the key in `OVER_AGENTS` of each of the problem's own metrics."""
-        first, data = team.agents[0], problem.setting.data
-        self._team, self._gate = team, problem.gate
-        self._total_agents = problem.setting.total_agents
-        self._mean, self._largest = problem._mean, problem._largest
+        first, data = team.agents[0], setting.data
+        self._team, self._setting, self._gate = team, setting, setting.gate
         self._ways, self._classes, self._sets = ways, first.classes, list(first.sets)
         self._measures = first.learner.measures if first.learner else ()
         self.has_own_test = bool(first.learner and "test" in first.learner.sets)
@@ -67,7 +65,7 @@ class Judge:
                     continue
                 work = partial(AgentFunctions.set_measure, name=name, measure=measure)
                 own = self._team.each(work, points, 2)
-                sums, rows = self._mean("sums of measures", own).T
+                sums, rows = self._setting.mean("sums of measures", own).T
                 metrics[f"{name}_{measure}"] = sums / rows
                 text = f"mean {measure} of the centroid on the {_SETS[name]} rows"
                 self.descriptions.setdefault(f"{name}_{measure}", text)
@@ -76,11 +74,11 @@ class Judge:
     def own_metrics(self, points: Floats) -> dict[str, Floats]:
         if not self._ways:
             return {}
-        what = "the problem's own metrics"
+        what, largest = "the problem's own metrics", self._setting.largest
         parts = self._team.each(self._listed, points, len(self._ways))
-        taken = {"each": parts, "mean": self._mean(what, parts)}
+        taken = {"each": parts, "mean": self._setting.mean(what, parts)}
         if {"max", "min"}.intersection(self._ways.values()):
-            taken |= {"max": self._largest(what, parts), "min": -self._largest(what, -parts)}
+            taken |= {"max": largest(what, parts), "min": -largest(what, -parts)}
         return {name: taken[way][..., at] for at, (name, way) in enumerate(self._ways.items())}
 
     def _listed(self, agent: AgentFunctions, z: Floats) -> list[float]:
@@ -93,7 +91,8 @@ class Judge:
         for name in self._sets:
             own = self._team.each(partial(self._count, name=name), points, 2 * self._classes)
             right, counts[name] = np.split(own, 2, axis=2)
-            totals = np.round(self._mean("rows of each class", own) * self._total_agents)
+            means = self._setting.mean("rows of each class", own)
+            totals = np.round(means * self._setting.total_agents)
             all_right, all_rows = np.split(totals, 2, axis=1)
             text = f"accuracy of the centroid on the {_SETS[name]} rows"
             if name in self._dealt:
@@ -152,7 +151,7 @@ class Judge:
         labels = labels if is_real else np.where(labels > 0, 1.0, -1.0)
         no_features = Rows.from_matrix(np.empty((len(labels), 0)))
         test = Shards(no_features, labels, counts, np.arange(len(labels)))
-        none = np.zeros(self._total_agents, np.int64)
+        none = np.zeros(self._setting.total_agents, np.int64)
         return Data(test, {"test": test}, not is_real, none, none, {}, gate=gate)
 
 

@@ -52,7 +52,7 @@ class Learning(Custom):
     def share_buffers(self, own: Floats) -> dict[str, Floats]:
         if not own.size:
             return {}
-        mean, shapes = self._mean("buffers", own[None])[0], self._by_agent[0].shapes
+        mean, shapes = self.setting.mean("buffers", own[None])[0], self._by_agent[0].shapes
         for buffers in self._by_agent:
             buffers.shared = mean
         pieces = np.split(mean, offsets(list(map(math.prod, shapes.values())))[1:-1])

@@ -47,7 +47,7 @@ class Custom(Problem):
             agent.start = self.start
         with self.gate.together():
             self._own_projections = self._find_projections()
-        self._judge = Judge(self, team, own_metrics)
+        self._judge = Judge(setting, team, own_metrics)
         self.held_out = self._judge.held_out
         if not (setting.data or offers.draw or offers.rows):
             text = f"{team.name} gives neither rows nor draw, so each agent has one sample."
@@ -178,8 +178,8 @@ class Custom(Problem):
         gradients = parts[:, 0]  # in place, as a large model's are dear to copy
         for low in range(0, self.dim, COLUMNS_AT_ONCE):
             columns = slice(low, low + COLUMNS_AT_ONCE)
-            gradients[:, columns] = self._mean("gradient", parts[:, :, columns])
-        values = self._mean("loss", losses)[:, 0] if self._offers.value else None
+            gradients[:, columns] = self.setting.mean("gradient", parts[:, :, columns])
+        values = self.setting.mean("loss", losses)[:, 0] if self._offers.value else None
         return Evaluation(gradients, values)
 
     def _measure(self, agent: AgentFunctions, z: Floats, samples: Integers, out: Floats) -> float:
