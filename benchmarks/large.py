@@ -20,9 +20,13 @@ BY_HAND = 0.9e9 / 3_000_000  # a rank's bytes for each row of all, in release 83
 CAP = 0.7  # of the data as float64. `ulimit -d` also counts pages that were handed back.
 
 
-def measured(ranks: int, path: Path, cap: int = 0, **data: Any) -> list[dict[str, Any]]:
-    """What each rank tells of a short run. See `steps.py`."""
+def measured(
+    ranks: int, path: Path, cap: int = 0, is_whole: bool = False, **data: Any
+) -> list[dict[str, Any]]:
+    """What each rank tells of a short run, or of a whole one with an agent a rank."""
     spec = {"rounds": 20, "network": {"agents": max(4, ranks)}, "output": NO_RECORDING}
+    if is_whole:
+        spec = {"network": {"agents": ranks}, "output": "auto"}
     spec["data"] = {"train": str(path), "id": "id", **data}
     arguments = json.dumps(spec), path.with_name("large.h5"), cap
     return json.loads(launch(ranks, "-m", "benchmarks.steps", *arguments))
@@ -39,15 +43,18 @@ def show_memory(what: str, peak: float, other: float) -> None:
 
 
 def show_parts(title: str, ranks: list[dict[str, Any]], rows: int) -> None:
-    """A step of rank 0 alone is counted by the rows of the file, and any other by a rank's own."""
+    """A step that one rank takes at a time counts by the file's rows, and others by a rank's."""
     for step, (seconds, held) in ranks[0]["steps"].items():
-        is_serial = step.startswith("rank 0")
+        is_serial = "rank" in step
         count = rows if is_serial else rows / len(ranks)
         if not is_serial:
             seconds, held = ranks[-1]["steps"][step]
         each = f"{1e9 * seconds / count:.0f} ns and {held / count:.0f} bytes"
         what = f"{title}, {step}: for each row of {'the file' if is_serial else 'a rank'}"
         show(f"{what}, and its share of loading", each, seconds / ranks[0]["seconds"])
+    for phase in ("tuning", "gradients", "measuring", "writing"):
+        seconds = ranks[0]["timing"][phase]["slowest"]
+        show(f"{title}, {phase} / loading", f"{seconds:.2f} s", seconds / ranks[0]["seconds"])
 
 
 def large(scratch: Path, rows: int = 3_000_000) -> None:
@@ -73,7 +80,7 @@ def large(scratch: Path, rows: int = 3_000_000) -> None:
         show(f"{title}: loading on 2 ranks / on 1", f"{two:.2f} s / {one:.2f} s", two / one)
         what = f"{title}, 2 ranks: loading / that of a tenth of the rows"
         show(what, f"{two:.2f} s / {few:.2f} s", two / few)
-        show_parts(f"{title}, prepared, 2 ranks", measured(2, path, prepare=True), rows)
+        show_parts(f"{title}, prepared, 2 ranks", measured(2, path, 0, True, prepare=True), rows)
         path.unlink()
 
 

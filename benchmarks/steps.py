@@ -25,6 +25,7 @@ STEPS = {
     "surveying and encoding": [(load.Schema, "with_fields"), (load, "encoded")],
     "dealing": [(load, "dealt"), (load, "assembled")],
     "preparing": [(load, "_build")],
+    "the ranks sum the columns in turn, within that": [(load.Gate, "running_sum")],
     "rank 0 gathers the row numbers": [(load, "_as_data")],
 }
 
@@ -73,7 +74,9 @@ if __name__ == "__main__":
     for step, places in STEPS.items():
         for place in places:
             watch.follow(step, *place)
-    assert mpi_minimax.run(spec, output, force=True).status == "finished"
+    result = mpi_minimax.run(spec, output, force=True)
+    assert result.status == "finished"
     told = {"imports": imports, "peak": max(watch.peak, memory("VmHWM")), "steps": watch.steps}
-    if ranks := MPI.COMM_WORLD.gather(told | {"seconds": watch.ended - watch.began}):
+    told |= {"seconds": watch.ended - watch.began, "timing": result.timing}
+    if ranks := MPI.COMM_WORLD.gather(told):
         print(json.dumps(ranks))

@@ -14,7 +14,8 @@ from msgspec.structs import replace
 
 from mpi_minimax import InputError
 from mpi_minimax._core.notes import collecting
-from mpi_minimax._run.resolve import Resolved, resolve
+from mpi_minimax._run.resolve import resolve
+from mpi_minimax._run.resolved import Resolved
 from mpi_minimax._run.session import run_in_memory
 from mpi_minimax._run.solver import Solver
 from mpi_minimax._run.spec import Spec

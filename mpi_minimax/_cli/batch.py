@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .._core.errors import InputError
 from .._core.notes import collecting
-from .._data.load import open_data
+from .._data.opening import open_data
 from .._parallel.launch import NO_MPI, srun_plugin
 from .._parallel.world import World
 from .._results.reader import load

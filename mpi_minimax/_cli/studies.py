@@ -65,7 +65,7 @@ def sweep(folder: Path, jobs: int | None, **options: Any) -> None:
 @click.option(
     "--metric",
     help="What ranks the methods. max:METRIC or min:METRIC says which end is best.  [default: "
-    "test_auc, test_mse, duality_gap or stationarity]",
+    "test_auc, test_accuracy, test_mse, duality_gap or stationarity]",
 )
 @click.option(
     "--by",

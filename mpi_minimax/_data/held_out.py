@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -91,9 +90,7 @@ def as_features(shards: Shards, recipe: Recipe, of_one_table: bool, gate: Gate) 
 
 def by_site(shards: Shards) -> Iterator[Shards]:
     """Views."""
-    for at, (first, stop) in enumerate(pairwise(shards.first_row)):
-        rows, labels = shards.of_agent(at)
-        yield Shards(rows, labels, shards.counts[at : at + 1], shards.origins[first:stop])
+    return (shards.of_agents(range(at, at + 1)) for at in range(len(shards.counts)))
 
 
 def digest(sets: Sequence[Shards], site: int, schema: Schema, gate: Gate) -> str:

@@ -22,9 +22,7 @@ from .dealing import Batch, assembled, assign, dealt, encoded
 from .fields import serial_columns
 from .gate import Gate
 from .held_out import as_features, by_site, digest, load_held_out, require_usable, sites_of_set
-from .opening import OpenedData as OpenedData
-from .opening import Record, among_readers
-from .opening import open_data as open_data
+from .opening import OpenedData, Record, among_readers, open_data
 from .portions import Portion, Reader, joined
 from .privacy import Privacy
 from .recipe import Preparation, Recipe, describe_preparation

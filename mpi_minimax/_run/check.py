@@ -19,7 +19,8 @@ from .._tuning.theory import proven_bounds, spectral_constants
 from .footprint import output_bytes, peak_bytes, require_memory_for, table_bytes
 from .overhead import tell_of_heavy_recording
 from .recorder import DESCRIPTIONS
-from .resolve import Resolved, resolve
+from .resolve import resolve
+from .resolved import Resolved
 from .session import require_known_target, run_in_memory
 from .spec import Spec
 

@@ -8,8 +8,8 @@ import numpy as np
 from .._core.notes import warn
 from .._core.plugins import is_object
 from .._data.gate import Gate
-from .._data.load import OpenedData
 from .._data.messages import MESSAGES, RELEASES
+from .._data.opening import OpenedData
 from .spec import Spec
 
 EXPOSED = "privacy-unset"

@@ -23,7 +23,7 @@ from .._problems import ProblemSetting
 from .._tuning.pairings import with_full_batches
 from .._tuning.tune import matrix_needs, require_composable, tune
 from .disclosure import warn_of_exposure
-from .resolved import Resolved as Resolved
+from .resolved import Resolved
 from .spec import Spec
 from .trial import tried
 

@@ -25,7 +25,8 @@ from .._parallel.world import World
 from .._problems.neural.frozen import first_difference, frozen_in
 from .disclosure import EXPOSED
 from .recorder import grids_of
-from .resolve import Resolved, new_matrix, resolve
+from .resolve import new_matrix, resolve
+from .resolved import Resolved
 from .solver import Solver
 from .spec import Spec
 

@@ -23,7 +23,8 @@ from .footprint import require_disk_for, require_memory_for
 from .output import FileSink, MemorySink, Sink
 from .overhead import Overhead, tell_of_heavy_recording
 from .recorder import Recorder
-from .resolve import Resolved, resolve
+from .resolve import resolve
+from .resolved import Resolved
 from .resume import Earlier
 from .solver import Solver
 from .spec import Spec
