@@ -97,10 +97,11 @@ def test_the_most_mixes_are_accepted():
     assert parse(QUADRATIC, **{"algorithm.mixes": 1e6}).algorithm.mixes == 10**6
 
 
-def test_far_too_many_ranks_are_never_started(tmp_path):
+@pytest.mark.parametrize("command", ["run", "sites"])
+def test_far_too_many_ranks_are_never_started(tmp_path, command):
     spec = write_spec(tmp_path / "spec.yaml", QUADRATIC)
     with patch("subprocess.Popen", side_effect=AssertionError):
-        done = cli("run", spec, "-n", 100_000)
+        done = cli(command, spec, "-o", tmp_path / "out", "-n", 100_000)
     assert (done.returncode, codes_in(done.stderr)) == (2, ["ranks-too-many"])
 
 

@@ -1,19 +1,19 @@
 """The commands that present results."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 import click
 
 from .._core.errors import InputError
+from .common import FILE, PATH, output_option
 
-_FIGURE_FORMATS = ("png", "pdf", "svg")
 _TABLE_FORMATS = {".txt": "text", ".csv": "csv", ".md": "markdown", ".tex": "latex"}
 _MOST_INCHES = 50
 _SELECTION_OPTIONS = (
-    click.argument("results", nargs=-1, required=True, type=click.Path(path_type=Path)),
+    click.argument("results", nargs=-1, required=True, type=PATH),
     click.option("--metric", "metrics", multiple=True, help="A metric or a cost. Repeatable."),
     click.option(
         "--target",
@@ -49,13 +49,7 @@ def _selection_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @click.command()
-@click.option(
-    "-o",
-    "--output",
-    required=True,
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="The figure: a .png, .pdf or .svg file.",
-)
+@output_option(type=FILE, required=True, help="The figure: a .png, .pdf or .svg file.")
 @click.option(
     "--against",
     multiple=True,
@@ -86,10 +80,7 @@ def plot(
     Runs that differ only in their seed become one curve: their mean, in a band from the least to
     the greatest. A single run gets an overview.
     """
-    if (format := output.suffix[1:].lower()) not in _FIGURE_FORMATS:
-        raise InputError(
-            f"the figure {output} must end in .png, .pdf or .svg.", code="option-value"
-        )
+    format = _suffix(output, (".png", ".pdf", ".svg"))[1:]
     for option, span in (("--xlim", xlim), ("--ylim", ylim)):
         if span and not -math.inf < span[0] < span[1] < math.inf:
             raise InputError(
@@ -110,12 +101,7 @@ def plot(
 
 
 @click.command()
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="[default: standard output]",
-)
+@output_option(type=FILE, help="[default: standard output]")
 @click.option(
     "--format",
     type=click.Choice(list(_TABLE_FORMATS.values())),
@@ -132,7 +118,9 @@ def table(
     Runs that differ only in their seed become one row, with the mean and the standard deviation of
     their final values and of their cost to reach a target.
     """
-    format = format or _format_of(output)
+    if output and output.suffix and not format:
+        remedy = "Or give --format. A spreadsheet opens .csv."
+        format = _TABLE_FORMATS[_suffix(output, _TABLE_FORMATS, remedy)]
     if runs and curves:
         raise InputError(
             "--runs gives a row for each run, and --curves for each round.",
@@ -164,39 +152,17 @@ def table(
             click.echo(text, nl=False)
 
 
-def _format_of(output: Path | None) -> str | None:
-    if not output or not output.suffix:
-        return None
-    if output.suffix.lower() not in _TABLE_FORMATS:
-        raise InputError(
-            f"table does not write {output.suffix} files.",
-            f"End the name in one of {', '.join(_TABLE_FORMATS)}, or give --format. A spreadsheet "
-            "opens .csv.",
-            code="option-value",
-        )
-    return _TABLE_FORMATS[output.suffix.lower()]
-
-
 @click.command()
-@click.argument("result", type=click.Path(path_type=Path))
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="The page: an .html file.  [default: the result's stem plus .html]",
-)
+@click.argument("result", type=PATH)
+@output_option(type=FILE, help="The page: an .html file.  [default: the result's stem plus .html]")
 def report(result: Path, output: Path | None) -> None:
     """Write one self-contained page about a result, as for a review board.
 
     It shows how good the model is, overall and at each site, what drives it, what privacy was
     promised and what was sent. It needs only the result, and none of the data.
     """
-    if output and output.suffix.lower() not in (".html", ".htm", ""):
-        raise InputError(
-            f"the report {output} must end in .html.",
-            "For a PDF, print the page from a browser.",
-            code="option-value",
-        )
+    if output and output.suffix:
+        _suffix(output, (".html", ".htm"), "For a PDF, print the page from a browser.")
     from .._results.reader import load
     from .._studies.files import inputs_of, write_whole
     from .._studies.report import report as page_of
@@ -204,3 +170,11 @@ def report(result: Path, output: Path | None) -> None:
     loaded = load(result)
     output = output or Path(f"{loaded.path.stem}.html")
     write_whole(output, page_of(loaded).encode(), [result, *inputs_of(loaded.spec)])
+
+
+def _suffix(output: Path, allowed: Collection[str], remedy: str = "") -> str:
+    if (suffix := output.suffix.lower()) not in allowed:
+        *others, last = allowed
+        fact = f"the output {output} must end in {', '.join(others)} or {last}."
+        raise InputError(fact, remedy, code="option-value")
+    return suffix

@@ -3,27 +3,35 @@
 import os
 import sys
 import time
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from .._core.errors import Failure, on_command_line
+from .._core.errors import Failure, InputError, on_command_line
 from .._core.limits import NO_ROOM, out_of_disk, out_of_memory
 from .._parallel.launch import (
     end_with_parent,
     failure_ends_other_tasks,
     join_world,
     launched_tasks,
+    run_on_ranks,
     under_launcher,
 )
 
 if TYPE_CHECKING:
     from .._parallel.world import World
-
+    from .._run.spec import Spec
 
 COUNT = click.IntRange(1, 1_000_000)  # of ranks or jobs: there are never more agents or points
-spec_argument = click.argument("spec", type=click.Path(path_type=Path))
+PATH = click.Path(path_type=Path)
+FILE = click.Path(dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
+spec_argument = click.argument("spec", type=PATH)
+output_option = partial(click.option, "-o", "--output")
 ranks_option = click.option("-n", "--ranks", type=COUNT, help="Start this many ranks with mpiexec.")
 set_option = click.option(
     "--set",
@@ -85,3 +93,26 @@ def join_ranks() -> "World":
     world = join_world()
     Program.speaks = world.is_root
     return world
+
+
+def launched_ranks() -> "World":
+    """As `join_ranks`, for a command that needs no MPI library unless a launcher started it."""
+    from .._parallel.world import World
+
+    return join_ranks() if under_launcher() else World()
+
+
+def start_ranks(ranks: int, spec: Path, assignments: Sequence[str]) -> NoReturn:
+    """This command again, on that many ranks."""
+    # They would refuse too few agents themselves, but a slip could first bury the machine.
+    agents = read_spec(spec, assignments).network.agents if ranks > (os.cpu_count() or 1) else None
+    if agents and ranks > agents:
+        fact = f"{ranks} ranks were asked for {agents} agents."
+        raise InputError(fact, "Start at most one rank for each agent.", code="ranks-too-many")
+    sys.exit(run_on_ranks(ranks))
+
+
+def read_spec(spec: Path, assignments: Sequence[str]) -> "Spec":
+    from .._run.spec import Spec, parse_assignments, read_document
+
+    return Spec.parse(read_document(spec, parse_assignments(assignments)))

@@ -1,7 +1,6 @@
 """The commands about one run."""
 
 import gc
-import os
 import re
 import sys
 from collections.abc import Iterator
@@ -15,14 +14,24 @@ import click
 from .._core.errors import InputError, counted
 from .._core.notes import Note, emit, inform
 from .._core.progress import Style, showing
-from .common import join_ranks, ranks_option, set_option, spec_argument
+from .common import (
+    FILE,
+    PATH,
+    join_ranks,
+    launched_ranks,
+    output_option,
+    ranks_option,
+    set_option,
+    spec_argument,
+    start_ranks,
+)
 
 if TYPE_CHECKING:
     from .._core.arrays import Array
     from .._run.spec import Spec
 
-_OTHER_FORMATS = (".json", ".jsonl", ".feather", ".npy", ".pkl", ".rds", ".dta", ".sav")
-_COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
+# What names of these kinds promise, predict does not write.
+_FOREIGN = (".json", ".jsonl", ".npy", ".pkl", ".rds", ".gz", ".bz2", ".xz", ".zst", ".zip")
 
 _progress_option = click.option(
     "--progress",
@@ -33,12 +42,7 @@ _progress_option = click.option(
 
 @click.command()
 @spec_argument
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path),
-    help="The result file.  [default: the spec's stem plus .h5]",
-)
+@output_option(type=PATH, help="The result file.  [default: the spec's stem plus .h5]")
 @set_option
 @ranks_option
 @click.option("--resume", is_flag=True, help="Continue the result, or start it if there is none.")
@@ -59,11 +63,7 @@ def run(
     process takes them all. The iterates are the same either way.
     """
     if ranks and ranks > 1:
-        from .._parallel.launch import run_on_ranks
-
-        if ranks > (os.cpu_count() or 1):
-            _require_agents_for(ranks, spec, assignments)
-        sys.exit(run_on_ranks(ranks))
+        start_ranks(ranks, spec, assignments)
     world = join_ranks()
     with world.ending_all_on_crash():
         from .._run.api import run_spec
@@ -77,19 +77,6 @@ def run(
         path, outcome = run_spec(world, spec, output, values, progress, resume, force)
         world.on_root(lambda: _conclude(path, outcome.ending))
     sys.exit(EXIT_CODES[outcome.status])
-
-
-def _require_agents_for(ranks: int, spec: Path, assignments: tuple[str, ...]) -> None:
-    """The ranks would refuse this too, but a slip could first bury the machine under them."""
-    from .._run.spec import Spec, parse_assignments, read_document
-
-    agents = Spec.parse(read_document(spec, parse_assignments(assignments))).network.agents
-    if agents and ranks > agents:
-        raise InputError(
-            f"{ranks} ranks were asked for {agents} agents.",
-            "Start at most one rank for each agent.",
-            code="ranks-too-many",
-        )
 
 
 def _conclude(path: Path, ending: Note | None) -> None:
@@ -114,12 +101,10 @@ def check(spec: Path, assignments: tuple[str, ...], progress: Style | None) -> N
     step bounds, memory and the output's size. For a sweep, checks the keys of every point and
     reports on the first. Under mpirun or srun the ranks share the rows, as they do in a run.
     """
-    from .._parallel.launch import under_launcher
-    from .._parallel.world import World
     from .._run.check import check as checked
     from .._run.check import report
 
-    world = join_ranks() if under_launcher() else World()
+    world = launched_ranks()
     with world.ending_all_on_crash():
         parsed, heading = world.on_root(lambda: _first_point(spec, assignments))
         with _showing(progress if world.is_root else "none"):
@@ -142,7 +127,7 @@ def _first_point(spec: Path, assignments: tuple[str, ...]) -> tuple["Spec", str]
 
 
 @click.command()
-@click.argument("result", type=click.Path(path_type=Path))
+@click.argument("result", type=PATH)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with the resolved spec.")
 def inspect(result: Path, as_json: bool) -> None:
     """Summarise a finished, stopped or live run."""
@@ -153,13 +138,10 @@ def inspect(result: Path, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("result", type=click.Path(path_type=Path))
+@click.argument("result", type=PATH)
 @click.argument("data")
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="A CSV, TSV or Parquet file for the scores.  [default: CSV on standard output]",
+@output_option(
+    type=FILE, help="A CSV, TSV or Parquet file for the scores.  [default: CSV on standard output]"
 )
 @click.option(
     "--label",
@@ -222,16 +204,12 @@ def predict(
 
 def _format(output: Path) -> str:
     """A name that promises no other format gets CSV."""
-    from .._io import format_of
+    from .._io import format_named
 
-    suffix = output.suffix.lower()
-    format = "csv" if suffix == ".dat" else format_of(output)  # which would read a .dat file
-    if format not in ("csv", "tsv", "parquet", "libsvm") or suffix in _OTHER_FORMATS + _COMPRESSED:
-        raise InputError(
-            f"predict does not write {suffix} files.",
-            "Choose another name with -o, ending in .csv, .tsv or .parquet.",
-            code="option-value",
-        )
+    suffix, format = output.suffix.lower(), format_named(output)
+    if format not in ("csv", "tsv", "parquet", "libsvm") or suffix in _FOREIGN:
+        remedy = "Choose another name with -o, ending in .csv, .tsv or .parquet."
+        raise InputError(f"predict does not write {suffix} files.", remedy, code="option-value")
     return format
 
 

@@ -4,16 +4,13 @@ from pathlib import Path
 
 import click
 
-from .common import COUNT, set_option, spec_argument
+from .common import COUNT, PATH, output_option, set_option, spec_argument
 
 
 @click.command()
 @spec_argument
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path),
-    help="The result file, or a sweep's folder.  [default: named after the spec]",
+@output_option(
+    type=PATH, help="The result file, or a sweep's folder.  [default: named after the spec]"
 )
 @set_option
 @click.option(
@@ -50,7 +47,7 @@ _ANY_ARGUMENTS = {"ignore_unknown_options": True, "allow_extra_args": True}
 
 @click.command("rounds-done", hidden=True, context_settings=_ANY_ARGUMENTS)
 @spec_argument
-@click.option("-o", "--output", required=True, type=click.Path(path_type=Path))
+@output_option(type=PATH, required=True)
 @set_option
 @click.option("--index", type=click.IntRange(min=0))
 def rounds_done(spec: Path, output: Path, assignments: tuple[str, ...], index: int | None) -> None:

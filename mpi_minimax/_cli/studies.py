@@ -1,30 +1,35 @@
 """The commands that make many runs."""
 
 import sys
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from .._parallel.launch import run_on_ranks, under_launcher
-from .common import COUNT, join_ranks, ranks_option, set_option, spec_argument
+from .common import (
+    COUNT,
+    FOLDER,
+    launched_ranks,
+    output_option,
+    ranks_option,
+    read_spec,
+    set_option,
+    spec_argument,
+    start_ranks,
+)
 
 if TYPE_CHECKING:
     from .._parallel.world import World
     from .._studies.executor import Executor
 
 _SEEDS = click.IntRange(1, 1000)
-
-
-def _folder_option(contents: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    kind, text = click.Path(file_okay=False, path_type=Path), f"The folder for {contents}."
-    return click.option("-o", "--output", "folder", required=True, type=kind, help=text)
+_folder_option = partial(output_option, "folder", type=FOLDER, required=True)
 
 
 @click.command()
 @spec_argument
-@_folder_option("the results, one file a point")
+@_folder_option(help="The folder for the results, one file a point.")
 @set_option
 @click.option("--jobs", type=COUNT, help="Points to run at once.  [default: one a core]")
 @click.option("--index", type=click.IntRange(min=0), help="Run only this point, counting from 0.")
@@ -59,7 +64,7 @@ def sweep(folder: Path, jobs: int | None, **options: Any) -> None:
     metavar="COST=N",
     help="For each run, in samples, bytes, exchanges, link_seconds or rounds.",
 )
-@_folder_option("the figure, the tables, the winners' specs and all runs")
+@_folder_option(help="The folder for the figure, the tables, the winners' specs and all runs.")
 @click.option("--seeds", type=_SEEDS, default=5, show_default=True, help="For the ranking.")
 @click.option("--tuning-seeds", type=_SEEDS, default=2, show_default=True, help="For each step.")
 @click.option(
@@ -117,7 +122,7 @@ def compare(
 
 @click.command()
 @spec_argument
-@_folder_option("sites.csv, sites.pdf, sites.png and together.h5")
+@_folder_option(help="The folder for sites.csv, sites.pdf, sites.png and together.h5.")
 @set_option
 @ranks_option
 @click.option("--force", is_flag=True, help="Replace a together.h5 that another spec wrote.")
@@ -130,30 +135,20 @@ def sites(
     this. Pooled is left out then, and under `privacy`.
     """
     if ranks and ranks > 1:
-        sys.exit(run_on_ranks(ranks))
-    world = _launched_ranks()
+        start_ranks(ranks, spec, assignments)
+    world = launched_ranks()
     with world.ending_all_on_crash():
-        from .._run.spec import Spec, parse_assignments, read_document
         from .._studies.sites import study_sites
 
-        parsed = world.on_root(
-            lambda: Spec.parse(read_document(spec, parse_assignments(assignments)))
-        )
+        parsed = world.on_root(lambda: read_spec(spec, assignments))
         text = study_sites(parsed, folder, force, world)
     if text and world.is_root:
         click.echo(text)
     _exit(world, "finished" if text else "stopped")
 
 
-def _launched_ranks() -> "World":
-    """Without a launcher, a study needs no MPI library."""
-    from .._parallel.world import World
-
-    return join_ranks() if under_launcher() else World()
-
-
 def _executor(jobs: int | None, folder: Path) -> "Executor":
-    world = _launched_ranks()
+    world = launched_ranks()
     with world.ending_all_on_crash():
         from .._studies.executor import Executor
 
