@@ -14,6 +14,8 @@ from .._parallel.world import RowCounts, World
 PIECE_BYTES = 2**19  # of a vector that travels in pieces, so that they stay in the cache
 _PLANNED_LINKS = 2**16  # in the plans that are remembered. A few links have few plans in all.
 
+Places = tuple[Sequence[int], Sequence[int]]  # in a stack: the vectors to mix, and the results
+
 
 class Side(NamedTuple):
     """The links into a block of agents, or out of it, by their own end and then the other.
@@ -75,6 +77,15 @@ class Halo:
         self.is_one_host = world.size > 1 and len(set(world.hosts)) == 1  # of several ranks
         self.peers = world.peers(sources, destinations)
 
+    def adder(
+        self, weights: Floats, stack: Floats, places: Places, width: int, packs: bool = True
+    ) -> WeightedSum:
+        """With an inbox for that many coordinates, and an outbox if it `packs`."""
+        sent, heard = self.sent if packs else self.sent[:0], len(self.agents) - self.own
+        sources, targets = map(np.array, places)
+        table = self.starts, self.slots, weights
+        return WeightedSum(stack, sources, targets, *table, sent, heard, width)
+
     def exchange_some(self, outbox: Array, inbox: Array, up: Array) -> None:
         """Carries only the rows that the links need which are `up`: inward, and then outward."""
         if len(inbox):
@@ -95,33 +106,17 @@ class Halo:
 
 
 class Mixer:
-    """Sets vectors `targets` of a stack to W times its vectors `sources`, in one exchange.
+    """Sets some vectors of a stack, the targets, to W times others, in one exchange.
 
     After `start` and `wait`, `add_up(low, high)` puts those coordinates of the results at the start
     of the targets. Until then, those of the sources must not change.
     """
 
-    def __init__(
-        self,
-        halo: Halo,
-        weights: Floats,
-        stack: Floats,
-        sources: Sequence[int],
-        targets: Sequence[int],
-    ) -> None:
+    def __init__(self, halo: Halo, weights: Floats, stack: Floats, places: Places) -> None:
         # A rank's only agent sends its vectors straight from the stack, if they lie together.
+        sources = places[0]
         in_place = halo.counts is None and bool((np.diff(sources) == 1).all())
-        self._sum = WeightedSum(
-            stack,
-            np.array(sources),
-            np.array(targets),
-            halo.starts,
-            halo.slots,
-            weights,
-            halo.sent[:0] if in_place else halo.sent,
-            len(halo.agents) - halo.own,
-            stack.shape[2],
-        )
+        self._sum = halo.adder(weights, stack, places, stack.shape[2], packs=not in_place)
         self.add_up, inbox = self._sum.add_up, self._sum.inbox
         if in_place:
             self.start, self.wait = halo.peers.broadcast(stack[sources[0] : sources[-1] + 1], inbox)
@@ -147,8 +142,7 @@ class PiecewiseMixer:
         halo: Halo,
         weights: Floats,
         stack: Floats,
-        sources: Sequence[int],
-        targets: Sequence[int],
+        places: Places,
         spent: Callable[[float], None],
     ) -> None:
         """`spent` is told the seconds of each piece's exchange."""
@@ -156,13 +150,9 @@ class PiecewiseMixer:
         self._spent, self._arrived = spent, 0
         self._carriers = {}
         for width in dict.fromkeys([self._width, self._dim % self._width or self._width]):
-            places = np.array(sources), np.array(targets), halo.starts, halo.slots
-            boxes = halo.sent, len(halo.agents) - halo.own, width
-            adder = WeightedSum(stack, *places, weights, *boxes)
-            self._carriers[width] = (
-                adder,
-                halo.peers.channel(adder.outbox, adder.inbox, halo.counts),
-            )
+            adder = halo.adder(weights, stack, places, width)
+            channel = halo.peers.channel(adder.outbox, adder.inbox, halo.counts)
+            self._carriers[width] = adder, channel
 
     def start(self) -> None:
         self._arrived = 0

@@ -41,11 +41,9 @@ def weighted_graphs(spec: NetworkSpec, seed: int) -> list[Weights]:
     if spec.matrix:
         return _read_matrices(spec)
     agents, graphs = _read_edges(spec) if spec.edges else _make_edges(spec, seed)
-    if spec.changing == "matching":
-        return [weights.mean_matching(agents, graphs[0])]
     if spec.is_one_way:
         return [weights.push_pull(agents, arrows) for arrows in graphs]
-    return [weights.undirected(agents, edges, spec.weights) for edges in graphs]
+    return [weights.undirected(agents, edges, spec.changing or spec.weights) for edges in graphs]
 
 
 def _read_matrices(spec: NetworkSpec) -> list[Weights]:

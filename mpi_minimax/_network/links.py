@@ -93,8 +93,8 @@ class Links:
         self._count(self._each_round, len(sources) * stack[0, 0].nbytes)
         halo, weights = self._halo, self._weather.pull
         if halo.is_one_host and stack[0, 0].nbytes > 2 * PIECE_BYTES:
-            return PiecewiseMixer(halo, weights, stack, sources, targets, self._spend)
-        return Mixer(halo, weights, stack, sources, targets)
+            return PiecewiseMixer(halo, weights, stack, (sources, targets), self._spend)
+        return Mixer(halo, weights, stack, (sources, targets))
 
     def costs_after(self, rounds: int) -> dict[str, float]:
         """This rank's. Mixers cost the same in every round, and so spend no time on counting."""

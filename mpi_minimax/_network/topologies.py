@@ -140,13 +140,10 @@ class ErdosRenyi(Topology, frozen=True):
     if_disconnected = "Raise network.edge_probability, to above ln(agents) / agents."
     edge_probability: Fraction = 0.5
 
-    def pairs(self, agents: int, random: np.random.RandomState) -> Integers:
-        return self._drawn(agents, random, directed=False)
-
     def arrows(self, agents: int, random: np.random.RandomState) -> Integers:
-        return self._drawn(agents, random, directed=True)
+        return self.pairs(agents, random, directed=True)
 
-    def _drawn(self, agents: int, random: np.random.RandomState, directed: bool) -> Integers:
+    def pairs(self, agents: int, random: np.random.RandomState, directed: bool = False) -> Integers:
         import networkx
 
         seed = int(random.randint(2**31))

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._core.arrays import Floats, Integers, offsets
 from .._core.errors import InputError
-from .spec import WeightRule
+from .spec import Changing, WeightRule
 from .spectrum import ROUNDING, spectrum_of
 
 _TOLERANCE = 1e-7  # admits a matrix saved in single precision
@@ -85,15 +85,8 @@ class Weights(NamedTuple):
         return Weights(pull, pull if self.balanced else push)
 
 
-def undirected(agents: int, edges: Integers, rule: WeightRule | None) -> Weights:
+def undirected(agents: int, edges: Integers, rule: WeightRule | Changing | None) -> Weights:
     matrix = _Symmetric.of(agents, edges, _edge_weights(agents, edges, rule))
-    return Weights(matrix, matrix)
-
-
-def mean_matching(agents: int, edges: Integers) -> Weights:
-    """Pairs average, and an agent is taken to share its turns equally among its neighbours."""
-    degrees = np.bincount(edges.ravel(), minlength=agents)
-    matrix = _Symmetric.of(agents, edges, 0.5 / degrees[edges].max(axis=1))
     return Weights(matrix, matrix)
 
 
@@ -161,8 +154,10 @@ def _completed(pull: Any, push: Any) -> Weights:
     return Weights(pull, pull if abs(pull - push).max() <= ROUNDING else push)
 
 
-def _edge_weights(agents: int, edges: Integers, rule: WeightRule | None) -> Floats:
+def _edge_weights(agents: int, edges: Integers, rule: WeightRule | Changing | None) -> Floats:
     degrees = np.bincount(edges.ravel(), minlength=agents)
+    if rule == "matching":  # The mean W, if an agent shares its turns equally among its neighbours.
+        return np.asarray(0.5 / degrees[edges].max(axis=1))
     if rule == "metropolis":
         return np.asarray(1 / (1 + degrees[edges].max(axis=1)))
     weights = np.full(len(edges), 1 / (1 + degrees.max()))
