@@ -169,7 +169,7 @@ class AUCClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         -------
         numpy.ndarray of shape (rows,)
         """
-        check_is_fitted(self)
+        check_is_fitted(self, "coef_")  # A fit that fails has set `classes_` too.
         X = self._checked(X, reset=False)
         with _as_value_errors(), collecting(hold=True) as notes:
             scores = self._model.predict(X).scores

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from raw_tables import clinic, dense, fitted, loaded, saved, spec_of, trained
 from scipy import sparse
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
@@ -208,3 +208,11 @@ def test_the_classifier_s_errors_call_the_rows_x(sites, name):
     with pytest.raises(ValueError, match=rf"(?<!:)\b{name}, ") as caught:
         AUCClassifier().fit(X, LABELS, sites)
     assert caught.value.__cause__.code == "cell-value"
+
+
+def test_a_classifier_whose_fit_failed_is_not_fitted():
+    X, model = np.arange(8.0).reshape(4, 2), AUCClassifier(topology="no such")
+    with pytest.raises(ValueError, match="topology"):
+        model.fit(X, [0, 1, 0, 1])
+    with pytest.raises(NotFittedError):
+        model.predict(X)
