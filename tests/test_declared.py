@@ -222,6 +222,13 @@ def test_arff_weights_other_than_one_are_refused(tmp_path, row):
         read_raw(written(tmp_path / "t.arff", header + row % 5))
 
 
+@pytest.mark.parametrize("kind", ["real", "{1,2}"])
+def test_a_misspelt_arff_attribute_is_refused(tmp_path, kind):
+    text = f"@relation r\n@attributes a {kind}\n@attribute y real\n@data\n1,0\n2,1\n"
+    with refused("file-damaged", "@attribute"):
+        read_raw(written(tmp_path / "t.arff", text))
+
+
 # Workbooks
 
 
@@ -433,6 +440,14 @@ def test_nodes_that_differ_only_in_case_are_noted(tmp_path):
     with Notes() as notes:
         network(edges=path)
     assert notes.naming("node-doubtful", "'lyon'", "'Lyon'")
+
+
+def test_nodes_that_differ_only_in_how_an_accent_is_coded_are_noted(tmp_path):
+    path = tmp_path / "t.csv"
+    path.write_text("source,target\nK\xf6ln,Oslo\nOslo,Graz\nGraz,Ko\u0308ln\n", "utf-8")
+    with Notes() as notes:
+        network(edges=path)
+    assert notes.naming("node-doubtful", "K\xf6ln")
 
 
 def test_matrix_market_may_hold_unsigned_integers(tmp_path):

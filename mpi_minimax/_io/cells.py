@@ -3,6 +3,7 @@
 import math
 import re
 import time
+import unicodedata
 import warnings
 from collections.abc import Iterable
 
@@ -48,8 +49,8 @@ def is_missing(cell: str) -> bool:
 
 
 def loosely(name: str) -> str:
-    """The same for names that differ in case, spaces and underscores."""
-    return re.sub(r"[\s_']", "", name.casefold())
+    """The same for names that differ in case, spaces, underscores and how accents are coded."""
+    return re.sub(r"[\s_']", "", unicodedata.normalize("NFC", name).casefold())
 
 
 def is_decimal(mark: str, numerals: Iterable[str]) -> bool:

@@ -58,10 +58,13 @@ def read_arff(path: Path, wanted: Wanted) -> Table | Dataset:
     if sparse:
         return _sparse(path, found, places, wanted)
     names = [name for name, _ in found["attributes"]]
+    attributes = [match for match in map(_ATTRIBUTE.match, lines[:start]) if match]
+    if len(attributes) != len(names):
+        fact = f"{path} is not valid ARFF: an @attribute line is malformed."
+        raise InputError(fact, "Write each like @attribute age numeric.", code="file-damaged")
     cells = zip(*found["data"], strict=True) if places else [()] * len(names)
     arrays = [pa.chunked_array([column], pa.string()) for column in cells]
     table = typed_table(str(path), names, arrays, place=lambda row: f"line {places[row]}")
-    attributes = [match for match in map(_ATTRIBUTE.match, lines[:start]) if match]
     for column in table.columns:
         _, kind, format = attributes[column.position - 1].groups()
         if kind.lower() not in ("string", "date"):
