@@ -4,7 +4,9 @@ import dp_accounting
 import h5py
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 from support import (
     QUIET,
     Notes,
@@ -121,6 +123,58 @@ def test_a_worst_row_moves_each_release_by_at_most_one(columns, line, tmp_path, 
     assert second <= 1 + 1e-9
     if b"1e300" in line and columns is not DENSE:
         assert second > 0.8
+
+
+ODD_LINES = {
+    "open quote": b'50|1|"surgery|x|yes',
+    "stray quote": b'50|1|surgery|5" nail|yes',
+    "word": b"old|1|surgery|x|yes",
+    "decimal comma": b'50|"1,5"|surgery|x|yes',
+    "bare decimal comma": b"50|1,5|surgery|x|yes",
+    "missing cell": b"50|surgery|x|yes",
+    "extra cell": b"50|1|surgery|x|yes|9",
+    "third label": b"50|1|SURGERY|x|perhaps",
+    "not UTF-8": b"50|1|surg\xe9ry|\0|yes",
+    "second header": b"age|dose|ward|note|sick",
+    "blank": b"||||",
+}
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("name", ODD_LINES)
+def test_an_odd_row_bears_on_no_other_row(name, delimiter, tmp_path):
+    """The first release is a sum, so the others must add to it what they add without that row."""
+
+    def release(*lines):
+        text = b"\n".join([HEADER.replace(",", "|").encode(), *lines])
+        (path := tmp_path / "a.csv").write_bytes(text.replace(b"|", delimiter.encode()))
+        data = solve(document([path]), overrides=SEEDED).data
+        assert data["rows"] == [len(lines)]
+        return data["releases"]["first"]
+
+    others = [b'61|"1,234"|medical|"x"|no', b"47|1.234|surgery|x|yes", b"52||Medical|x|yes"]
+    odd, plain = ODD_LINES[name], b"50|1|surgery|x|no"
+    expected = release(plain, *others) - release(plain, plain) + release(odd, plain)
+    np.testing.assert_allclose(release(odd, *others), expected, atol=1e-9)
+    np.testing.assert_allclose(release(*others, odd), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        pa.array([b"\xff", b"surgery", b"medical"]).view(pa.string()),
+        pa.array([2**31 - 1, 1, 2], pa.date32()),
+    ],
+    ids=["text", "date"],
+)
+def test_a_parquet_cell_that_python_cannot_hold_is_a_gap(cells, tmp_path):
+    def releases(wards):
+        table = pa.Table.from_pandas(patients(3, 0)).set_column(2, "ward", wards)
+        parquet.write_table(table, path := tmp_path / "a.parquet")
+        return solve(document([path]), overrides=SEEDED).data["releases"]
+
+    gap = pa.concat_arrays([pa.nulls(1, cells.type), cells[1:]])
+    np.testing.assert_equal(releases(cells), releases(gap))
 
 
 @pytest.mark.parametrize(("epsilon", "delta"), [(1, 1e-5), (0.1, 1e-9), (30, 1e-3)])

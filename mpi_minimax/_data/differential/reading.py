@@ -58,7 +58,7 @@ def _table(reference: str, spec: DataSpec, schema: Schema) -> tuple[Rows, list[s
         ):
             table = parquet.read_table(file)
         places = _places(title, table.column_names, names)
-        cells = [list(map(_text, table.column(at).to_pylist())) for at in places]
+        cells = [_arrow_texts(table.column(at)) for at in places]
     elif _format(reference, spec) in ("csv", "tsv"):
         cells, delimiter = _delimited(reference, names)
     else:
@@ -174,7 +174,8 @@ def _lines(path: str) -> list[str]:
             return line.decode("cp1252", "replace")
 
     content = read_bytes(Path(path)).removeprefix(codecs.BOM_UTF8)
-    return [decoded(line) for line in content.splitlines() if line.strip()]
+    # A line of tabs is a blank row of TSV, and the public number of rows must not give that away.
+    return [decoded(line) for line in content.splitlines() if line.strip(b" ")]
 
 
 def _format(reference: str, spec: DataSpec) -> str | None:
@@ -188,6 +189,15 @@ def _format(reference: str, spec: DataSpec) -> str | None:
 
 def _text(value: object) -> str:
     return "" if value is None else str(value).encode(errors="replace").decode().strip()
+
+
+def _arrow_texts(cells: Any) -> list[str]:
+    """A cell that Python cannot hold, such as bad UTF-8, is found by halving and left empty."""
+    try:
+        return list(map(_text, cells.to_pylist()))
+    except (ValueError, OverflowError):
+        half = len(cells) // 2
+        return _arrow_texts(cells[:half]) + _arrow_texts(cells[half:]) if half else [""]
 
 
 def _number(cell: str, comma_is_decimal: bool = False) -> float:
