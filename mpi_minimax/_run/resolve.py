@@ -20,8 +20,8 @@ from .._network.matrix import MixingMatrix, build_matrix
 from .._parallel.launch import limited_threads
 from .._parallel.world import World
 from .._problems import ProblemSetting
-from .._tuning.pairings import with_full_batches
-from .._tuning.tune import matrix_needs, require_composable, tune
+from .._tuning.pairings import matrix_needs, require_composable, with_full_batches
+from .._tuning.tune import tune
 from .disclosure import warn_of_exposure
 from .resolved import Resolved
 from .spec import Spec

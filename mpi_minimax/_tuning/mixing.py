@@ -2,12 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec.structs import replace
 
-from .._core.arrays import FLOAT64, Precision
+from .._core.arrays import FLOAT64
 from .._core.errors import InputError
 from .._core.notes import inform, warn
 from .._core.plugins import invalid
@@ -15,15 +14,14 @@ from .._methods.algorithm import Algorithm
 from .._methods.strategy import Strategy
 from .._network.codecs import Compressor
 from .._network.links import Conditions, Links
+from .._network.matrix import MixingMatrix
 from .._network.spec import Compression, NetworkSpec
 from .._network.spectrum import Polynomial, Spectrum
 from .._parallel.world import World
+from .._problems import Problem
 from ..strategies import AtcTracking
-from .pairings import USE_TRACKING
-from .stability import DAMPED, TURNING, Curvatures, is_stable, stable_in_trial, stable_reach
-
-if TYPE_CHECKING:
-    from .._network.matrix import MixingMatrix
+from .pairings import USE_TRACKING, RunSpec
+from .stability import DAMPED, TURNING, Curvatures, Trial, is_stable, stable_reach
 
 _LADDER = 2 ** -np.arange(0, 8, 0.5)  # the shares of a step that a trial takes
 _LARGEST_TRIAL = 20_000  # links
@@ -36,7 +34,7 @@ _COARSE = 0.25  # a compression error beyond what a rule that needs fixed mixing
 class Mixing:
     """On rank 0, which alone has the whole matrix."""
 
-    matrix: "MixingMatrix"
+    matrix: MixingMatrix
     conditions: Conditions  # with `mixes` and `gamma` settled
     mixes: int
     gamma: float  # 1 without compression
@@ -44,14 +42,8 @@ class Mixing:
     spectrum: Spectrum  # of a whole mix, on average
 
 
-def settle_mixing(
-    algorithm: Algorithm,
-    network: NetworkSpec,
-    matrix: "MixingMatrix",
-    seed: int,
-    dim: int,
-    dtype: Precision,
-) -> Mixing:
+def settle_mixing(spec: RunSpec, problem: Problem, matrix: MixingMatrix) -> Mixing:
+    algorithm, network, dim, dtype = spec.algorithm, spec.network, problem.dim, problem.dtype
     base, gamma, checksum = matrix.spectrum, 1.0, ""
     mixes = algorithm.mixes
     if mixes == "auto":
@@ -64,7 +56,7 @@ def settle_mixing(
     polynomial = Polynomial.of(algorithm.mixing, mixes, base)
     pace = gamma * (1 - network.link_loss) * (1 - network.message_loss)
     spectrum = base if pace == mixes == 1 else _mean_spectrum(base, polynomial, pace)
-    conditions = Conditions(network, seed, dim, polynomial, checksum, dtype=dtype)
+    conditions = Conditions(network, spec.seed, dim, polynomial, checksum, dtype=dtype)
     return Mixing(matrix, conditions, mixes, gamma, pace, spectrum)
 
 
@@ -180,7 +172,7 @@ def _reach_on_links(
     if matrix.directed_edges > _LARGEST_TRIAL:
         return reach / 8
     reaches, links = reach * _LADDER, _trial_links(mixing)
-    stable = stable_in_trial(rule, algorithm.optimistic, links, matrix.agents, reaches, curvatures)
+    stable = Trial(rule, algorithm.optimistic, links, reaches, curvatures).is_stable(matrix.agents)
     if not stable[-1]:
         raise divergence
     return float(reaches[np.logical_and.accumulate(stable[::-1])[::-1]][0])

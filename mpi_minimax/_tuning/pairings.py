@@ -1,5 +1,7 @@
 """Which methods go with which networks and problems: what is refused, and what gets a note."""
 
+from typing import Protocol
+
 import numpy as np
 
 from .._core.arrays import FLOAT32, Integers
@@ -8,11 +10,13 @@ from .._core.notes import inform, warn
 from .._methods.algorithm import Algorithm
 from .._methods.estimator import filled
 from .._methods.schedules import Cosine, Steps
+from .._network.matrix import MixingMatrix
 from .._network.spec import NetworkSpec
 from .._network.spectrum import Spectrum
 from .._problems import Problem, ProblemSpec
 from .._problems.base import minibatch_refusal
 from .stability import circles, instability, is_stable
+from .theory import assumes_semi_definite
 
 USE_TRACKING = "Use a tracking strategy, such as algorithm.strategy: atc-gt."
 CIRCLING = (
@@ -20,17 +24,30 @@ CIRCLING = (
     "descent and ascent spiral outwards at every step size. Use algorithm: {method: dama, "
     "optimistic: true}, or {estimator: page, strategy: extragradient}."
 )
-_DECLARE = (
-    'Name the messages whose sum over agents it relies on, as in keeps_sum = ("tracker",), or '
-    "write keeps_sum = () if there are none."
-)
 _MOST_LINK_LOSS = 0.5  # for a rule that needs fixed mixing
 _DRIFT = 1e-3  # of the length of z
 
 
-def require_composable(network: NetworkSpec, algorithm: Algorithm, problem: ProblemSpec) -> None:
-    """What the spec alone decides."""
-    rule, name = algorithm.rule, algorithm.strategy.name
+class RunSpec(Protocol):
+    """What tuning reads of a spec."""
+
+    @property
+    def algorithm(self) -> Algorithm: ...
+    @property
+    def network(self) -> NetworkSpec: ...
+    @property
+    def problem(self) -> ProblemSpec: ...
+    @property
+    def seed(self) -> int: ...
+    @property
+    def rounds(self) -> int: ...
+
+
+def require_composable(spec: RunSpec) -> None:
+    """What the spec alone decides, and that this rank has the same code of the user's as rank 0."""
+    algorithm, network = spec.algorithm, spec.network
+    for plugin in algorithm.plugins.values():
+        plugin.build()
     changing = network.changes and "a changing graph"
     link_loss = network.link_loss and "network.link_loss"
     message_loss = network.message_loss and "network.message_loss"
@@ -55,28 +72,41 @@ def require_composable(network: NetworkSpec, algorithm: Algorithm, problem: Prob
             "Set algorithm.mixing: plain.",
             code="pairing-refused",
         )
-    if rule.needs_fixed_mixing:
+    if algorithm.rule.needs_fixed_mixing:
         directed = network.directed and "a directed graph"
         heavy = network.link_loss > _MOST_LINK_LOSS and "more than half the links down"
         if other := changing or directed or message_loss or heavy:
             raise InputError(
-                f"strategy {name} needs one symmetric W, and diverges or stops at a wrong point "
-                f"with {other}.",
+                f"strategy {algorithm.strategy.name} needs one symmetric W, and diverges or stops "
+                f"at a wrong point with {other}.",
                 USE_TRACKING,
                 code="pairing-refused",
             )
     if message_loss:
-        _require_tracker(algorithm, problem, message_loss, "Use network.link_loss instead.")
+        _require_tracker(spec, message_loss, "Use network.link_loss instead.")
 
 
-def require_unbiased(
-    network: NetworkSpec, algorithm: Algorithm, problem: ProblemSpec, balanced: bool
-) -> None:
-    """`balanced` is whether each graph's weights are doubly stochastic while its links are up."""
-    if not balanced:
+def matrix_needs(spec: RunSpec) -> tuple[bool, str]:
+    """Whether W should be semi-definite, and the reason if it must be doubly stochastic."""
+    algorithm = spec.algorithm
+    # FastMix amplifies W's negative eigenvalues.
+    fastmix = algorithm.mixing == "fastmix" and algorithm.mixes != 1 and spec.network.is_plain
+    in_theory = algorithm.tuning == "theory" and assumes_semi_definite(algorithm.strategy)
+    semi_definite = algorithm.rule.needs_semi_definite or fastmix or in_theory
+    if not algorithm.rule.keeps_sum:
+        balance = f"Strategy {algorithm.strategy.name} declares no tracker for push-pull"
+    else:
+        balance = "Push-pull would weigh the l1 term wrongly" if spec.problem.is_penalized else ""
+    return semi_definite, balance
+
+
+def require_unbiased(spec: RunSpec, matrix: MixingMatrix) -> None:
+    """That every agent's data has the same weight, where W's columns need not sum to 1."""
+    algorithm, network = spec.algorithm, spec.network
+    if len(network.files) > 1 and not matrix.balanced:
         cause = "a sequence of directed graphs"
         remedy = "Use one directed graph, undirected ones, or doubly stochastic matrices."
-        _require_tracker(algorithm, problem, cause, remedy)
+        _require_tracker(spec, cause, remedy)
         if not algorithm.rule.keeps_sum:
             raise InputError(
                 f"strategy {algorithm.strategy.name} has no tracker, so on {cause} it would give "
@@ -86,19 +116,20 @@ def require_unbiased(
             )
     if network.link_loss and (network.directed or network.changing == "one-peer"):
         cause = "network.link_loss on a directed graph"
-        _require_tracker(algorithm, problem, cause, "Use an undirected graph.")
+        _require_tracker(spec, cause, "Use an undirected graph.")
 
 
-def _require_tracker(algorithm: Algorithm, problem: ProblemSpec, cause: str, remedy: str) -> None:
+def _require_tracker(spec: RunSpec, cause: str, remedy: str) -> None:
     """For weights that keep an agreed value or the sum over agents, but not both."""
-    if algorithm.rule.keeps_sum is None:
+    if spec.algorithm.rule.keeps_sum is None:
         raise InputError(
-            f"with {cause} a mix does not keep sums, so strategy {algorithm.strategy.name} could "
-            "agree on a wrong point.",
-            _DECLARE,
+            f"with {cause} a mix does not keep sums, so strategy {spec.algorithm.strategy.name} "
+            "could agree on a wrong point.",
+            'Name the messages whose sum over agents it relies on, as in keeps_sum = ("tracker",), '
+            "or write keeps_sum = () if there are none.",
             code="pairing-refused",
         )
-    if problem.is_penalized:
+    if spec.problem.is_penalized:
         raise InputError(
             f"with {cause} agents hold unequal shares of the gradient, so an l1 term gets the "
             "wrong weight and the run stops at a wrong point.",

@@ -30,9 +30,9 @@ def is_stable(rule: Strategy, spectrum: Spectrum) -> bool:
     """Whether disagreement dies out when the steps are tiny, as far as can be known."""
     if not rule.linear:
         return True
-    growth = _growth(rule, False, [min(spectrum.smallest, 0)], DAMPED, 0)
+    growth = _Round(rule, [min(spectrum.smallest, 0)]).growth()
     # Memory such as a running mean neither grows nor fades on any W, which is no fault.
-    if rule.needs_semi_definite and _growth(rule, False, [0], DAMPED, 0) < _FADES:
+    if rule.needs_semi_definite and _Round(rule, [0]).growth() < _FADES:
         return growth < _FADES
     return growth < _HOLDS
 
@@ -50,7 +50,7 @@ def circles(algorithm: Algorithm) -> bool:
     """Whether it is known to spiral outwards on a bilinear game, even with one agent."""
     rule = algorithm.rule
     if rule.linear:
-        return _growth(rule, algorithm.optimistic, [1], [1j], 1e-3) > 1 + 1e-9
+        return _Round(rule, [1], [1j], 1e-3, algorithm.optimistic).growth() > 1 + 1e-9
     return rule.solves_bilinear_games is False and not algorithm.optimistic
 
 
@@ -62,42 +62,42 @@ def stable_reach(
     low, high = 1e-15, 4.0
     for _ in range(24):
         middle = math.sqrt(low * high)
-        stable = _growth(rule, optimistic, eigenvalues, curvatures, middle) <= _HOLDS
+        stable = _Round(rule, eigenvalues, curvatures, middle, optimistic).growth() <= _HOLDS
         low, high = (middle, high) if stable else (low, middle)
     return low
 
 
-def _growth(
-    rule: Strategy, optimistic: bool, eigenvalues: Any, curvatures: Curvatures, reach: float
-) -> float:
-    """The spectral radius of one round."""
-    model = _Scalar(rule, optimistic, eigenvalues, curvatures, reach)
-    updates = model.updates | ({_PREVIOUS: model.previous} if optimistic else {})
-    names, kind = list(updates), np.result_type(model.eigenvalues, model.curvatures, float)
-    rounds = np.zeros((len(eigenvalues), len(curvatures), 2, len(names), len(names)), kind)
-    for row, vector in enumerate(updates.values()):
-        for name, factor in vector.terms.items():
-            rounds[..., row, names.index(name)] = factor
-    in_x = rounds[:, :, 0]
-    return float(np.abs(np.linalg.eigvals(in_x)).max()) if np.isfinite(in_x).all() else math.inf
+class _Round(Symbolic):
+    """One round as a linear map, on each eigenvector of W and for each curvature.
 
-
-class _Scalar(Symbolic):
-    """Factors have an axis for the eigenvalues, one for the curvatures, and one for x and y."""
+    Factors have an axis for the eigenvalues, one for the curvatures, and one for x and y.
+    """
 
     def __init__(
         self,
         rule: Strategy,
-        optimistic: bool,
         eigenvalues: Any,
-        curvatures: Curvatures,
-        reach: float,
+        curvatures: Curvatures = DAMPED,
+        reach: float = 0,
+        optimistic: bool = False,
     ) -> None:
         self.eigenvalues = np.reshape(eigenvalues, (-1, 1, 1))
         self.curvatures = np.reshape(curvatures, (-1, 1))
         self.optimistic, self.previous = optimistic, Vector.named(_PREVIOUS)
         with np.errstate(all="ignore"):
             super().__init__(rule, reach, reach)
+
+    def growth(self) -> float:
+        """The largest spectral radius."""
+        updates = self.updates | ({_PREVIOUS: self.previous} if self.optimistic else {})
+        names, kind = list(updates), np.result_type(self.eigenvalues, self.curvatures, float)
+        shape = len(self.eigenvalues), len(self.curvatures), 2, len(names), len(names)
+        maps = np.zeros(shape, kind)
+        for row, vector in enumerate(updates.values()):
+            for name, factor in vector.terms.items():
+                maps[..., row, names.index(name)] = factor
+        in_x = maps[:, :, 0]
+        return float(np.abs(np.linalg.eigvals(in_x)).max()) if np.isfinite(in_x).all() else math.inf
 
     def _mix(self, vectors: dict[str, Vector]) -> list[Vector]:
         return [vector.times(self.eigenvalues) for vector in vectors.values()]
@@ -108,44 +108,33 @@ class _Scalar(Symbolic):
         return 2 * g - previous if self.optimistic else g
 
 
-def stable_in_trial(
-    rule: Strategy,
-    optimistic: bool,
-    links: Links,
-    agents: int,
-    reaches: Floats,
-    curvatures: Curvatures,
-) -> Array:
-    """For each step × curvature, whether a random start dies out on every loss c z²/2."""
-    run = _Columns(rule, optimistic, links, reaches, curvatures)
-    start = Stream.PROBE.generator(0).standard_normal((agents, 1)) + 0j * run.step
-    s = holding(dict.fromkeys((*rule.state, *rule.scalars), 0 * start) | {"z": start})
-    sizes = []
-    with np.errstate(all="ignore"):
-        for run.round in range(4 * _QUARTER):
-            rule.round(s, cast(Run, run))
-            sizes.append(np.log(np.maximum(abs(s.z).max(axis=0), _SETTLED)))
-        _, early, _, late = np.reshape(sizes, (4, _QUARTER, len(reaches), -1)).mean(axis=1)
-        within = np.max(sizes, axis=0).reshape(late.shape) < np.log(100 * abs(start).max())
-        return np.asarray((within & (late < early + 0.05)).all(axis=1))
+class Trial:
+    """A rule on the run's links. Each column is a problem of its own, with a step and a curvature.
 
-
-class _Columns:
-    """A `run` in which each column is a problem of its own, with its own step and curvature."""
+    It is the `run` that the rule is handed.
+    """
 
     def __init__(
-        self,
-        rule: Strategy,
-        optimistic: bool,
-        links: Links,
-        reaches: Floats,
-        curvatures: Curvatures,
+        self, rule: Strategy, optimistic: bool, links: Links, reaches: Floats, losses: Curvatures
     ) -> None:
-        self.step, self.round = -np.repeat(reaches, len(curvatures)), 0
-        self._curvatures = np.tile(curvatures, len(reaches))
-        self._optimistic, self._links, self._keeps_sum = optimistic, links, rule.keeps_sum or ()
+        self._rule, self._optimistic, self._links, self._reaches = rule, optimistic, links, reaches
+        self.step, self.round = -np.repeat(reaches, len(losses)), 0
+        self._curvatures = np.tile(losses, len(reaches))
         self._last: Array | None = None
         self._routes: dict[tuple[str, ...], Route] = {}
+
+    def is_stable(self, agents: int) -> Array:
+        """For each step × curvature, whether a random start dies out on every loss."""
+        rule, sizes = self._rule, []
+        start = Stream.PROBE.generator(0).standard_normal((agents, 1)) + 0j * self.step
+        s = holding(dict.fromkeys((*rule.state, *rule.scalars), 0 * start) | {"z": start})
+        with np.errstate(all="ignore"):
+            for self.round in range(4 * _QUARTER):
+                rule.round(s, cast(Run, self))
+                sizes.append(np.log(np.maximum(abs(s.z).max(axis=0), _SETTLED)))
+            _, early, _, late = np.reshape(sizes, (4, _QUARTER, len(self._reaches), -1)).mean(1)
+            within = np.max(sizes, axis=0).reshape(late.shape) < np.log(100 * abs(start).max())
+            return np.asarray((within & (late < early + 0.05)).all(axis=1))
 
     def gradient(self, z: Array) -> Any:
         last, self._last = self._last, self._curvatures * z
@@ -153,8 +142,8 @@ class _Columns:
 
     def mix(self, **vectors: Array) -> Any:
         if (names := tuple(vectors)) not in self._routes:
-            width = 2 * len(self.step)
-            messages = [Message(name, width, name in self._keeps_sum) for name in names]
+            width, keeps_sum = 2 * len(self.step), self._rule.keeps_sum or ()
+            messages = [Message(name, width, name in keeps_sum) for name in names]
             self._routes[names] = self._links.route(messages)
         mixed = self._routes[names](self.round, [each.view(float) for each in vectors.values()])
         results = tuple(each.view(complex) for each in mixed)

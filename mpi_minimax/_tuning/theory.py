@@ -96,8 +96,8 @@ def _clipped(key: str, value: Any, data: DataSize) -> Any:
     return min(1.0, value) if key in ("beta", "refresh_probability") else value
 
 
-class SpectralConstants(NamedTuple):
-    """DAMA's Lemma 7. `v1_squared` and `v2_squared` are upper bounds, and so is ATC-GT's `rho`."""
+class Lemma7(NamedTuple):
+    """DAMA's constants. `v1_squared`, `v2_squared` and ATC-GT's `rho` are upper bounds."""
 
     rho: float
     lambda_a: float
@@ -111,18 +111,18 @@ class Bounds(NamedTuple):
     limits: dict[str, tuple[float, float]]  # each quantity's value, and the most it may be
 
 
-def spectral_constants(strategy: Strategy, spectrum: Spectrum) -> SpectralConstants | None:
+def spectral_constants(strategy: Strategy, spectrum: Spectrum) -> Lemma7 | None:
     """None where the lemma says nothing."""
     if not spectrum.semi_definite:
         return None
     second = spectrum.second if spectrum.second > ROUNDING else 0.0
     if strategy.published_as == "atc-gt":  # Eq. 160-161
-        return SpectralConstants((1 + second) / 2, second**2, 1 - second, 3, 9)
+        return Lemma7((1 + second) / 2, second**2, 1 - second, 3, 9)
     if strategy.published_as not in ("ed", "extra") or spectrum.smallest_positive is None:
         return None
     lambda_a = 1 if strategy.published_as == "extra" else second  # Eq. 156-159
     v2_squared = 2 / spectrum.smallest_positive
-    return SpectralConstants(sqrt(second), lambda_a, sqrt(1 - second), 4, v2_squared)
+    return Lemma7(sqrt(second), lambda_a, sqrt(1 - second), 4, v2_squared)
 
 
 def proven_bounds(
@@ -133,47 +133,36 @@ def proven_bounds(
     if nu is None or not _is_as_published(algorithm):
         return None
     L = max(curvature.row_smoothness, curvature.smoothness, curvature.smoothness_y)
-    steps = algorithm.steps
     if isinstance(estimator, ZeroSarah) and strategy.published_as == "damped-gt":
-        eta = strategy.settings().get("eta", 1.0)
-        return _dsgda_bounds(steps, eta, estimator, data, spectrum.gap, L, nu)
+        return _dsgda_bounds(algorithm, estimator, data, spectrum.gap, L, nu)
     constants = spectral_constants(strategy, spectrum)
     if constants and isinstance(estimator, GraceFamily):
-        return _dama_bounds(steps, estimator, data, constants, L, nu)
+        return _dama_bounds(algorithm, estimator, data, constants, L, nu)
     return None
 
 
 def _dsgda_bounds(
-    steps: tuple[float, float],
-    eta: float,
-    estimator: ZeroSarah,
-    data: DataSize,
-    gap: float,
-    L: float,
-    nu: float,
+    algorithm: Algorithm, estimator: ZeroSarah, data: DataSize, gap: float, L: float, nu: float
 ) -> Bounds:
+    (step_x, step_y), eta = algorithm.steps, algorithm.strategy.settings().get("eta", 1.0)
     kappa, s, rho = L / nu, data.drawn(estimator.batch), float(estimator.rho)
     noise = 1019 / (s * rho) + 4104 * rho * data.rows**2 / s**3
     network = gap**2 / sqrt(212 + 3 * noise)
     most_x = min(
         network / (sqrt(12 * rho) * kappa * L),
         1 / (8 * kappa * L * sqrt(noise)),
-        steps[1] / (20 * kappa**2),
+        step_y / (20 * kappa**2),
     )
     most_y = min(3 / (2 * kappa * L * noise), 1 / (6 * L), network / (sqrt(2 * rho) * L))
-    most_eta = min(1, 1 / (4 * steps[0] * kappa * L), 1 / sqrt(12 * noise))
-    limits = {"step_x": (steps[0], most_x), "step_y": (steps[1], most_y), "eta": (eta, most_eta)}
+    most_eta = min(1, 1 / (4 * step_x * kappa * L), 1 / sqrt(12 * noise))
+    limits = {"step_x": (step_x, most_x), "step_y": (step_y, most_y), "eta": (eta, most_eta)}
     return Bounds("DSGDA's Theorem 1", limits)
 
 
 def _dama_bounds(
-    steps: tuple[float, float],
-    estimator: GraceFamily,
-    data: DataSize,
-    c: SpectralConstants,
-    L: float,
-    nu: float,
+    algorithm: Algorithm, estimator: GraceFamily, data: DataSize, c: Lemma7, L: float, nu: float
 ) -> Bounds | None:
+    step_x, step_y = algorithm.steps
     kappa, b, beta_bar = L / nu, data.drawn(estimator.batch), estimator.forgetting()
     K, grace = data.agents, estimator.grace()
     if beta_bar == 0 or grace.refresh_every or grace.participation < 1:
@@ -183,7 +172,7 @@ def _dama_bounds(
     network = (1 - c.rho) * c.lambda_b / spread if spread else inf
     most_x = min(
         1 / (32 * (L + kappa * L / 2)),
-        steps[1] / (16 * kappa**2),
+        step_y / (16 * kappa**2),
         sqrt(K * b * beta_bar) / (24 * sqrt(3) * kappa * L),
     )
     most_y = min(
@@ -195,9 +184,9 @@ def _dama_bounds(
         (network**2 * b * K * beta_bar / kappa) ** (1 / 3) / (90 * L),
     )
     limits = {
-        "step_x": (steps[0], most_x),
-        "step_y": (steps[1], most_y),
-        "p + beta - p beta": (beta_bar, min(nu * steps[1] / 2, 1 / (b * K))),
+        "step_x": (step_x, most_x),
+        "step_y": (step_y, most_y),
+        "p + beta - p beta": (beta_bar, min(nu * step_y / 2, 1 / (b * K))),
         "p + beta": (p + beta, 1.0),
     }
     return Bounds("DAMA's Eq. 154", limits)

@@ -1,12 +1,8 @@
-"""What a run asks of `_tuning`: whether its parts go together, and a value for every `auto`.
-
-A run calls `require_composable`, builds its matrix as `matrix_needs` says, builds its problem, and
-calls `tune`.
-"""
+"""A value for every `auto`, once a run has its matrix and its problem."""
 
 import dataclasses
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, Self
+from typing import Self
 
 import numpy as np
 from msgspec.structs import replace
@@ -19,33 +15,16 @@ from .._methods.estimator import DataSize, filled, settled
 from .._methods.plugins import users_rule
 from .._methods.rehearsal import rehearse
 from .._network.links import Conditions
-from .._network.spec import NetworkSpec
+from .._network.matrix import MixingMatrix
 from .._network.spectrum import Spectrum
-from .._problems import Curvature, Problem, ProblemSpec
+from .._problems import Curvature, Problem
 from . import pairings, theory
 from .mixing import require_stable, settle_mixing
+from .pairings import RunSpec
 from .stability import circles, instability, is_stable
 from .steps import automatic_steps, rounded
 
-if TYPE_CHECKING:
-    from .._network.matrix import MixingMatrix
-
 _UNLIKE_STEPS = 4  # a ratio between those of x and y
-
-
-class RunSpec(Protocol):
-    """What tuning reads of a spec."""
-
-    @property
-    def algorithm(self) -> Algorithm: ...
-    @property
-    def network(self) -> NetworkSpec: ...
-    @property
-    def problem(self) -> ProblemSpec: ...
-    @property
-    def seed(self) -> int: ...
-    @property
-    def rounds(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -75,28 +54,7 @@ class Tuned:
         )
 
 
-def require_composable(spec: RunSpec) -> None:
-    """What the spec alone decides, and that this rank has the same code of the user's as rank 0."""
-    for plugin in spec.algorithm.plugins.values():
-        plugin.build()
-    pairings.require_composable(spec.network, spec.algorithm, spec.problem)
-
-
-def matrix_needs(spec: RunSpec) -> tuple[bool, str]:
-    """Whether W should be semi-definite, and the reason if it must be doubly stochastic."""
-    algorithm = spec.algorithm
-    # FastMix amplifies W's negative eigenvalues.
-    fastmix = algorithm.mixing == "fastmix" and algorithm.mixes != 1 and spec.network.is_plain
-    in_theory = algorithm.tuning == "theory" and theory.assumes_semi_definite(algorithm.strategy)
-    semi_definite = algorithm.rule.needs_semi_definite or fastmix or in_theory
-    if not algorithm.rule.keeps_sum:
-        balance = f"Strategy {algorithm.strategy.name} declares no tracker for push-pull"
-    else:
-        balance = "Push-pull would weigh the l1 term wrongly" if spec.problem.is_penalized else ""
-    return semi_definite, balance
-
-
-def tune(spec: RunSpec, problem: Problem, matrix: "MixingMatrix | None") -> Tuned:
+def tune(spec: RunSpec, problem: Problem, matrix: MixingMatrix | None) -> Tuned:
     """All ranks call this together. Rank 0, which alone has the matrix, decides for all."""
     algorithm, world, rows = spec.algorithm, problem.world, None
     if problem.rows is not None:
@@ -112,7 +70,7 @@ def tune(spec: RunSpec, problem: Problem, matrix: "MixingMatrix | None") -> Tune
 
 
 def divergence_remedy(
-    spec: RunSpec, problem: Problem, matrix: "MixingMatrix | None", tuned: Tuned
+    spec: RunSpec, problem: Problem, matrix: MixingMatrix | None, tuned: Tuned
 ) -> str:
     """What to change after a run has diverged. All ranks call this together."""
     algorithm, used = tuned.algorithm, tuned.algorithm.steps
@@ -124,9 +82,7 @@ def divergence_remedy(
     def automatic(curvature: Curvature) -> tuple[float, float]:
         assert matrix
         with collecting(hold=True):  # the run has had these notes
-            mixing = settle_mixing(
-                algorithm, spec.network, matrix, spec.seed, problem.dim, problem.dtype
-            )
+            mixing = settle_mixing(spec, problem, matrix)
             return automatic_steps(algorithm, tuned.data_size, mixing, curvature)
 
     try:
@@ -149,20 +105,18 @@ def _is_adaptive(algorithm: Algorithm) -> bool:
 def _decide(
     spec: RunSpec,
     problem: Problem,
-    matrix: "MixingMatrix | None",
+    matrix: MixingMatrix | None,
     rows: Integers | None,
     curvature: Curvature | None,
 ) -> Tuned:
     """In order: the mix, the schedule, the estimator's keys, and last the steps."""
     assert matrix
-    algorithm, network = spec.algorithm, spec.network
-    size = DataSize(matrix.agents)
+    algorithm, size = spec.algorithm, DataSize(matrix.agents)
     if rows is not None:
         size = DataSize(matrix.agents, float(rows.mean()), stream=False)
 
-    balanced = matrix.balanced or len(network.files) < 2
-    pairings.require_unbiased(network, algorithm, spec.problem, balanced)
-    mixing = settle_mixing(algorithm, network, matrix, spec.seed, problem.dim, problem.dtype)
+    pairings.require_unbiased(spec, matrix)
+    mixing = settle_mixing(spec, problem, matrix)
     require_stable(algorithm, mixing)
     schedule = algorithm.schedule and algorithm.schedule.resolved(spec.rounds)
     algorithm = replace(algorithm, mixes=mixing.mixes, schedule=schedule)
