@@ -14,7 +14,7 @@ from .page import Outcome
 def draw(outcome: Outcome, ylim: tuple[float, float], path: Path) -> None:
     contest = outcome.contest
     lines = [
-        Series(method, Pen(number, number), [outcome.winners[method].setting])
+        Series([outcome.winners[method].setting], method, Pen(number, number))
         for number, method in enumerate(contest.methods)
         if method in outcome.winners
     ]

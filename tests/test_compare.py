@@ -205,6 +205,12 @@ def test_a_bad_question_is_refused(tmp_path, options, code, named):
     assert_refused([*words, "-o", tmp_path / "out", *options], code, named)
 
 
+def test_a_budget_on_the_link_is_refused_for_a_spec_with_no_network_section(tmp_path):
+    spec = write_spec(tmp_path, {"data": {"train": ["a.csv", "b.csv"], "label": "y"}})
+    words = ["compare", spec, "--method", "dsgda", "--budget", "link_seconds=5"]
+    assert_refused([*words, "-o", tmp_path / "out"], "key-missing", "network.link")
+
+
 def test_a_folder_of_other_runs_is_left_alone(tmp_path):
     (tmp_path / "runs").mkdir()
     (tmp_path / "runs/method=dsgda.h5").touch()

@@ -10,15 +10,15 @@ from .._core.keys import Section
 from .._core.notes import inform
 from .._core.progress import say
 from .._run.spec import Seed, parse_assignments, read_document
-from .entrants import PARTS, Entrant, entrants
-from .executor import Work, together
+from .entrants import PART_KEYS, Entrant, entrants
+from .executor import Work, interleaved
 from .files import write_whole
 from .leaderboard import Leaderboard
 from .markup import as_csv, as_latex, printable
-from .metrics import COSTS, Budget, History, Measure, headlines, on_test_rows, on_validation
+from .metrics import COSTS, Budget, Measure, headlines, on_test_rows, on_validation
 from .search import Winner, tuned
 from .selection import Selection
-from .settings import Setting, shared_metrics
+from .settings import shared_metrics
 from .trials import RUNS, WINNERS, Folder, Rules, Trials
 
 MOST_SEEDS = 1000  # the tuning seeds begin this far past the spec's
@@ -70,16 +70,15 @@ class Comparison:
         )
         folder.begin(rules.terms, [one.stem for one in self._entrants] if question.force else [])
         trials = [[Trials(rules, one) for one in entrant.variants] for entrant in self._entrants]
-        yield from together(one.prepare() for own in trials for one in own)
+        yield from interleaved(one.prepare() for own in trials for one in own)
         available = shared_metrics(one.pilot for own in trials for one in own)
         ranked_by, tuned_by = self._measures([name for name in available if name not in COSTS])
         say(f"Tuning for {tuned_by} at {self._budget}, then ranking by {ranked_by.metric}.")
-        winners = yield from together(
+        winners = yield from interleaved(
             self._tune(*pair, tuned_by) for pair in zip(self._entrants, trials, strict=True)
         )
-        folder.promote({run.path.name for winner in winners for run in winner.setting.runs})
-        leaderboard = Leaderboard([self._moved(winner) for winner in winners], ranked_by)
-        self._write(leaderboard, available)
+        folder.promote([winner.setting for winner in winners])
+        self._write(leaderboard := Leaderboard(winners, ranked_by))
         return leaderboard
 
     def _shared_keys(self, overrides: dict[str, Any]) -> dict[str, Any]:
@@ -89,7 +88,7 @@ class Comparison:
             raise InputError(
                 f"algorithm must hold `key: value` lines, not {section!r}.", code="key-value"
             )
-        keys, naming = flatten(section), {"method", *PARTS}
+        keys, naming = flatten(section), {"method", *PART_KEYS}
         if not naming & {key for key in keys if keys[key] is not None}:
             return keys
         assigned = flatten(overrides)
@@ -108,7 +107,8 @@ class Comparison:
                 "Use samples, or link_seconds for the time on a network.",
                 code="option-value",
             )
-        if self._budget.cost == "link_seconds" and not self._base["network"].get("link"):
+        network = Section("", self._base).section("network")
+        if self._budget.cost == "link_seconds" and "link" not in network:
             raise InputError(
                 "--budget in link_seconds needs network.link in the spec.", code="key-missing"
             )
@@ -138,16 +138,10 @@ class Comparison:
         say(f"{printable(entrant.name)}: {winner.steps}, the best of {winner.tried}")
         return winner
 
-    def _moved(self, winner: Winner) -> Winner:
-        paths = (self._question.folder / RUNS / run.path.name for run in winner.setting.runs)
-        runs = [History.of(path, self._budget) for path in paths]
-        return winner._replace(setting=Setting(winner.setting.values, runs))
-
-    def _write(self, leaderboard: Leaderboard, available: list[str]) -> None:
+    def _write(self, leaderboard: Leaderboard) -> None:
         from .figures import plot
 
-        settings, metrics = [one.setting for one in leaderboard.winners], [leaderboard.metric]
-        selection = Selection(settings, settings, available, metrics, None, self._budget)
+        selection = Selection([one.setting for one in leaderboard.winners], [leaderboard.metric])
         files = {
             "table.csv": as_csv(leaderboard.table()).encode(),
             "table.tex": as_latex(leaderboard.brief_table()).encode(),

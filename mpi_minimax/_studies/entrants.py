@@ -12,7 +12,7 @@ from .settings import short_name
 from .sweep import file_names, grid_in
 
 STEP_KEYS = ("step", "step_x", "step_y")
-PARTS = ("estimator", "strategy")
+PART_KEYS = ("estimator", "strategy")
 _MOST_VARIANTS = 100
 
 
@@ -99,8 +99,8 @@ def _name(text: str, grid: Sequence[Document], base: Document) -> str:
         except InputError as error:
             raise error.within(f"with --method {text}") from None
         algorithm = spec.for_study().document()["algorithm"]
-        recipe = None if set(PARTS) & set(block) else algorithm.get("method")
-        pairing = " + ".join(Path(algorithm[part]).name for part in PARTS)
+        recipe = None if set(PART_KEYS) & set(block) else algorithm.get("method")
+        pairing = " + ".join(Path(algorithm[part]).name for part in PART_KEYS)
         names.append(block.get("label") or recipe or pairing)
     return " or ".join(map(str, dict.fromkeys(names)))
 

@@ -151,15 +151,7 @@ def held_notes() -> Iterator[list[Note]]:
         log.removeFilter(hold)
 
 
-def completed(tasks: list[Task]) -> Work[None]:
-    """Raises the error of the first task that could not run."""
-    reports = (yield tasks) if tasks else {}
-    for task in tasks:
-        if error := reports[task.name].error:
-            raise error.within(task.name)
-
-
-def together(works: Iterable[Work[T]]) -> Work[list[T]]:
+def interleaved(works: Iterable[Work[T]]) -> Work[list[T]]:
     """Their results, with the tasks that they wait for at one time run as one batch."""
     live, results = dict(enumerate(works)), {}
     reports: Any = None
@@ -201,7 +193,7 @@ def _bytes_in(pattern: str) -> int:
 def _side_by_side(tasks: Sequence[Task], attempt: _Attempt, jobs: int) -> Iterator[TaskReport]:
     """The standard pools do not fit: they end workers with SIGTERM, which here means `save`."""
     waiting = deque(range(len(tasks)))
-    workers = [_Worker(tasks, attempt) for _ in range(min(jobs, len(tasks)))]
+    workers = [_Worker(tasks, attempt) for _ in range(jobs)]
     try:
         while True:
             for worker in workers:

@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,9 +22,9 @@ from .metrics import COSTS, headlines, require_metric
 from .panels import GAP, Series, Span, draw_curves, draw_trends
 from .selection import Selection
 from .settings import METHOD, Labels, Setting, all_keys, find_key, split_by
-from .style import COLOURS, COLUMN_INCHES, MOST_LINES, PAGE_INCHES, Pen, literal, pens, rendered
+from .style import COLOURS, COLUMN_INCHES, MOST_LINES, PAGE_INCHES, literal, pens, rendered
 
-_MOST_PANELS, _MOST_ACROSS = 24, 3
+_MOST_PANELS, _MOST_ACROSS, _MOST_SITES = 24, 3, 60
 _PANEL_INCHES, _LEAST_INCHES = 2.2, 0.9
 _ENTRY_INCHES, _LETTER_INCHES, _HANDLE_INCHES = 0.135, 0.054, 0.47  # in a legend
 _LAID_OUT = 150  # more agents than this go on a circle, which costs nothing to find
@@ -46,10 +46,10 @@ def plot(
 ) -> bytes:
     """The figure's file, for the options of those names."""
     chart = Chart(selection, against, panels)
-    alone = sum(len(setting.runs) for setting in selection.everything) == 1
+    alone = len(selection.runs) == 1 == len(chart.views)
 
     def figure() -> Figure:
-        if alone and len(chart.views) == 1 and not (selection.metrics or panels or chart.is_trend):
+        if alone and not (selection.metrics or panels or chart.is_trend):
             drawn = overview(selection, chart.views[0].against, xlim, size)
         else:
             drawn = draw(chart, xlim, size)
@@ -62,6 +62,29 @@ def plot(
     [content] = rendered(figure, format)
     _check_seeds(selection.shown)
     return content
+
+
+def plot_sites(sites: Sequence[str], ways: Mapping[str, Floats], *formats: str) -> list[bytes]:
+    """Each way has the sites' AUCs, their lower bounds and their upper bounds."""
+    count = min(len(sites), _MOST_SITES)
+
+    def figure() -> Figure:
+        drawn = Figure((0.7 * PAGE_INCHES, 1 + 0.4 * count), layout="constrained")
+        axes = drawn.subplots()
+        for at, (way, marker) in enumerate(zip(ways, "os^", strict=False)):
+            value, low, high = ways[way][:, :count]
+            places = np.arange(count) + 0.22 * (at - (len(ways) - 1) / 2)
+            errors = [value - low, high - value]
+            axes.errorbar(value, places, xerr=errors, fmt=marker, c=COLOURS[at], label=way)
+        axes.set_yticks(range(count), [literal(site[:40]) for site in sites[:count]])
+        axes.set_ylim(count - 0.5, -0.5)
+        axes.grid(False, axis="y")
+        first = f" (the first {count} sites)" if count < len(sites) else ""
+        axes.set_xlabel(f"AUC on the site's own test rows, with a 95% interval{first}")
+        drawn.legend(loc="outside upper center", ncols=len(ways))
+        return drawn
+
+    return rendered(figure, *formats)
 
 
 class View(NamedTuple):
@@ -97,7 +120,7 @@ class Chart:
         # The keys that change along a line.
         self._along = [key for key in keys if axes == [GAP] and key.startswith("network.")]
         self._along += [*axes, *selection.tuned] if self.is_trend else []
-        self._tuned = selection.tuned
+        self._hidden = [*self._along, *selection.tuned]  # which do not make another line
         shown = [one for one in selection.shown if axes[0] in (*COSTS, GAP, *one.values)]
         self._uneven = len({len(one.runs) for one in shown}) > 1
         self.facets = self._facets(shown)
@@ -105,24 +128,19 @@ class Chart:
 
     def _facets(self, settings: Sequence[Setting]) -> list[Facet]:
         # A line keeps its pen from panel to panel, whatever value was best for it in each.
-        families = {self._identity(setting): self._family(setting) for setting in settings}
+        identity = {one: self.labels.of(one, without=self._hidden) for one in settings}
+        family = next((key for key in self.labels.keys if key not in self._hidden), "")
+        families = {identity[one]: self.labels.value(one, family) for one in settings}
         pen_of = dict(zip(families, pens(list(families.values())), strict=True))
         facets = []
         for group in split_by(settings, [self._panel] if self._panel else []):
             members = defaultdict(list)
             for setting in group:
-                members[self._identity(setting)].append(setting)
-            lines = [Series(self._label(own), pen_of[name], own) for name, own in members.items()]
+                members[identity[setting]].append(setting)
+            lines = [Series(own, self._label(own), pen_of[name]) for name, own in members.items()]
             title = self.labels.phrase(group[0], self._panel) if self._panel else ""
             facets.append(Facet(title, lines))
         return facets
-
-    def _identity(self, setting: Setting) -> str:
-        return self.labels.of(setting, without=[*self._along, *self._tuned])
-
-    def _family(self, setting: Setting) -> str:
-        keys = [key for key in self.labels.keys if key not in (*self._along, *self._tuned)]
-        return self.labels.value(setting, keys[0]) if keys else ""
 
     def _label(self, settings: Sequence[Setting]) -> str:
         label = self.labels.of(settings[0], without=self._along)
@@ -220,7 +238,11 @@ def draw(chart: Chart, window: Span | None = None, size: Span | None = None) -> 
     figure = Figure(figsize=(width, sum(heights)), layout="constrained")
     above, below = figure.subfigures(2, 1, squeeze=False, height_ratios=heights, hspace=0).flat
     for place, (facet, view) in enumerate(panels, start=1):
-        _draw_panel(above.add_subplot(down, across, place), chart, facet, view, window)
+        axes = above.add_subplot(down, across, place, title=literal(facet.title))
+        if chart.is_trend:
+            draw_trends(axes, facet.lines, *view, chart.target, chart.labels)
+        else:
+            draw_curves(axes, facet.lines, *view, chart.target, window)
     for place, (handles, texts, columns, _) in enumerate(fitted):
         anchor = ((place + 0.5) / len(fitted), 0.5)
         below.legend(handles, texts, loc="center", bbox_to_anchor=anchor, ncols=columns)
@@ -232,14 +254,6 @@ def _across(chart: Chart, wraps: bool) -> int:
     if facets > 1 and (views > 1 or not wraps):
         return facets
     return 2 if facets * views == 4 else min(facets * views, _MOST_ACROSS)
-
-
-def _draw_panel(axes: Axes, chart: Chart, facet: Facet, view: View, window: Span | None) -> None:
-    if chart.is_trend:
-        draw_trends(axes, facet.lines, *view, chart.target, chart.labels)
-    else:
-        draw_curves(axes, facet.lines, *view, chart.target, window)
-    axes.set_title(literal(facet.title))
 
 
 def _entries(chart: Chart, facet: Facet) -> Entries:
@@ -279,12 +293,12 @@ def _limit(rulers: Sequence[XAxis | YAxis], low: float, high: float) -> None:
 def overview(
     selection: Selection, cost: str, window: Span | None = None, size: Span | None = None
 ) -> Figure:
-    [setting], metrics = selection.shown, telling_metrics(selection.available)
-    [run] = setting.runs
+    [setting], [run] = selection.shown, selection.runs
+    metrics = telling_metrics(selection.available)
     figure = Figure(figsize=size or (PAGE_INCHES, 4.4), layout="constrained")
     for place, metric in enumerate(metrics, start=1):
-        line = Series("", Pen(0, 0), [setting])
-        draw_curves(figure.add_subplot(2, 2, place), [line], metric, cost, selection.target, window)
+        axes = figure.add_subplot(2, 2, place)
+        draw_curves(axes, [Series([setting])], metric, cost, selection.target, window)
     draw_graph(figure.add_subplot(2, 2, len(metrics) + 1), run.result)
     heading = f"{setting.values[METHOD]} on {setting.values['problem.kind']}"
     last = run.column("rounds")[-1] if run.budget else run.result.rounds_done

@@ -1,17 +1,28 @@
-"""95% intervals for an AUC, for a gain in AUC, and for a share."""
+"""95% intervals for a mean over seeds, a share, an AUC and a gain in AUC."""
+
+import math
 
 import numpy as np
 
 from .._core.arrays import Floats, Integers
-from .markup import Interval
+from .markup import Interval, Spread
 
 _Z = 1.959964
+
+
+def around_mean(values: Floats) -> Interval:
+    """Student's interval."""
+    from scipy.special import stdtrit
+
+    mean, deviation = Spread.of(values)
+    half = float(stdtrit(len(values) - 1, 0.975)) * deviation / math.sqrt(len(values))
+    return Interval(mean, mean - half, mean + half)
 
 
 def around_share(hits: int, rows: int) -> Interval:
     """Wilson's score interval."""
     centre = (hits + _Z**2 / 2) / (rows + _Z**2)
-    error = _Z * float(np.sqrt(hits * (rows - hits) / rows + _Z**2 / 4)) / (rows + _Z**2)
+    error = _Z * math.sqrt(hits * (rows - hits) / rows + _Z**2 / 4) / (rows + _Z**2)
     return Interval(hits / rows, centre - error, centre + error)
 
 
@@ -45,7 +56,7 @@ def gain_interval(scores: Floats, before: Floats, labels: Floats) -> Interval:
     if min(len(positives), len(negatives)) < 2:
         return Interval(gain)
     variance = sum(change.var(ddof=1) / len(change) for change in _shares(positives, negatives))
-    error = _Z * float(np.sqrt(variance))
+    error = _Z * math.sqrt(variance)
     return Interval(gain, gain - error, gain + error)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._core.arrays import Floats
 from .._core.notes import inform, warn
+from .intervals import around_mean
 from .markup import Cell, Interval, Spread, Tabular, value_text
 from .metrics import SHORT, History, Measure, vanishes
 from .search import Winner
@@ -89,7 +90,7 @@ class Leaderboard:
         return winner.setting.final(self.metric)
 
     def _difference(self, winner: Winner) -> Interval:
-        return _student_interval(self._values(winner) - self._values(self.winners[0]))
+        return around_mean(self._values(winner) - self._values(self.winners[0]))
 
     def _ratio(self, winner: Winner) -> Interval:
         """For values that lie decades apart, whose differences say little."""
@@ -97,7 +98,7 @@ class Leaderboard:
         if not (own > 0).all() or not (first > 0).all():
             return Interval()
         with np.errstate(over="ignore"):
-            return Interval(*np.exp(_student_interval(np.log(own) - np.log(first))).tolist())
+            return Interval(*np.exp(around_mean(np.log(own) - np.log(first))).tolist())
 
 
 def _share_read(run: History) -> float:
@@ -106,12 +107,3 @@ def _share_read(run: History) -> float:
     if run.given["output.metrics_every"] == 1:
         return 1.0
     return float(run.column(run.budget.cost)[-1] / run.budget.amount)
-
-
-def _student_interval(values: Floats) -> Interval:
-    """Of the mean, at 95%."""
-    from scipy.special import stdtrit
-
-    mean, deviation = Spread.of(values)
-    half = float(stdtrit(len(values) - 1, 0.975)) * deviation / math.sqrt(len(values))
-    return Interval(mean, mean - half, mean + half)

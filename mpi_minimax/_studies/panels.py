@@ -49,20 +49,15 @@ def band(curves: Sequence[tuple[Floats, Floats]], logarithmic: bool) -> Band:
     if len(grid) > _MOST_POINTS:
         grid = grid[np.linspace(0, len(grid) - 1, _MOST_POINTS).astype(int)]
     with np.errstate(all="ignore"):
-        values = np.array([_read_off(grid, x, y, logarithmic) for x, y in curves])
+        read = [np.interp(grid, x, np.log(y) if logarithmic else y) for x, y in curves]
+        values = np.exp(read) if logarithmic else np.array(read)
         return Band(grid, values.mean(axis=0), values.min(axis=0), values.max(axis=0))
 
 
-def _read_off(grid: Floats, x: Floats, y: Floats, logarithmic: bool) -> Floats:
-    if not logarithmic:
-        return np.asarray(np.interp(grid, x, y))
-    return np.asarray(np.exp(np.interp(grid, x, np.log(y))))
-
-
 class Series(NamedTuple):
-    label: str
-    pen: Pen
     settings: list[Setting]  # one for a curve, and one for each point of a trend
+    label: str = ""
+    pen: Pen = Pen(0, 0)
 
 
 def draw_curves(
@@ -82,27 +77,25 @@ def draw_curves(
     bands = []
     for setting, pen in sound:
         curves = [(run.column(cost), run.column(metric)) for run in setting.runs]
-        bands.append(band(curves, logarithmic).within(window))
-        _draw_band(axes, bands[-1], pen, shaded=len(curves) > 1)
+        x, mean, low, high = seeds = band(curves, logarithmic).within(window)
+        axes.plot(x, mean, **pen.line(marked=len(x) == 1))
+        if len(curves) > 1:
+            axes.fill_between(x, low, high, color=pen.colour, alpha=0.15, linewidth=0)
+        bands.append(seeds)
     if target and target.metric == metric:
         axes.axhline(target.value, color="0.4", linewidth=0.6)
     if sound:  # the scale is theirs: a run on its way to 1e12 would flatten them
         _fix_scale(axes, bands, metric)
     for setting, pen in settings:
-        if setting.failures:
-            _draw_each_seed(axes, setting, pen, metric, cost, _worst_edge(metric, target))
+        for run in setting.runs if setting.failures else ():  # a mean would hide which failed
+            axes.plot(run.column(cost), run.column(metric), **pen.line(), linewidth=0.5, alpha=0.6)
+            if run.condition in FAILED:
+                _cross(axes, run.column(cost)[-1], pen, _worst_edge(metric, target))
     counted = not cost.endswith("seconds")
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=counted))
     if counted:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.set(xlabel=title(cost), ylabel=literal(title(metric)))
-
-
-def _draw_band(axes: Axes, seeds: Band, pen: Pen, shaded: bool) -> None:
-    x, mean, low, high = seeds
-    axes.plot(x, mean, **pen.line(marked=len(x) == 1))
-    if shaded:
-        axes.fill_between(x, low, high, color=pen.line()["color"], alpha=0.15, linewidth=0)
 
 
 def _fix_scale(axes: Axes, bands: Sequence[Band], metric: str) -> None:
@@ -117,17 +110,6 @@ def _fix_scale(axes: Axes, bands: Sequence[Band], metric: str) -> None:
         axes.set_ylim(later.min() - margin, later.max() + margin)
 
 
-def _draw_each_seed(
-    axes: Axes, setting: Setting, pen: Pen, metric: str, cost: str, edge: int
-) -> None:
-    """A mean would hide which seeds failed."""
-    for run in setting.runs:
-        x = run.column(cost)
-        axes.plot(x, run.column(metric), **pen.line(), linewidth=0.5, alpha=0.6)
-        if run.condition in FAILED:
-            _cross(axes, x[-1], pen, edge)
-
-
 def _worst_edge(metric: str, target: Target | None) -> int:
     """The bottom, 0, where more is better, and otherwise the top, 1."""
     more_is_better = rises(metric)
@@ -139,9 +121,7 @@ def _worst_edge(metric: str, target: Target | None) -> int:
 def _cross(axes: Axes, x: float, pen: Pen, height: float) -> None:
     """`height` is a fraction of the panel's, so that the cross claims no value."""
     edge = axes.get_xaxis_transform()
-    axes.plot(
-        x, height, "x", color=pen.line()["color"], transform=edge, clip_on=False, scaley=False
-    )
+    axes.plot(x, height, "x", color=pen.colour, transform=edge, clip_on=False, scaley=False)
 
 
 def draw_trends(
@@ -160,12 +140,10 @@ def draw_trends(
     for number, line in enumerate(lines):
         ordered = sorted(line.settings, key=places.__getitem__)
         x = np.array([places[setting] for setting in ordered])
-        mean, low, high = (
-            np.array([summary(outcomes[setting]) for setting in ordered])
-            for summary in (np.mean, np.min, np.max)
-        )
+        seeds = (outcomes[setting] for setting in ordered)
+        mean, low, high = np.array([(own.mean(), own.min(), own.max()) for own in seeds]).T
         axes.plot(x, mean, **line.pen.line(marked=True))
-        axes.vlines(x, low, high, color=line.pen.line()["color"], linewidth=0.7)
+        axes.vlines(x, low, high, color=line.pen.colour, linewidth=0.7)
         for missing in x[~np.isfinite(mean)]:
             _cross(axes, missing, line.pen, abs(_worst_edge(metric, target) - 0.04 * number))
     reach = f" to {title(target.metric)} {target.value:g}" if target and metric in COSTS else ""

@@ -6,10 +6,11 @@ import re
 from collections.abc import Callable
 from functools import cached_property, partial
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 import numpy as np
+import pandas
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -28,7 +29,7 @@ from .markup import Cell, Interval, Tabular, printable, value_text
 from .metrics import History, title
 from .panels import Series, draw_curves
 from .settings import Setting
-from .style import COLUMN_INCHES, Pen, rendered
+from .style import COLUMN_INCHES, rendered
 
 _MOST_SITES = 25  # in the open; the rest of a long table is folded
 _SITES_ACROSS = 6
@@ -44,19 +45,13 @@ def report(result: Result) -> str:
         finalize=_visible,
     )
     environment.filters |= {"counted": counted, "size": size_text, "typed": value_text}
-    environment.filters |= {"number": _number, "share": _share}
+    environment.filters |= {"number": _number, "share": _share, "in_words": title, "image": _image}
     text = files(__package__).joinpath("report.html").read_text("utf-8")
     with np.errstate(all="ignore"):
         page = environment.from_string(text).render(
             result=result, page=_Page(result), version=__version__, most_sites=_MOST_SITES
         )
     return re.sub("\n\n+", "\n", page).lstrip()  # the template's tags leave blank lines
-
-
-class _Chart(NamedTuple):
-    metric: str
-    title: str
-    image: str
 
 
 class _Page:
@@ -69,6 +64,7 @@ class _Page:
         self.classifies = "positives" in self._data
         self.privacy: dict[str, Any] = result.spec.get("privacy") or {"kind": "none"}
         self.bands = Bands.of(self._model)
+        self.metrics = telling_metrics(result.descriptions)
         self.cautions = [note for note in result.notes if note.level >= logging.WARNING]
         self.remarks = [note for note in result.notes if note.level < logging.WARNING]
 
@@ -90,14 +86,6 @@ class _Page:
         if not self.bands:
             return Interval(area)
         return around_auc(area, self.bands.positives.sum(), self.bands.negatives.sum())
-
-    def roc(self) -> str:
-        assert self.bands
-        return _image(self.bands.draw_roc, 3.2)
-
-    def calibration(self) -> str:
-        assert self.bands
-        return _image(self.bands.draw_calibration, 3.2)
 
     @cached_property
     def site_aucs(self) -> list[Interval]:
@@ -138,17 +126,18 @@ class _Page:
         return Tabular({name: [cells[at] for at in order] for name, cells in columns.items()})
 
     @cached_property
-    def weights(self) -> "_Weights | None":
+    def coefficients(self) -> tuple[pandas.Series, float] | None:
+        """The weights, and the intercept."""
         try:
             with collecting(hold=True):  # the page itself says if the run is unfinished
-                weights, intercept = Model(self._result).coefficients()
+                return Model(self._result).coefficients()
         except InputError as error:
             if error.code not in ("model-missing", "model-nonlinear"):
                 raise
             return None
-        return _Weights(list(weights.index), weights.to_numpy(), intercept, self._steps())
 
-    def _steps(self) -> Floats | None:
+    @cached_property
+    def steps(self) -> Floats | None:
         """Two deviations of each term, which puts numbers on a par with a step from no to yes."""
         if "recipe" in self._data:
             factors = self._data["recipe"]["factors"]
@@ -161,12 +150,13 @@ class _Page:
         return np.asarray(2 * np.nan_to_num(self._pooled_columns[1]))
 
     def weight_table(self) -> Tabular:
-        assert self.weights
-        names, weights, _, steps = self.weights
+        assert self.coefficients
+        terms, steps = self.coefficients[0], self.steps
+        weights = terms.to_numpy()
         effects = weights if steps is None else weights * steps
         order = np.argsort(-np.abs(effects), kind="stable")[:_MOST_ROWS]
         columns: dict[str, list[Cell]] = {
-            "Term": [names[at] for at in order],
+            "Term": list(terms.index[order]),
             "Weight": [f"{weight:+.4g}" for weight in weights[order]],
         }
         # Under noise, the recipe's factors are in proportion to the deviations at best.
@@ -221,23 +211,12 @@ class _Page:
             rows.append({"What": text, "To whom": to, "Numbers a site": numbers})
         return Tabular.of(rows) if rows else None
 
-    def charts(self) -> list[_Chart]:
-        lines = [Series("", Pen(0, 0), [Setting({}, [History(self._result)])])]
-        charts = []
-        for metric in telling_metrics(self._result.descriptions):
-            draw = partial(draw_curves, lines=lines, metric=metric, cost="rounds", target=None)
-            charts.append(_Chart(metric, title(metric), _image(draw, 2.2)))
-        return charts
+    def curve(self, metric: str) -> str:
+        lines = [Series([Setting({}, [History(self._result)])])]
+        return _image(lambda axes: draw_curves(axes, lines, metric, "rounds", None), 2.2)
 
     def network(self) -> str:
         return _image(partial(draw_graph, run=self._result), 2.2)
-
-
-class _Weights(NamedTuple):
-    names: list[str]
-    values: Floats
-    intercept: float
-    steps: Floats | None
 
 
 def _summary(kind: str, mean: float, deviation: float, filled: float) -> str:

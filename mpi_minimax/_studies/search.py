@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from .entrants import Entrant, Variant
-from .executor import Work, together
+from .executor import Work, interleaved
 from .metrics import Measure
 from .settings import METHOD, Setting
 from .trials import StepSizes, Trials
@@ -106,7 +106,7 @@ class Ladder:
         self, due: Sequence[Rungs], seeds: Sequence[int], share: float = 1
     ) -> Work[dict[Rungs, float]]:
         self.tried.update(due)
-        found = yield from together(self.trials.runs(self.steps(r), seeds, share) for r in due)
+        found = yield from interleaved(self.trials.runs(self.steps(r), seeds, share) for r in due)
         finals = (Setting({}, runs).final(self._measure.metric) for runs in found)
         return dict(zip(due, map(self._measure.badness, finals), strict=True))
 
@@ -127,7 +127,7 @@ class Winner(NamedTuple):
 def tuned(entrant: Entrant, variants: Iterable[Trials], measure: Measure) -> Work[Winner]:
     """The best steps lie near the edge of stability, and a fresh seed may put them past it."""
     ladders = [Ladder(trials, measure, entrant.searches) for trials in variants]
-    yield from together(ladder.search() for ladder in ladders)
+    yield from interleaved(ladder.search() for ladder in ladders)
     ruled_out: list[StepSizes] = []
     while True:
         ladder = min(ladders, key=lambda ladder: ladder.badness)

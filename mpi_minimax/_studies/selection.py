@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -39,15 +38,17 @@ from .settings import (
 _EVEN = 0.9  # costs whose ratio is above this count as equal
 
 
-@dataclass
 class Selection:
-    everything: list[Setting]  # labels rest on these, so that they name what `--best` chose
-    shown: list[Setting]
-    available: list[str]  # the metrics that every run has
-    metrics: Sequence[str]  # those asked for, which may be none
-    target: Target | None
-    budget: Budget | None = None  # past which no run is read
-    tuned: list[str] = field(default_factory=list)  # the keys that `--best` chose
+    """`metrics` are those asked for, which may be none. No run is read past its budget."""
+
+    def __init__(self, settings: list[Setting], metrics: Sequence[str]) -> None:
+        self.everything = settings  # labels rest on these, so that they name what `--best` chose
+        self.shown, self.runs = settings, [run for setting in settings for run in setting.runs]
+        self.metrics, self.budget = list(dict.fromkeys(metrics)), self.runs[0].budget
+        self.available = shared_metrics(self.runs)  # as curves
+        self.finals = shared_metrics(self.runs, at_end=True)
+        self.target: Target | None = None
+        self.tuned: list[str] = []  # the keys that `--best` chose
 
     @classmethod
     def load(
@@ -63,13 +64,13 @@ class Selection:
         """From the options of those names. It warns of all that makes the comparison unfair."""
         budget = Budget.parse("--at", at) if at is not None else None
         runs = [History.of(path, budget) for path in results_among(results)]
-        settings, available = group_by_setting(runs), shared_metrics(runs)
+        selection = cls(settings := group_by_setting(runs), metrics)
         if budget:
-            require_metric("--at", budget.cost, available)
+            require_metric("--at", budget.cost, selection.available)
         for metric in metrics:
-            require_metric("--metric", metric, shared_metrics(runs, at_end=True))
-        aim = Target.parse(target, available) if target is not None else None
-        selection = cls(settings, settings, available, list(dict.fromkeys(metrics)), aim, budget)
+            require_metric("--metric", metric, selection.finals)
+        aim = Target.parse(target, selection.available) if target is not None else None
+        selection.target = aim
         _check_files(settings)
         if best:
             selection._keep_best(best, by, against)
@@ -86,11 +87,6 @@ class Selection:
         if aim:
             _check_target(selection.shown, aim)
         return selection
-
-    @property
-    def finals(self) -> list[str]:
-        """The metrics of which every run has a last value, if no curve."""
-        return shared_metrics((run for one in self.everything for run in one.runs), at_end=True)
 
     def require_curves(self) -> None:
         for metric in self.metrics:

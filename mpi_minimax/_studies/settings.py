@@ -102,7 +102,14 @@ def group_by_setting(runs: Sequence[History]) -> list[Setting]:
             code="results-conflict",
         )
     for setting in settings:
-        _require_same_data(setting.runs)
+        first = setting.runs[0]
+        if other := next((run for run in setting.runs if run.checksums != first.checksums), None):
+            raise InputError(
+                f"{first.path} and {other.path} differ in more than their seed: a file that they "
+                "read changed between them.",
+                "Run one of them again.",
+                code="results-conflict",
+            )
     return ordered(settings, all_keys(settings))
 
 
@@ -122,6 +129,11 @@ def all_keys(settings: Iterable[Setting]) -> list[str]:
     """The data, then the method, then the rest in a spec's order."""
     keys = dict.fromkeys(key for setting in settings for key in setting.values)
     return sorted(keys, key=lambda key: (key != "data.train", key != METHOD))
+
+
+def varies(key: str, settings: Iterable[Setting]) -> bool:
+    """Among those that have it."""
+    return len({repr(one.values[key]) for one in settings if key in one.values}) > 1
 
 
 def find_key(option: str, name: str, keys: Sequence[str], others: Sequence[str] = ()) -> str:
@@ -215,17 +227,6 @@ def _repeated(settings: Iterable[Setting]) -> str | None:
     return None
 
 
-def _require_same_data(runs: Sequence[History]) -> None:
-    for run in runs:
-        if run.checksums != runs[0].checksums:
-            raise InputError(
-                f"{runs[0].path} and {run.path} differ in more than their seed: a file that they "
-                "read changed between them.",
-                "Run one of them again.",
-                code="results-conflict",
-            )
-
-
 def _order(value: Any) -> tuple[int, float, str]:
     if isinstance(value, int | float):
         return 0, value, ""
@@ -240,9 +241,6 @@ class Labels:
         self._settings = settings
         self.keys = _telling_keys(settings, panel)
 
-    def name(self, key: str) -> str:
-        return short_name(key, self.keys)
-
     def value(self, setting: Setting, key: str) -> str:
         value = setting.values.get(key)
         if isinstance(value, dict):  # sites' files, by their names
@@ -253,8 +251,8 @@ class Labels:
         return value_text(value)
 
     def phrase(self, setting: Setting, key: str) -> str:
-        value = self.value(setting, key)
-        return value if key in _SELF_EXPLAINING or not value else f"{self.name(key)}={value}"
+        name, value = short_name(key, self.keys), self.value(setting, key)
+        return value if key in _SELF_EXPLAINING or not value else f"{name}={value}"
 
     def of(self, setting: Setting, without: Collection[str] = ()) -> str:
         phrases = (self.phrase(setting, key) for key in self.keys if key not in without)
@@ -288,14 +286,11 @@ def _telling_keys(settings: Sequence[Setting], panel: str | None) -> list[str]:
     capped = all("stop_at.metric" in setting.values for setting in settings)
     owned = ("algorithm.", "rounds") if capped else ("algorithm.",)
 
-    def varies(key: str) -> bool:
+    def tells(key: str) -> bool:
         own = [method] if key.startswith(owned) and key != method else []
-        return any(
-            len({repr(setting.values[key]) for setting in group if key in setting.values}) > 1
-            for group in split_by(settings, within + own)
-        )
+        return any(varies(key, group) for group in split_by(settings, within + own))
 
-    keys = list(filter(varies, candidates))
+    keys = list(filter(tells, candidates))
     for key in candidates:  # one that is only there or not counts if nothing else tells them apart
         if len(split_by(settings, [*within, *keys, key])) > len(split_by(settings, within + keys)):
             keys.append(key)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -32,12 +32,8 @@ from .files import inputs_of, write_whole
 from .intervals import auc_interval, gain_interval
 from .markup import Cell, Interval, Tabular, as_csv, as_text, printable
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 _WAYS = ("alone", "together", "pooled")
 _JOINT_RESULT = "together.h5"
-_MOST_DRAWN = 60
 
 
 class SiteOutcome(NamedTuple):
@@ -212,13 +208,16 @@ def _present(
     outcomes: Sequence[SiteOutcome], ways: Sequence[str], folder: Path, inputs: Sequence[Path]
 ) -> str:
     """The CSV file has every column, whichever `ways` were trained."""
-    from .style import rendered
+    from .figures import plot_sites
 
-    write_whole(folder / "sites.csv", as_csv(_full_table(outcomes)).encode(), inputs)
-    pdf, png = rendered(lambda: _figure(outcomes, ways), "pdf", "png")
-    write_whole(folder / "sites.pdf", pdf, inputs)
-    write_whole(folder / "sites.png", png, inputs)
-    return as_text(_brief_table(outcomes, ways)) + "\n".join(_verdict(outcomes, ways))
+    names = [site.name for site in outcomes]
+    by_way = {way: np.array([x.estimates[way] for x in outcomes]).T for way in (*ways, "gain")}
+    pdf, png = plot_sites(names, {way: by_way[way] for way in ways}, "pdf", "png")
+    files = {"csv": as_csv(_full_table(outcomes)).encode(), "pdf": pdf, "png": png}
+    for suffix, content in files.items():
+        write_whole(folder / f"sites.{suffix}", content, inputs)
+    cells = {way: [_in_brief(way, x.estimates[way]) for x in outcomes] for way in by_way}
+    return as_text(Tabular({"site": names} | cells)) + "\n".join(_verdict(outcomes, **by_way))
 
 
 def _full_table(outcomes: Sequence[SiteOutcome]) -> Tabular:
@@ -233,55 +232,23 @@ def _full_table(outcomes: Sequence[SiteOutcome]) -> Tabular:
     return Tabular.of(rows)
 
 
-def _brief_table(outcomes: Sequence[SiteOutcome], ways: Sequence[str]) -> Tabular:
-    def cell(way: str, estimate: Interval) -> str:
-        value, low, high = (format(x, "+.3f" if way == "gain" else ".3f") for x in estimate)
-        if np.isnan(estimate.mean):
-            return "-"
-        return value if np.isnan(estimate.low) else f"{value} ({low} to {high})"
-
-    columns = {"site": [site.name for site in outcomes]}
-    for way in (*ways, "gain"):
-        columns[way] = [cell(way, site.estimates[way]) for site in outcomes]
-    return Tabular(columns)
+def _in_brief(way: str, estimate: Interval) -> str:
+    value, low, high = (format(x, "+.3f" if way == "gain" else ".3f") for x in estimate)
+    if np.isnan(estimate.mean):
+        return "-"
+    return value if np.isnan(estimate.low) else f"{value} ({low} to {high})"
 
 
-def _verdict(outcomes: Sequence[SiteOutcome], ways: Sequence[str]) -> Iterator[str]:
-    values = np.array([_by_site(outcomes, way)[0] for way in ways])
+def _verdict(outcomes: Sequence[SiteOutcome], gain: Floats, **ways: Floats) -> Iterator[str]:
+    """Each array has the sites' estimates, their lower bounds and their upper bounds."""
+    values = np.array([own[0] for own in ways.values()])
     if (whole := np.isfinite(values).all(axis=0)).any():
         means = zip(ways, values[:, whole].mean(axis=1), strict=True)
         yield f"Mean of {whole.sum()} sites: " + ", ".join(f"{x} {y:.3f}" for x, y in means)
-    gain, low, high = _by_site(outcomes, "gain")
+    change, low, high = gain
     yield (
-        f"Joining raised the AUC at {(gain > 0).sum()} of {np.isfinite(gain).sum()} sites. By "
-        f"the 95% intervals it clearly helped {(low > 0).sum()} and harmed {(high < 0).sum()}."
+        f"Joining raised the AUC at {(change > 0).sum()} of {np.isfinite(change).sum()} sites. "
+        f"By the 95% intervals it clearly helped {(low > 0).sum()} and harmed {(high < 0).sum()}."
     )
     if blind := [printable(x.name) for x in outcomes if x.test_positives in (0, x.test_rows)]:
         yield f"An AUC needs test rows of both classes, which these lack: {', '.join(blind)}."
-
-
-def _figure(outcomes: Sequence[SiteOutcome], ways: Sequence[str]) -> "Figure":
-    from matplotlib.figure import Figure
-
-    from .style import COLOURS, PAGE_INCHES, literal
-
-    drawn = outcomes[:_MOST_DRAWN]
-    figure = Figure((0.7 * PAGE_INCHES, 1 + 0.4 * len(drawn)), layout="constrained")
-    axes = figure.subplots()
-    for at, (way, marker) in enumerate(zip(ways, "os^", strict=False)):
-        value, low, high = _by_site(drawn, way)
-        places = np.arange(len(drawn)) + 0.22 * (at - (len(ways) - 1) / 2)
-        errors = [value - low, high - value]
-        axes.errorbar(value, places, xerr=errors, fmt=marker, c=COLOURS[at], label=way)
-    axes.set_yticks(range(len(drawn)), [literal(site.name[:40]) for site in drawn])
-    axes.set_ylim(len(drawn) - 0.5, -0.5)
-    axes.grid(False, axis="y")
-    first = f" (the first {len(drawn)} sites)" if len(drawn) < len(outcomes) else ""
-    axes.set_xlabel(f"AUC on the site's own test rows, with a 95% interval{first}")
-    figure.legend(loc="outside upper center", ncols=len(ways))
-    return figure
-
-
-def _by_site(outcomes: Sequence[SiteOutcome], way: str) -> Floats:
-    """The estimates, the lower bounds and the upper bounds."""
-    return np.array([site.estimates[way] for site in outcomes]).T

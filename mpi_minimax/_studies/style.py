@@ -52,13 +52,17 @@ _METADATA: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"
 
 
 class Pen(NamedTuple):
-    colour: int
+    hue: int
     pattern: int
+
+    @property
+    def colour(self) -> str:
+        return COLOURS[self.hue % len(COLOURS)]
 
     def line(self, marked: bool = False) -> dict[str, Any]:
         dashes = _DASHES[self.pattern % len(_DASHES)]
         return {
-            "color": COLOURS[self.colour % len(COLOURS)],
+            "color": self.colour,
             "linestyle": (0, dashes) if dashes else "-",
             "marker": _MARKERS[self.pattern % len(_MARKERS)] if marked else None,
         }

@@ -16,11 +16,12 @@ from .._core.documents import CODE_KEYS, PATH_KEYS, Document, flatten, paths_in
 from .._core.errors import InputError
 from .._core.notes import warn
 from .._core.progress import say
-from .._results.reader import load
+from .._io.source import checksum
 from .._run.spec import Spec, parse_assignments, read_document, with_values
 from .executor import Executor, Task, TaskReport
 from .files import has_begun
 from .markup import value_text
+from .metrics import History
 
 _MOST_POINTS = 10_000
 _LIST_KEYS = ("schedule.at",)  # whose one value is a list, so that a grid is a list of lists
@@ -122,9 +123,8 @@ def points(document: Document) -> list[Task]:
             for value in values:
                 axes[key] += grid_in(value) if isinstance(value, dict) else [value]
                 _require_few(len(axes[key]))
-    _require_few(math.prod(map(len, axes.values())))
     base = {key: value for key, value in document.items() if key != "sweep"}
-    choices = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    choices = _combinations(axes)
     named = zip(file_names(choices), choices, strict=True)
     grid = [_point(name, base, choice) for name, choice in named]
     _require_distinct(grid)
@@ -146,9 +146,12 @@ def grid_in(block: Document) -> list[Document]:
                 "Give it a value.",
                 code="key-value",
             )
+    return [with_values(block, choice) for choice in _combinations(lists)]
+
+
+def _combinations(lists: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
     _require_few(math.prod(map(len, lists.values())))
-    choices = itertools.product(*lists.values())
-    return [with_values(block, dict(zip(lists, values, strict=True))) for values in choices]
+    return [dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values())]
 
 
 def point_at(grid: Sequence[Task], index: int) -> Task:
@@ -249,10 +252,10 @@ def _require_unedited(points: Iterable[Task], folder: Path) -> None:
         }
         if checked >= set(files.values()) or not has_begun(folder / point.name):
             continue
-        stored = load(folder / point.name).data["checksums"]
+        stored = History.of(folder / point.name).checksums
         for key, file in files.items():
-            checksum = stored.get(key.removeprefix("problem."))
-            if checksum and Path(file).is_file() and checksum != _checksum(Path(file)):
+            # Importing it could leave the workers a state that does not survive a fork.
+            if key in stored and Path(file).is_file() and stored[key] != checksum(Path(file)):
                 raise InputError(
                     f"{file} has changed since {folder / point.name} was run: its checksum "
                     "differs.",
@@ -260,8 +263,3 @@ def _require_unedited(points: Iterable[Task], folder: Path) -> None:
                     code="code-changed",
                 )
         checked.update(files.values())
-
-
-def _checksum(file: Path) -> str:
-    """Without importing it, which could leave the workers a state that does not survive a fork."""
-    return hashlib.sha256(file.read_bytes()).hexdigest()

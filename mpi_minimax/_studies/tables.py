@@ -12,7 +12,7 @@ from .files import results_among
 from .markup import Cell, Spread, Tabular, as_csv
 from .metrics import COSTS, History, headlines
 from .selection import Selection
-from .settings import METHOD, STEP, Labels, Setting, all_keys, group_by_setting, short_name
+from .settings import METHOD, STEP, Labels, Setting, all_keys, group_by_setting, short_name, varies
 
 if TYPE_CHECKING:
     import pandas
@@ -94,7 +94,7 @@ def load_runs(
         raise InputError("load_runs was given an empty list.", remedy, code="option-value")
     settings = group_by_setting(runs)
     telling = {METHOD, *Labels(settings).keys}
-    keys = [key for key in all_keys(settings) if key in telling or _varies(key, settings)]
+    keys = [key for key in all_keys(settings) if key in telling or varies(key, settings)]
     taken = {"status", "file", *(name for run in runs for name in run.result.descriptions)}
     names = {key: short_name(key, [*keys, *taken]) for key in keys}
     parts: list[Any] = []
@@ -133,7 +133,7 @@ def _named(selection: Selection, taken: Sequence[str]) -> Iterator[tuple[Setting
     """
     labels = Labels(selection.everything)
     keys = labels.keys or [METHOD]
-    names = {key: key if labels.name(key) in taken else labels.name(key) for key in keys}
+    names = {key: key if (name := short_name(key, keys)) in taken else name for key in keys}
     for setting in selection.shown:
         yield setting, {name: labels.value(setting, key) for key, name in names.items()}
 
@@ -148,7 +148,3 @@ def _status(setting: Setting, selection: Selection) -> str:
             if not reached.all():
                 remarks.append(f"{reached.sum()} of {len(reached)} reached the target")
     return "; ".join(filter(None, remarks)) or "finished"
-
-
-def _varies(key: str, settings: list[Setting]) -> bool:
-    return len({repr(one.values[key]) for one in settings if key in one.values}) > 1

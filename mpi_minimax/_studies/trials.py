@@ -16,10 +16,11 @@ from .._methods.algorithm import PLAIN_RECIPE, Algorithm
 from .._results.reader import Result, load
 from .._run.spec import Output, Spec, with_values
 from .entrants import STEP_KEYS, Variant, gives_steps
-from .executor import Task, Work, completed
+from .executor import Task, Work
 from .files import has_begun, results_in, write_whole
 from .markup import value_text
 from .metrics import Budget, History
+from .settings import Setting
 
 RUNS, TRIALS, WINNERS = "runs", "trials", "winners"
 _MEASUREMENTS = 200  # at least, so a run is read within 0.5% of its budget
@@ -59,11 +60,14 @@ class Folder:
         """Where in the folder the result of that name is, or is to be."""
         return f"{RUNS if has_begun(self.path / RUNS / name) else TRIALS}/{name}"
 
-    def promote(self, names: Collection[str]) -> None:
-        """Leaves these results in `runs` and no other, so that `plot` and `table` can take it."""
-        (self.path / RUNS).mkdir(exist_ok=True)
+    def promote(self, settings: Sequence[Setting]) -> None:
+        """Leaves their runs in `runs` and no other, so that `plot` and `table` can take it."""
+        runs, names = self.path / RUNS, {run.path.name for one in settings for run in one.runs}
+        runs.mkdir(exist_ok=True)
         for entry in self._entries():
-            entry.rename(self.path / (RUNS if entry.name in names else TRIALS) / entry.name)
+            entry.rename((runs if entry.name in names else self.path / TRIALS) / entry.name)
+        for setting in settings:
+            setting.runs = [History.of(runs / run.path.name, run.budget) for run in setting.runs]
 
     def rounds_done(self) -> int:
         """By all its runs, which tells a batch script whether the comparison advances."""
@@ -128,7 +132,7 @@ class Trials:
     _every: int | str  # rounds between measurements
 
     def __init__(self, rules: Rules, variant: Variant) -> None:
-        self.rules, self.variant = rules, variant
+        self.rules, self.variant, self._name = rules, variant, variant.stem.removeprefix("method=")
         self._results: dict[str, Result] = {}
 
     def prepare(self) -> Work[None]:
@@ -143,7 +147,8 @@ class Trials:
             self.pilot = yield from self._pilot("pilot-0", self._block(_steps_of(stand_in)))
         self.start = steps = _steps_of(self.pilot)
         for retry in range(1, 4):
-            if self.pilot.result.status != "diverged" or self._pilot_rounds() >= _ENOUGH_ROUNDS:
+            measured = self.pilot.column("rounds")[-1]
+            if self.pilot.result.status != "diverged" or measured >= _ENOUGH_ROUNDS:
                 break
             steps = steps.times(1 / 64, 1 / 64)
             self.pilot = yield from self._pilot(f"pilot-{retry}", self._block(steps))
@@ -157,15 +162,11 @@ class Trials:
     def runs(self, steps: StepSizes, seeds: Sequence[int], share: float = 1) -> Work[list[History]]:
         """Read up to that share of the budget. A run for a larger share continues this one."""
         budget = self.rules.budget._replace(amount=self.rules.budget.amount * share)
-        names = [f"{self.variant.stem},{steps},seed={seed}.h5" for seed in seeds]
-        documents = [self.document(steps, seed, share) for seed in seeds]
-        due = {
-            name: document
-            for name, document in zip(names, documents, strict=True)
-            if not self._covers(name, budget, document["rounds"])
-        }
+        stem = f"{self.variant.stem},{steps}"
+        specs = {f"{stem},seed={seed}.h5": self.document(steps, seed, share) for seed in seeds}
+        due = {name: x for name, x in specs.items() if not self._covers(name, budget, x["rounds"])}
         yield from self._run(due)
-        runs = [History(self._result(name), budget) for name in names]
+        runs = [History(self._result(name), budget) for name in specs]
         for run in runs:
             if run.checksums != self.pilot.checksums:
                 raise InputError(
@@ -194,8 +195,8 @@ class Trials:
             return asked
         inform(
             "key-ignored",
-            f"{self.variant.stem.removeprefix('method=')} is measured every {_round_figure(most)} "
-            f"rounds, as output.metrics_every: {asked} leaves too few values within the budget.",
+            f"{self._name} is measured every {_round_figure(most)} rounds, as "
+            f"output.metrics_every: {asked} leaves too few values within the budget.",
         )
         return _round_figure(most)
 
@@ -222,13 +223,9 @@ class Trials:
         yield from self._run({name: self._document(block, seed, _PILOT_ROUNDS, every, amount)})
         return History(self._result(name))
 
-    def _pilot_rounds(self) -> int:
-        return int(self.pilot.column("rounds")[-1])
-
     def _pace(self) -> float:
         """The rounds that the budget should buy. The first is apart, as it may be far dearer."""
         budget, spent = self.rules.budget, self.pilot.column(self.rules.budget.cost)
-        name = self.variant.stem.removeprefix("method=")
         if len(spent) < 3:
             return budget.amount if budget.cost == "rounds" else _PILOT_ROUNDS
         rounds = self.pilot.column("rounds")
@@ -236,15 +233,15 @@ class Trials:
         first = spent[1] - each * (rounds[1] - 1)
         if first > budget.amount:
             raise InputError(
-                f"--budget {budget} does not pay for the first round of {name}, which costs "
-                f"{first:.12g}.",
+                f"--budget {budget} does not pay for the first round of {self._name}, which "
+                f"costs {first:.12g}.",
                 "Raise it.",
                 code="option-value",
             )
         if budget.amount > each * _MOST_ROUNDS:
             raise InputError(
-                f"{name} spends {each:g} {budget.cost} a round, so it would never use up --budget "
-                f"{budget}.",
+                f"{self._name} spends {each:g} {budget.cost} a round, so it would never use up "
+                f"--budget {budget}.",
                 "Lower it, or choose another cost.",
                 code="option-value",
             )
@@ -259,10 +256,14 @@ class Trials:
         return History(result, budget).spent_budget or result.rounds_done >= rounds
 
     def _run(self, documents: dict[str, Document]) -> Work[None]:
-        place = self.rules.folder.place
+        """Raises the error of the first that could not run."""
+        tasks = [Task(self.rules.folder.place(x), Spec.parse(documents[x])) for x in documents]
         for name in documents:
             self._results.pop(name, None)
-        yield from completed([Task(place(name), Spec.parse(x)) for name, x in documents.items()])
+        reports = (yield tasks) if tasks else {}
+        for task in tasks:
+            if error := reports[task.name].error:
+                raise error.within(task.name)
 
     def _result(self, name: str) -> Result:
         if name not in self._results:

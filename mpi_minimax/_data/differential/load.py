@@ -69,19 +69,17 @@ def load_releases(
     if not dry:
         _tell_of_doubts(scaling, moments, declared)
 
-    recipe, rows = (
-        _recipe(declared, scaling.affine, moments.stretch),
-        releases.rows.astype(np.int64),
-    )
+    recipe = _recipe(declared, scaling.affine, moments.stretch)
+    rows = releases.rows.astype(np.int64)
+    held_out, checksums = _public_sets(opened, recipe, agents)
     record: dict[str, Any] = recipe.record() | {
-        "checksums": {},
+        "checksums": checksums,
         "rows": rows,
         "positives": np.clip(scaling.positives.round(), 1, rows).astype(np.int64),
         "releases": {"first": releases.first, "second": releases.second},
     }
     if opened.sites:
         record["sites"] = opened.sites
-    held_out, record["checksums"] = _public_sets(opened, recipe, agents)
     no_rows = Rows.from_matrix(np.empty((0, declared.width)))
     return Data(
         train=Shards(no_rows, np.empty(0), rows[gate.block(agents)], np.empty(0, np.int64)),
