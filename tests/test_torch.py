@@ -123,6 +123,14 @@ def test_a_module_can_be_the_adversary(spec, rows):
     assert adapter.load_adversary(linear, result).weight.tolist() == [result.solution.y.tolist()]
 
 
+TWO = np.eye(2, 6), [0, 1]
+
+
+def one_hot_test(agent):
+    loss, test = nn.functional.cross_entropy, (TWO[0], np.eye(2))
+    return adapter.dro(agent, lambda: nn.Linear(6, 2), loss, data=TWO, test=test)
+
+
 @pytest.mark.parametrize(
     ("make", "named"),
     [
@@ -135,6 +143,9 @@ def test_a_module_can_be_the_adversary(spec, rows):
         (lambda agent: adapter.auc(agent, linear, data=([[0] * 6], [1])), "positive_share"),
         (lambda agent: adapter.dro(agent, linear, data=([[0.0] * 6], [1, 0])), "1 inputs and 2"),
         (lambda agent: adapter.dro(agent, linear, data=([[0.0] * 6], [2])), "target 2"),
+        (lambda agent: adapter.dro(agent, linear, data=TWO, test=(TWO[0], [1, 2])), "target 2"),
+        (lambda agent: adapter.dro(agent, linear, data=TWO, test=(TWO[0], None)), "test set"),
+        (one_hot_test, "test set"),
         (
             lambda agent: adapter.problem(agent, linear, lambda m, y, a, b: m(a), torch.ones(1)),
             "(32, 1)",

@@ -100,17 +100,14 @@ class Learner:
         return self._variables[-1]
 
     def require_two_classes(self) -> None:
-        if not self._is_labelled:
-            raise invalid(
-                f"agent {self._agent.index} needs one target for each row: 1, and 0 or -1."
-            )
-        if others := set(self._known.unique().tolist()) - {-1, 0, 1}:
-            raise invalid(
-                f"agent {self._agent.index} has the target {min(others):g}, where two classes "
-                "are needed: 1, and 0 or -1.",
-                "For the spec's data, set data.positive. dro takes more, with a loss such as "
-                "cross_entropy.",
-            )
+        for name in self.sets:
+            if others := set(self._one_target_a_row(name).unique().tolist()) - {-1, 0, 1}:
+                raise invalid(
+                    f"agent {self._agent.index} has the target {min(others):g} in its {name} set, "
+                    "where two classes are needed: 1, and 0 or -1.",
+                    "For the spec's data, set data.positive. dro takes more, with a loss such as "
+                    "cross_entropy.",
+                )
         self.classifies = True
 
     def one_score(self, inputs: Tensor) -> Tensor:
@@ -162,6 +159,8 @@ class Learner:
             tensor.data.copy_(start)
         self.classes = self._count_classes(takes_classes or (is_of_outputs and self.classifies))
         self.has_score = self._width == 1 and self._is_labelled
+        if "test" in self.sets and (self.classes or self.has_score):  # as the run will judge it
+            self._one_target_a_row("test")
 
     def problem(
         self,
@@ -254,6 +253,13 @@ class Learner:
         """As `LocalProblem.score`, but also of `Rows`."""
         scores = self.scores(x, self.examples(features, None))[0]
         return scores[:, 1] - scores[:, 0] if self.classes and self._signed else scores
+
+    def _one_target_a_row(self, name: str) -> Tensor:
+        """The targets that are known of one of the `sets`, which is refused unless it has that."""
+        _, targets = self.sets[name].known_targets()
+        if targets is None or targets.numel() != len(targets):
+            raise invalid(f"agent {self._agent.index} needs one target a row in its {name} set.")
+        return targets
 
     def _class_scores(self, inputs: Tensor) -> Tensor:
         """Logits, also from a module that gives probabilities, or one score for two classes."""
