@@ -121,11 +121,10 @@ def agree_on_fields(
             )
         return fields
 
-    def agree() -> tuple[Field, ...]:
-        return gate.from_root(name, partial(decide, gate.summaries_to_root(name, own)))
-
     name = "column kinds and categories"
-    return portions[0].readers.from_root(name, agree)
+    return portions[0].readers.from_root(
+        name, lambda: gate.from_root(name, partial(decide, gate.summaries_to_root(name, own)))
+    )
 
 
 def encode_fields(fields: Sequence[Field], columns: Sequence[Column]) -> Rows:
@@ -160,7 +159,7 @@ def _is_serial(name: str, numbers: Sequence[Floats], tally: CellTally) -> Array:
     """For each site, whether these numbers of each piece only tell the rows apart."""
     if tally.count([x[:100] > np.floor(x[:100]) for x in numbers]).all():  # only for speed
         return np.zeros(len(tally.rows), bool)
-    named, filled = _is_named_like_id(name), tally.count([~np.isnan(x) for x in numbers])
+    named, filled = bool(_ID_NAME.fullmatch(name)), tally.count([~np.isnan(x) for x in numbers])
     is_whole = tally.count([x > np.floor(x) for x in numbers]) == 0
     may: Array = is_whole & (filled >= (3 if named else _MANY))
     if may.any() and not named:
@@ -224,19 +223,20 @@ def _survey(
         return [_Survey("empty", 0)] * len(filled)
     census = column.census() if column.values is None else {}
     kind: FieldKind = "category"
+    named = bool(_ID_NAME.fullmatch(column.name))
     identifies, orders = np.zeros(len(filled), bool), frozenset[bool]()
     levels: list[tuple[str, ...]] = [()] * len(filled)
     is_number = _is_flag(census) or (column.kind == "number" and not _is_scale(census))
     if column.kind == "date" and not categorical:
         kind, orders = "date", frozenset(orders_shown(list(census)))
     elif categorical or not is_number:
-        found, named = tally.levels(pieces), _is_named_like_id(column.name)
+        found = tally.levels(pieces)
         if not (chosen or categorical):
             identifies = found.distinct >= np.maximum(_MANY, (0.1 if named else 0.5) * filled)
             identifies |= bool(least) and named
         levels = found.common(max(RARE, least), ~identifies)
-    elif not chosen and len(census) >= _MANY and _is_named_like_id(column.name):
-        identifies = ~identifies  # A few such as 1024-B among numbers are no fault in an id.
+    elif not chosen and len(census) >= _MANY and named:
+        identifies[:] = True  # A few such as 1024-B among numbers are no fault in an id.
     else:
         with tally.readers.together(), advising(COLUMN_ADVICE):
             kind, numbers = "number", list(map(_numbers, pieces))
@@ -275,10 +275,6 @@ def _agreed(name: str, told: Sequence[tuple[str, _Survey]]) -> Field:
     if not levels.keys() - {GAP}:
         return Field(name, "identifier")
     return Field(name, kind, tuple(levels[key] for key in sorted(levels)), cased)
-
-
-def _is_named_like_id(name: str) -> bool:
-    return _ID_NAME.fullmatch(name) is not None
 
 
 def _is_scale(census: Census) -> bool:
