@@ -120,11 +120,13 @@ def _stored_table(path: Path, table: Any, categories: set[str], above: int, rows
         if name in categories and not pa.types.is_dictionary(arrays[n].type):
             arrays[n] = arrays[n].dictionary_encode()
     typed = typed_table(str(path), names, arrays, index, partial(_row, above=above))
-    for column in typed.with_index():  # Numbers that give back their text are held only once.
+    # Numbers that give back their text are held only once, in a block that is freed as one.
+    columns = typed.with_index()
+    for column, room in zip(columns, np.empty((len(columns), len(table))), strict=True):
         values, kind = column.values, arrays[column.position - 1].type
         if values is not None and _is_numeric(kind) and not (np.abs(values) >= 2**53).any():
-            column.values = values = values.copy()
-            column.cells = partial(_cells_of_numbers, values, kind)
+            room[:] = values
+            column.values, column.cells = room, partial(_cells_of_numbers, room, kind)
     return typed
 
 

@@ -6,7 +6,6 @@ line. The text must end in a line's end. Every scan stops there, so that none ca
 
 from libc.math cimport NAN, isfinite, ldexp
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint64_t
-from libc.string cimport strncmp
 
 import numpy as np
 
@@ -268,23 +267,6 @@ cdef inline bint ends_token(char c) noexcept:
     return c == c' ' or c == c'\t' or c == c'#' or ends_line(c)
 
 
-cdef inline double number(const char* start, const char* end) noexcept:
-    """NaN if the text is not one."""
-    cdef Numeral found = numeral(start, c'.')
-    return found.value if found.end == end else NAN
-
-
-cdef int64_t whole_number(const char* start, const char* end) noexcept:
-    """The value of a run of digits, capped at INT32_MAX, or -1 for any other text."""
-    cdef int64_t value = 0 if start < end else -1
-    while start < end:
-        if not is_digit(start[0]):
-            return -1
-        value = min(10 * value + (start[0] - c'0'), <int64_t>INT32_MAX)
-        start += 1
-    return value
-
-
 def tokenize(bytes content):
     """Each row's line number, label (NaN if none) and first entry; each entry's index and value."""
     if not content.endswith(b"\n"):
@@ -299,9 +281,9 @@ def tokenize(bytes content):
     cdef const char* at = content
     cdef const char* end = at + len(content)
     cdef const char* token
-    cdef const char* colon
+    cdef Numeral found
     cdef int64_t line = 1, rows = 0, entries = 0, index
-    cdef bint first
+    cdef bint first, is_pair, is_sound
     while at < end:
         if ends_line(at[0]):
             at, line = next_line(at), line + 1
@@ -314,28 +296,31 @@ def tokenize(bytes content):
             at += 1
             continue
 
-        token, colon = at, NULL
+        token, index = at, 0
+        while is_digit(at[0]):
+            index, at = min(10 * index + (at[0] - c'0'), <int64_t>INT32_MAX), at + 1
+        is_pair = at > token and at[0] == c':'
+        found = numeral(at + 1 if is_pair else token, c'.')
+        at = found.end
         while not ends_token(at[0]):
-            if at[0] == c':':
-                colon = at
             at += 1
+        is_sound = found.end == at and isfinite(found.value)
         first = rows == 0 or lines[rows - 1] != line
         if first:
             lines[rows], labels[rows], starts[rows] = line, NAN, entries
             rows += 1
 
-        if colon == NULL:
-            labels[rows - 1] = number(token, at)
-            if not first or not isfinite(labels[rows - 1]):
-                raise BadToken(line, token[:at - token], "label" if first else "pair")
-        elif colon - token != 3 or strncmp(token, b"qid", 3) != 0:
-            index = whole_number(token, colon)
-            if index < 0 or index == INT32_MAX:
-                raise BadToken(line, token[:at - token], "pair" if index < 0 else "index")
-            indices[entries], values[entries] = index, number(colon + 1, at)
-            if not isfinite(values[entries]):
-                raise BadToken(line, token[:at - token], "value")
+        if is_sound and is_pair and index < INT32_MAX:
+            indices[entries], values[entries] = index, found.value
             entries += 1
+        elif is_sound and first and not is_pair:
+            labels[rows - 1] = found.value
+        else:
+            text = token[:at - token]
+            if is_pair and text.count(b":") == 1:
+                raise BadToken(line, text, "index" if index == INT32_MAX else "value")
+            if text.rpartition(b":")[0] != b"qid":
+                raise BadToken(line, text, "label" if first and b":" not in text else "pair")
     starts[rows] = entries
     return (
         np.asarray(lines)[:rows],
