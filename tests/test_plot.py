@@ -108,6 +108,12 @@ def test_text_values_go_along_the_axis_by_name(study):
     assert [label.get_text() for label in axes.get_xticklabels()] == ["dsgda", "dama"]
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("view", [("--xlim", 0, 0.5), ("--against", "step", "--xlim", 1e-3, 2e-3)])
+def test_a_cross_beyond_the_range_shown_does_not_break_the_layout(study, tmp_path, view):
+    invoke("plot", study, "--metric", "stationarity", *view, "-o", tmp_path / "a.svg")
+
+
 def test_a_single_run_gets_an_overview_with_its_graph(study):
     selection = Selection.load([study / "method=dama,step=0.2,seed=0.h5"])
     *curves, graph = overview(selection, "rounds").axes

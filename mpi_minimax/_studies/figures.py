@@ -288,6 +288,9 @@ def _limit(rulers: Sequence[XAxis | YAxis], low: float, high: float) -> None:
             fact = f"--{limit}: {ruler.get_label_text()} has a log axis."
             raise InputError(fact, "Give a LOW above 0.", code="option-value")
         ruler.axes.set(**{limit: (low, high)})
+        for line in ruler.axes.lines if limit == "xlim" else ():
+            if not line.get_clip_on():  # a cross, which would be drawn beside the panel
+                line.set_visible(low <= np.ravel(line.get_xdata())[0] <= high)
 
 
 def overview(
