@@ -77,7 +77,18 @@ def load(module: Buildable, result: Result) -> Module:
 
 
 def load_adversary(module: Buildable, result: Result) -> Module:
-    """As `load`, but puts the y of the solution into the run's adversary."""
+    """As `load`, but puts the y of the solution into the run's adversary.
+
+    Parameters
+    ----------
+    module, result
+        As for `load`, with the adversary for the model.
+
+    Returns
+    -------
+    torch.nn.Module
+        The adversary, with its trained weights.
+    """
     return _loaded(module, result, "adversary", result.solution.y, 0)
 
 

@@ -159,6 +159,13 @@ class Section:
                 given[field.name] = value
         return part(**given)
 
+    def of_kind(self, kinds: Registry[P]) -> P:
+        """The one part that this section configures, which its `kind` must name."""
+        if (kind := self.choose("kind", kinds)) is None:
+            remedy = f"Choose from: {', '.join(kinds)}."
+            raise InputError(f"{self.prefix}kind is required.", remedy, code="key-missing")
+        return self.only(kinds[kind], kinds)
+
     def only(self, part: type[P], *registries: Registry[Any]) -> P:
         """The one part that this section configures."""
         built = self.build(part)

@@ -278,13 +278,4 @@ def _step(section: Section, key: str, both: float | Auto) -> float | Auto:
 
 def _schedule(section: Section) -> Schedule | None:
     given, keys = "schedule" in section, section.section("schedule", shorthand="kind")
-    if not given:
-        return None
-    kind = keys.choose("kind", SCHEDULES)
-    if kind is None:
-        raise InputError(
-            "algorithm.schedule.kind is required.",
-            f"Choose from: {', '.join(SCHEDULES)}.",
-            code="key-missing",
-        )
-    return keys.only(SCHEDULES[kind], SCHEDULES)
+    return keys.of_kind(SCHEDULES) if given else None

@@ -41,14 +41,7 @@ CONSTRAINTS = Registry[Constraint]()
 def parse_constraint(problem: Section, key: str) -> Constraint:
     given = problem.take(key, Any)
     section = Section(f"problem.{key}", {"kind": given} if isinstance(given, str) else given)
-    kind = section.choose("kind", CONSTRAINTS)
-    if kind is None:
-        raise InputError(
-            f"problem.{key}.kind is required.",
-            f"Choose from: {', '.join(CONSTRAINTS)}.",
-            code="key-missing",
-        )
-    constraint = section.only(CONSTRAINTS[kind], CONSTRAINTS)
+    constraint = section.of_kind(CONSTRAINTS)
     if isinstance(constraint, Box):
         constraint.require_points(f"problem.{key}")
     return constraint

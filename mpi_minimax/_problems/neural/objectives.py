@@ -228,7 +228,7 @@ def dro(
     keys = {
         "project_y": _onto_simplex,
         "metrics": metrics,
-        "over_agents": ways | more.pop("over_agents", {}),
+        "over_agents": ways | (more.pop("over_agents", None) or {}),
         "concavity": rho * count or None,
         "smoothness_y": smoothness_of_weights(count, count, rho),
     }
