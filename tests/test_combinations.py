@@ -110,7 +110,7 @@ def test_a_rule_that_hides_its_steps_from_an_l1_term_is_warned_of(precision):
     clipped = {"strategy": CLIPPED, "strategy_options": {"limit": 0.2}}
     wrong = solved(L1, **clipped)
     assert np.abs(wrong.solution.x - SOLUTIONS["l1"][1]).max() > 0.1
-    assert codes(wrong) == {"rule-misweighted"}
+    assert codes(wrong) == {"rule-misweighted", "run-stalled"}
     assert not codes(solved("simplex", **clipped)) and not codes(solved(L1, strategy=Plain))
 
 

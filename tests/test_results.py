@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import basic_indices
 from support import (
+    ROOT,
     Notes,
     assert_same_run,
     cli,
@@ -298,11 +299,12 @@ def test_notes_are_kept_once_across_a_resume_and_conclusions_are_renewed(tmp_pat
     spec = GAME | {"algorithm": parts | {"strategy": "ed"}}
     with Notes() as heard:
         short = mpi_minimax.run(spec, tmp_path / "run.h5")
-    assert codes(short) == heard.codes != [] and "run-stalled" not in heard.codes
+    assert codes(short) == heard.codes and len(heard.codes) > 1
     for rounds in (500, 510):
         with Notes() as heard:
             longer = mpi_minimax.run(spec | {"rounds": rounds}, tmp_path / "run.h5", resume=True)
-        assert longer.notes[:-1] == short.notes and codes(longer)[-1] == "run-stalled"
+        assert longer.notes[:-1] == short.notes[:-1] and codes(longer)[-1] == "run-stalled"
+        assert f"{rounds} rounds" in longer.notes[-1].text
         assert heard.codes.count("run-stalled") == 1
     facts = json.loads(cli("inspect", "--json", tmp_path / "run.h5").stdout)
     assert [note["code"] for note in facts["notes"]] == codes(longer)
@@ -319,6 +321,21 @@ def test_the_command_says_once_how_a_run_ended_and_the_result_keeps_it(tmp_path,
     assert code in codes_in(cli("inspect", tmp_path / "run.h5").stdout)
 
 
+@pytest.mark.parametrize(
+    ("rounds", "step", "expected"),
+    [(0, 1e-4, []), (20, 1e-4, ["run-stalled"]), (300, 0.05, []), (300, 6, ["run-stalled"])],
+)
+def test_a_short_run_says_too_that_its_answer_is_useless(rounds, step, expected):
+    """Clipped steps cannot diverge, however long they are."""
+    algorithm = {
+        "estimator": "page",
+        "strategy": f"{ROOT}/examples/clipped.py:Clipped",
+        "step": step,
+    }
+    found = codes(solve(GAME | {"rounds": rounds, "algorithm": algorithm}))
+    assert found[-1:] == expected
+
+
 def test_the_warnings_of_an_older_result_become_notes_and_outlive_a_resume(tmp_path):
     write_rows(tmp_path / "rows")
     spec = {"rounds": 2, "data": {"train": str(tmp_path / "rows")}, "network": {"agents": 2}}
@@ -328,5 +345,6 @@ def test_the_warnings_of_an_older_result_become_notes_and_outlive_a_resume(tmp_p
     old = mpi_minimax.load(tmp_path / "run.h5")
     resumed = solve(spec, tmp_path / "run.h5", {"rounds": 4}, resume=True)
     for result in (old, resumed):
-        assert [note[:2] for note in result.notes] == [("data-warning", *old.data["warnings"])]
+        assert codes(result) == ["data-warning", "run-stalled"]
+        assert result.notes[0].text == "as an older release said it"
         assert result.data["warnings"] == ["as an older release said it"]

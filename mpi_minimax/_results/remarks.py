@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._core.arrays import auc_error_by_chance
-from .._core.errors import listed, option
+from .._core.errors import counted, listed, option
 from .._core.notes import Note
 from .._data.labels import LabelRule
 from .._problems.base import UNSTABLE_RISE
@@ -15,7 +15,6 @@ from .layout import Layout, is_held
 from .record import Record, metric_columns, trend_of
 
 _FALL = 0.5  # of an error. Stationarity is the square of one
-_ENOUGH_ROUNDS = 500
 _LATE = 0.75  # of the rounds
 _APART = 0.3  # agents' spread, as a share of their centroid's length
 _AGREED = 1e-3  # its square, as a share of the first stationarity: for a solution near zero
@@ -27,7 +26,8 @@ _LOOKS, _STEADY = 5, 0.9  # jitter seldom has such a correlation with the logari
 def conclusions(result: Record) -> list[Note]:
     """They are not stored, so they hold for old results too, and a resume leaves none stale."""
     if result.status == "finished":
-        return [*_on_progress(result), *_on_trend(result), *_on_chance(result), *_on_sites(result)]
+        checks = _on_progress, _on_trend, _on_chance, _on_sites
+        return [note for check in checks for note in check(result)] if result.rounds_done else []
     if result.status == "stopped":
         return list(_on_sites(result))
     if is_abandoned(result):
@@ -73,19 +73,20 @@ def label_in_words(result: Record) -> str | None:
 
 def _on_progress(result: Record) -> Iterator[Note]:
     first, last = result.initial["stationarity"], result.final["stationarity"]
-    change = f"from {first:.3g} to {last:.3g}"
+    change = f"from {first:.3g} to {last:.3g} in {counted(result.rounds_done, 'round')}"
     if is_unstable(result):
         text = f"Stationarity rose {change}. The steps may be too long, or J not concave in y."
         if ":" in result.spec["algorithm"]["strategy"]:
             text += " In your own rule, check the signs: run.step is already negative in x."
         yield Note("run-unstable", text)
-    elif last > _FALL**2 * first > 0 and result.rounds_done >= _ENOUGH_ROUNDS:
-        yield Note("run-stalled", f"Stationarity only went {change}.")
-    elif result.rounds_done >= _ENOUGH_ROUNDS and (doubt := _lagging_error(result)):
+    elif last > _FALL**2 * first > 0:
+        went, steps = ("rose", "shorter") if last > first else ("only fell", "longer")
+        yield Note("run-stalled", f"Stationarity {went} {change}. Try more, or {steps} steps.")
+    elif doubt := _lagging_error(result):
         yield Note("run-stalled", f"Stationarity fell {change}, but {doubt}.")
     spread, solution = result.final["consensus_error"], result.solution
     size = float(solution.x @ solution.x + solution.y @ solution.y)
-    if result.rounds_done >= _ENOUGH_ROUNDS and spread > max(_APART**2 * size, _AGREED * first):
+    if spread > max(_APART**2 * size, _AGREED * first):
         yield Note(
             "agents-disagree",
             f"The agents do not agree: they lie {spread**0.5:.3g} from their centroid, whose own "
@@ -140,7 +141,7 @@ def _on_trend(result: Record) -> Iterator[Note]:
 
 def _on_chance(result: Record) -> Iterator[Note]:
     data, area = result.data, result.final.get("test_auc")
-    if area is None or "positives" not in data or not result.rounds_done:
+    if area is None or "positives" not in data:
         return
     share, bins = data["positives"].sum() / data["rows"].sum(), result.model.get("test_histogram")
     rows = len(data.get("test_rows", ()))  # none, if the metric is a custom problem's own
