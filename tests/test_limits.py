@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pyarrow
 import pytest
 from faults.fault_jobs import QUADRATIC, game, write_spec
 from scipy import sparse
@@ -156,3 +157,13 @@ def test_memory_that_runs_out_unforeseen_is_one_message(tmp_path, monkeypatch):
     spec = write_spec(tmp_path / "spec.yaml", game())
     done = cli("run", spec, "-o", tmp_path / "out.h5")
     assert (done.returncode, codes_in(done.stderr)) == (1, ["memory-limit"])
+
+
+def test_a_file_is_not_blamed_when_arrow_runs_out_of_memory(tmp_path, monkeypatch):
+    def fail(*_, **__):
+        raise pyarrow.ArrowMemoryError("malloc failed")
+
+    monkeypatch.setattr("pyarrow.parquet.ParquetFile", fail)
+    (tmp_path / "rows.parquet").touch()
+    spec = write_spec(tmp_path / "spec.yaml", {"data": {"train": "rows.parquet"}})
+    assert codes_in(cli("check", spec, "--set", "network.agents=2").stderr) == ["memory-limit"]

@@ -121,6 +121,21 @@ def test_faults_are_named(tmp_path, cell, keys, refusal):
         loaded(saved(table, tmp_path / "t.csv"), **keys)
 
 
+@pytest.mark.parametrize(
+    ("labels", "merged"), [(["no", "yes", "No"], 0), (["no", "yes", "stayed", "churned"], 1)]
+)
+def test_several_negative_labels_are_listed(labels, merged):
+    _, notes = loaded(clinic().assign(ill=labels * (300 // len(labels))), positive="yes")
+    assert len(notes.naming("labels-merged", "churned", "stayed")) == merged
+    assert notes.codes.count("labels-merged") == merged
+
+
+def test_testing_on_the_training_file_is_told(tmp_path):
+    train, copy = (saved(clinic(), tmp_path / name) for name in ("a.csv", "b.csv"))
+    assert "rows-seen" in loaded(train, test=copy)[1].warnings
+    assert "rows-seen" not in loaded(train, test=saved(clinic(300, 1), tmp_path / "c.csv"))[1].codes
+
+
 def test_rows_with_no_label_are_left_out_and_graded_labels_are_grouped():
     table = clinic().assign(ill=[0, 1, 2, 3, None, 0] * 50)
     data, notes = loaded(table, positive=[1, 2, 3, 7], test=0)

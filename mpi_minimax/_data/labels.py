@@ -12,7 +12,7 @@ import numpy as np
 
 from .._core.arrays import Array, Floats
 from .._core.errors import InputError, listed
-from .._core.notes import warn
+from .._core.notes import inform, warn
 
 Label = float | str
 Seen = Mapping[str, Sequence[Label]]  # the smallest labels of each source, by its title
@@ -116,9 +116,13 @@ class LabelRule:
             )
         if self.negative is not None or not self.classifies:
             return
-        if any(len(labels) >= _MANY for labels in seen.values()):
+        known = {self._key(label): label for label in chain(*seen.values())}
+        is_partial = any(len(labels) >= _MANY for labels in seen.values())
+        if len(others := [x for x in _sorted(known.values()) if self._sign("", x) < 0]) > 1:
+            shown = _shown(others).removesuffix(", ...") + " and more" * is_partial
+            inform("labels-merged", f"{self.in_words()}, and the negative one is {shown}.")
+        if is_partial:
             return
-        known = {self._key(label) for label in chain(*seen.values())}
         if absent := [label for label in self.positive if self._key(label) not in known]:
             warn(
                 "label-doubtful", f"data.positive has {_shown(absent)}, but no row has that label."

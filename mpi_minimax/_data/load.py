@@ -84,6 +84,9 @@ def load_data(
     for name in spec.held_out_files():
         sets[name], record["checksums"][name], is_own = load_held_out(name, opened, recipe, agents)
         with_own_files += [name] * is_own
+        if gate.is_root and record["checksums"][name] == record["checksums"]["train"]:
+            text = f"data.{name} has the very rows of data.train, so its metrics flatter the model."
+            warn("rows-seen", f"{text} A fraction, such as 0.2, holds rows out instead.")
     return _as_data(opened, recipe, sets, record, with_own_files)
 
 

@@ -65,6 +65,8 @@ def reading(path: Path, kind: str, *faults: type[Exception]) -> Iterator[None]:
     faults += (SyntaxError, TokenError, zipfile.BadZipFile, zlib.error)
     try:
         yield
+    except MemoryError:  # Arrow's is one of its faults too
+        raise
     except faults as error:
         fact = f"{path} is damaged or is not {kind} ({error})."
         remedy = "Save or copy it again, and give it the extension of its format."

@@ -192,7 +192,7 @@ class Earlier:
     def _refusal(self, reason: str) -> InputError:
         return InputError(
             f"cannot resume {self._path}: {reason}.",
-            "Only rounds, stop_at and output may change. Undo that, or start afresh with "
+            f"Only {', '.join(_MAY_CHANGE)} and labels may change. Undo that, or start afresh with "
             f"{option('--force')}.",
             code="resume-changed",
         )
