@@ -4,7 +4,6 @@ The standings take thousands of short runs, and writing each one's file would co
 rounds.
 """
 
-import dataclasses
 import json
 from collections.abc import Sequence
 from functools import lru_cache
@@ -76,7 +75,7 @@ class _Trials:
         every = 1 + rounds // _CURVE_POINTS if drawn else 0
         output = replace(resolved.spec.output, iterates_every=0, metrics_every=every)
         spec = replace(resolved.spec, rounds=rounds, output=output)
-        run = History(run_in_memory(dataclasses.replace(resolved, spec=spec)), budget)
+        run = History(run_in_memory(replace(resolved, spec=spec)), budget)
         run.spent_budget = run.result.status == "finished"
         return run
 

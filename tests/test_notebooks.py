@@ -171,7 +171,8 @@ def test_the_classifier_is_the_product_and_works_in_a_search(model):
     np.testing.assert_allclose(chances, model.predict_table(new).probability)
     grid = {"step": [1e-9, "auto"], "method": ["dama"]}
     search = GridSearchCV(AUCClassifier(rounds=100), grid, scoring="roc_auc", cv=2)
-    search.fit(X, y, sites=np.arange(600) % 3)
+    with pytest.warns(UserWarning, match="100 rounds"):  # of the step that is far too short
+        search.fit(X, y, sites=np.arange(600) % 3)
     assert roc_auc_score(new.ill, search.decision_function(new.drop(columns="ill"))) > 0.8
     with pytest.raises(ValueError, match="diverged"):
         AUCClassifier(step=100).fit(X, y)

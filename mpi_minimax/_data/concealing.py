@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from .._core.arrays import Array, Floats, Integers
 from .._core.errors import InputError
@@ -39,8 +39,7 @@ def columns_to_conceal(rows: Rows, categories: Sequence[slice], least: int) -> I
     return _Changes.of(rows, categories, least).columns
 
 
-@dataclass(frozen=True)
-class _Changes:
+class _Changes(Struct, frozen=True):
     is_rare: Array  # of each column, whose few numbers then become zero
     evened: dict[int, tuple[float | None, float]]  # what all numbers become, if any, and all gaps
     # It is not enough to zero a rare level: the sums of all rows less those of the common levels

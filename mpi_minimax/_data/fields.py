@@ -3,12 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from typing import Literal, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from .._core.arrays import Array, Floats, Integers
 from .._core.errors import InputError
@@ -55,8 +55,7 @@ _ID_NAME = re.compile(
 _MAYBE_ID_NAME = re.compile(r"(?i).*id(?<!paid|acid|quid|luid|ipid|olid)(?<!bid|oid)")
 
 
-@dataclass(frozen=True)
-class Field:
+class Field(Struct, frozen=True):
     """What is made of one column."""
 
     name: str

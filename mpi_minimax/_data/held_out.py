@@ -1,10 +1,10 @@
 """Held-out sets that have files of their own, and what any set must hold."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from .._core.arrays import offsets
 from .._core.errors import InputError

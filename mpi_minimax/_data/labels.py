@@ -3,12 +3,12 @@
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from typing import Any, Self
 
 import numpy as np
+from msgspec import Struct
 
 from .._core.arrays import Array, Floats
 from .._core.errors import InputError, listed
@@ -22,8 +22,7 @@ MOST_CLASSES = 30_000
 _ANSWERS = {"yes": 1.0, "y": 1.0, "no": 0.0, "n": 0.0}
 
 
-@dataclass(frozen=True)
-class LabelRule:
+class LabelRule(Struct, frozen=True, dict=True):
     """With no `positive`, labels are `classes` or else real targets.
 
     With no `negative`, all labels that are not positive are negative.

@@ -6,10 +6,10 @@ are there, they are treated as the sites' own.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from .._core.errors import listed
 from .._core.limits import require_memory

@@ -6,16 +6,16 @@ limit depends on a site's number of rows. `check` and `Result.sent` give these d
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, is_dataclass
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import astuple
 
 _ROUNDS_AT_ONCE = 1024  # that one block measures
 
 
-@dataclass
-class Extent:
+class Extent(Struct):
     """The public sizes of a run, as far as they are known yet."""
 
     sites: int = 1
@@ -148,8 +148,8 @@ def numbers_in(value: object, plain: bool = False) -> int:
         return int(np.size(value))
     if isinstance(value, Mapping):
         value = [*value, *value.values()]
-    elif is_dataclass(value):
-        value = [getattr(value, field.name) for field in fields(value)]
+    elif isinstance(value, Struct):
+        value = astuple(value)
     if isinstance(value, list | tuple | set | frozenset):
         return sum(numbers_in(part, plain) for part in value)
     raise TypeError(type(value).__name__)

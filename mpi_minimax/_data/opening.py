@@ -3,8 +3,9 @@
 import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from .._core.errors import InputError
 from .._core.plugins import held, is_object
@@ -20,8 +21,7 @@ from .split import require_rows
 Record = Mapping[str, Any]  # a result's `/data`
 
 
-@dataclass(frozen=True)
-class OpenedData:
+class OpenedData(Struct, frozen=True):
     spec: DataSpec
     gate: Gate
     reading: int

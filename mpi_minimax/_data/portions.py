@@ -5,12 +5,13 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from .._core.arrays import Array
 from .._core.errors import InputError, counted
@@ -35,8 +36,7 @@ _PIECE_BYTES: int | None = None  # as the format chooses
 _HASHED_BYTES = 2**25
 
 
-@dataclass(eq=False)
-class Portion:
+class Portion(Struct, eq=False, dict=True):
     """What this rank holds of one source. All its readers call each method together.
 
     Attributes
@@ -88,8 +88,7 @@ class Portion:
         return self.readers.exchange("entries of rows", parts)[0]
 
 
-@dataclass(frozen=True)
-class Reader:
+class Reader(Struct, frozen=True):
     """Of paths, known names and objects. Held-out rows need no id and no site.
 
     With `whole`, one rank holds a source as one piece.

@@ -1,10 +1,11 @@
 """The way from a source's rows to a model's features, and its form in a result."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from .._core.arrays import Floats, Integers, offsets
 from .._core.errors import counted, listed
@@ -24,8 +25,7 @@ def rows_in_a_product(width: int) -> int:
     return max(1, _CELLS_IN_A_PRODUCT // width)
 
 
-@dataclass(frozen=True)
-class Terms:
+class Terms(Struct, frozen=True):
     """The filled columns, then a mark for the gaps of some, then asinh(x / knee) of some."""
 
     fills: Floats
@@ -58,8 +58,7 @@ class Terms:
         ]
 
 
-@dataclass(frozen=True)
-class Affine:
+class Affine(Struct, frozen=True):
     """features = ((terms − centres) × factors) @ whitening, which may be left out."""
 
     centres: Floats
@@ -93,8 +92,7 @@ class Affine:
         return Rows.of_cells(cells)
 
 
-@dataclass(frozen=True)
-class ColumnBounds:
+class ColumnBounds(Struct, frozen=True):
     """The declared range of each encoded column, and the most non-zeros of a row, or 0 for any."""
 
     low: Floats
@@ -114,8 +112,7 @@ class ColumnBounds:
         return Rows.of_entries(rows, columns, values, (len(block), block.width))
 
 
-@dataclass(frozen=True)
-class Preparation:
+class Preparation(Struct, frozen=True):
     """All that `data.prepare` learned from the encoded training rows."""
 
     terms: Terms
@@ -131,8 +128,7 @@ class Preparation:
         return self.affine.standardized(self.terms_of(block))
 
 
-@dataclass(frozen=True)
-class Recipe:
+class Recipe(Struct, frozen=True):
     """Rows are encoded by the schema, and then either prepared or scaled."""
 
     schema: Schema
@@ -226,9 +222,9 @@ class Recipe:
             **schema.labels.record(),
         }
         if done:
-            steps = schema.fields_record() | vars(done.terms) | vars(done.affine)
+            steps = schema.fields_record() | asdict(done.terms) | asdict(done.affine)
             steps |= {"penalty": done.ridge, "target": np.array(done.target)}
-            steps |= vars(done.bounds) if done.bounds else {}
+            steps |= asdict(done.bounds) if done.bounds else {}
             record["recipe"] = {key: x for key, x in steps.items() if x is not None and np.size(x)}
             record["feature_names"] = self.feature_names if schema.fields or schema.names else None
         return {key: value for key, value in record.items() if value is not None}

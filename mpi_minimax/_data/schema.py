@@ -1,11 +1,12 @@
 """The columns and labels that a model reads: agreed once among the sources, then imposed on all."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from .._core.arrays import offsets
 from .._core.errors import InputError, counted
@@ -62,8 +63,7 @@ class Outline(NamedTuple):
         )
 
 
-@dataclass(frozen=True)
-class Schema:
+class Schema(Struct, frozen=True, dict=True):
     """How any source becomes numbers."""
 
     width: int  # as the columns are read

@@ -1,11 +1,12 @@
 """The labelled rows that one rank holds, and what a problem is given of the data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from .._core.arrays import Array, Floats, Integers, offsets
 from .._core.limits import require_memory
@@ -33,8 +34,7 @@ def require_room_for(
     require_memory(on_node[0] - held, what, MORE_NODES, on_node=on_node)
 
 
-@dataclass(frozen=True)
-class Shards:
+class Shards(Struct, frozen=True, dict=True):
     """Rows of a block of agents, agent after agent."""
 
     rows: Rows
@@ -79,8 +79,7 @@ class Shards:
         return replace(self, counts=np.diff(np.arange(agents + 1) * len(self.labels) // agents))
 
 
-@dataclass(frozen=True)
-class Data:
+class Data(Struct, frozen=True):
     """What a rank has of a run's data, once it is loaded."""
 
     train: Shards

@@ -4,11 +4,12 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Self
 
 import numpy as np
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from .._core.arrays import Array, Floats, Integers
 from .._core.errors import InputError, listed
@@ -21,8 +22,7 @@ from .sources import Source, advising
 from .spec import AGENT_MARK, Files, are_several
 
 
-@dataclass(frozen=True)
-class SiteRows:
+class SiteRows(Struct, frozen=True):
     """One site's rows of a source or, with no `agent`, rows that the agents are to share."""
 
     title: str  # for messages

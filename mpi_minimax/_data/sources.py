@@ -3,11 +3,12 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from .._core.arrays import Array, Floats, Integers
 from .._core.errors import InputError, nearest
@@ -30,8 +31,7 @@ READING_ADVICE = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class Source:
+class Source(Struct, frozen=True, eq=False):
     """The rows of one file or object: a table's columns in their roles, or a matrix."""
 
     name: str

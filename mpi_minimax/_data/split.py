@@ -4,9 +4,9 @@ One rank does this for all rows of a shared file, so their numbers are kept shor
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from .._core.arrays import Array, offsets
 from .._core.errors import InputError, listed

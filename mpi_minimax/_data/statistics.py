@@ -6,12 +6,12 @@ least squares on a target of variance 1, whose textbook formulas choose the ridg
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from .._core.arrays import Array, Floats, offsets
 from .._core.errors import InputError

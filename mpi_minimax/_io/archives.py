@@ -4,11 +4,11 @@ import math
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from .._core.arrays import Array
 from .._core.errors import InputError, nearest
@@ -39,8 +39,7 @@ class Declared(NamedTuple):
         return values * (self.dtype.itemsize + _WORKING_BYTES)
 
 
-@dataclass(frozen=True)
-class Archive:
+class Archive(Struct, frozen=True):
     path: Path
     arrays: dict[str, Declared]
     fetch: Callable[..., Any]
@@ -115,8 +114,7 @@ def read_npz(path: Path, wanted: Wanted) -> Dataset:
         return _whole(Archive(path, arrays, fetch), wanted)
 
 
-@dataclass(frozen=True)
-class Hdf5Plan(Plan):
+class Hdf5Plan(Plan, frozen=True):
     layout: _Layout
     step: int  # the rows of a piece
 

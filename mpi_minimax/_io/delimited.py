@@ -5,12 +5,13 @@ import io
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple, cast
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from .._core.arrays import Array, Floats, Integers
 from .._core.errors import InputError
@@ -49,8 +50,7 @@ class _Scan(NamedTuple):
         return cells_at(self.text, self.delimiter, offsets)
 
 
-@dataclass(frozen=True)
-class DelimitedPlan(TextPlan):
+class DelimitedPlan(TextPlan, frozen=True):
     """The header is settled once, and then each piece is parsed on its own."""
 
     dialect: Dialect
@@ -139,12 +139,11 @@ def read_sheet(sheet: Sheet, label: str | int | None) -> Table:
     """One that is in memory."""
     dialect = as_data_table(sheet, label).dialect
     body = next(sheet.content(0)).split(b"\n", dialect.first_line - 1)[-1]
-    plan = DelimitedPlan(sheet.path, 1, 0, len(body), (), "", dialect, Wanted(label=label))
+    plan = DelimitedPlan(sheet.path, 1, 0, len(body), (), "", True, dialect, Wanted(label=label))
     return cast(Table, Share(plan, [Cut(0, body)]).whole())
 
 
-@dataclass(eq=False)
-class _Piece:
+class _Piece(Struct, eq=False):
     """It goes back to its text for what only a message, or numbers used as categories, need."""
 
     plan: DelimitedPlan

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from msgspec import Struct
 
 from .._core.arrays import Integers
 from .._core.errors import InputError
@@ -34,8 +34,7 @@ _ARROW = re.compile(r"[-=]>|<[-=]|[→←↔⇒⟶]|(^| )--( |$)")
 _MOST_COLUMNS = 4  # two agents, a weight and a time
 
 
-@dataclass
-class Listing:
+class Listing(Struct):
     """A graph as its source gives it, before its nodes are numbered as agents."""
 
     source: str

@@ -5,7 +5,6 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -25,8 +24,7 @@ BYTES_PER_CELL = 16
 _LEAST_ROWS = 512  # Each column of a piece costs a few calls, so wide pieces are larger.
 
 
-@dataclass(frozen=True)
-class ParquetPlan(Plan):
+class ParquetPlan(Plan, frozen=True):
     """Pieces are runs of rows, since one row group may hold the whole file."""
 
     rows: int

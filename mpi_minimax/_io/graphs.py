@@ -3,11 +3,11 @@
 import io
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from .._core.arrays import Integers
 from .._core.errors import InputError, listed, nearest

@@ -1,11 +1,11 @@
 """LIBSVM files: a label, then index:value pairs, on each line."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from .._core.arrays import Integers
 from .._core.errors import InputError
@@ -27,8 +27,7 @@ class _Findings(NamedTuple):
     last: int  # the last row
 
 
-@dataclass(frozen=True)
-class LibsvmPlan(TextPlan):
+class LibsvmPlan(TextPlan, frozen=True):
     need_labels: bool
 
     def parse(self, cut: Cut) -> Parsed:

@@ -7,13 +7,14 @@ they found, since any cell may settle what a column means.
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from .._core.errors import InputError
 from .._core.progress import phase
@@ -50,8 +51,7 @@ class Wanted(NamedTuple):
     declared: bool = True  # whether what the file says of its columns counts
 
 
-@dataclass(eq=False)
-class Cut:
+class Cut(Struct, eq=False):
     """A piece before it is parsed."""
 
     number: int
@@ -76,8 +76,7 @@ class Tally(NamedTuple):
     failed: bool = False
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Struct, frozen=True):
     """How a file is cut and parsed. It is small, and can be pickled."""
 
     path: Path
@@ -104,8 +103,7 @@ class Plan:
         return self
 
 
-@dataclass(frozen=True)
-class WholePlan(Plan):
+class WholePlan(Plan, frozen=True):
     """Of a format that can only be read at once."""
 
     whole: Callable[[], Raw]
@@ -114,14 +112,13 @@ class WholePlan(Plan):
         yield Cut(0, self.whole())
 
 
-@dataclass(frozen=True)
-class TextPlan(Plan):
+class TextPlan(Plan, frozen=True):
     """A piece holds the lines that start between two offsets."""
 
     size: int
     offsets: Sequence[int]  # where each piece starts, and where the last one ends
     delimiters: str  # after which a quote may open a cell of several lines. Empty if none does
-    scanned: bool = field(default=False, kw_only=True)  # whether rows surely start at the offsets
+    scanned: bool  # whether rows surely start at the offsets
 
     @classmethod
     def starting_at(cls, start: int, path: Path, size: int, **fields: Any) -> Self:
@@ -129,7 +126,7 @@ class TextPlan(Plan):
             end = path.stat().st_size
         offsets = [start, *range(start + size, end, size), end]
         count = None if is_packed(path) else len(offsets) - 1
-        return cls(path, count, MEMORY_PER_BYTE * end, size, offsets, **fields)
+        return cls(path, count, MEMORY_PER_BYTE * end, size, offsets, scanned=False, **fields)
 
     def cuts(self) -> Iterator[Cut]:
         blocks = line_blocks(self.path, self.size, self.delimiters, self.offsets[0])

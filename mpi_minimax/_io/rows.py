@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from .._core.arrays import Array, Floats, Integers, offsets
@@ -16,8 +17,7 @@ from .._kernels.rows import copy_rows, release, squared_norms
 _AT_ONCE = 2**16  # values
 
 
-@dataclass(frozen=True)
-class Rows:
+class Rows(Struct, frozen=True, dict=True):
     """A matrix, held in the smaller of two forms. No result depends on which.
 
     Sparse rows are in compressed form: columns ascend in a row, and no zero is stored. Dense rows
@@ -359,16 +359,15 @@ def _assembled(blocks: Iterable[Rows], shape: tuple[int, int], nonzeros: int, de
     return Rows(starts, columns[: starts[-1]], values[: starts[-1]], shape[1])
 
 
-@dataclass(frozen=True)
-class Dataset:
+class Dataset(Struct, frozen=True):
     """Features and labels, from a format that sets them apart."""
 
     rows: Rows  # finite unless gaps were allowed. LIBSVM's index i is column i, in either base
     labels: Array | None  # float64, or strings when the labels are text
     names: tuple[str, ...] | None  # of the features, where a header gives them
     lowest_index: int | None  # the smallest written in a LIBSVM file, or 1 if it has none
-    label_name: str | None = field(default=None, kw_only=True)
-    shape: tuple[int, ...] | None = field(default=None, kw_only=True)  # of a row, if it had axes
+    label_name: str | None = None
+    shape: tuple[int, ...] | None = None  # of a row, if it had axes
 
     def __len__(self) -> int:
         return len(self.rows)

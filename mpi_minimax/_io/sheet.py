@@ -4,11 +4,12 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from .._core.errors import InputError
 from .cells import is_missing, is_value
@@ -35,8 +36,7 @@ class Row(NamedTuple):
         return any(map(is_value, self.cells))
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(Struct, frozen=True):
     """All that the first rows show. With it, any run of whole lines can be parsed on its own."""
 
     comment: re.Pattern[str] = TABLE_COMMENT  # Its group is a quoted cell, and is kept.
@@ -57,8 +57,7 @@ class Dialect:
         return f"{'row' if self.is_workbook else 'line'} {line}"
 
 
-@dataclass(frozen=True)
-class Sheet:
+class Sheet(Struct, frozen=True):
     """A file, or a run of its lines."""
 
     path: Path

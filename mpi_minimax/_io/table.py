@@ -5,11 +5,12 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct, field
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from .._core.arrays import Array, Floats, offsets
@@ -52,8 +53,7 @@ class Example(NamedTuple):
     cell: str
 
 
-@dataclass(eq=False)
-class Column:
+class Column(Struct, eq=False, dict=True):
     """Faults are raised when values are asked for, so a column that is not used has none."""
 
     source: str
@@ -197,8 +197,7 @@ class Column:
         return self.cells()
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Struct, frozen=True):
     source: str
     rows: int
     columns: tuple[Column, ...]

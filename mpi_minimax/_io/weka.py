@@ -1,7 +1,6 @@
 """Weka's ARFF files, and KEEL's variant of them."""
 
 import re
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import arff
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from .._core.arrays import Array
 from .._core.errors import InputError, nearest

@@ -6,9 +6,10 @@ import io
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from .._core.errors import InputError, listed, nearest
 from .._core.notes import collecting, inform

@@ -6,7 +6,6 @@ So an agent's numbers must come out the same beside others as alone, and the sam
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -213,8 +212,7 @@ def _in_mix(name: str) -> str:
     return f"{name} in run.mix"
 
 
-@dataclass(frozen=True)
-class _ToySetting(ProblemSetting):
+class _ToySetting(ProblemSetting, frozen=True):
     first: int = 0
 
     @property

@@ -2,11 +2,11 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from msgspec import Struct
 
 from .._core.arrays import Floats, Integers, offsets
 from .._core.errors import InputError, counted
@@ -28,8 +28,7 @@ class Turns(NamedTuple):
     push: Floats
 
 
-@dataclass(frozen=True)
-class MixingMatrix:
+class MixingMatrix(Struct, frozen=True, dict=True):
     entries: Any  # compressed rows, with sorted columns and no stored zero; the mean, if W changes
     spectrum: Spectrum
     lazy: bool

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from .._core.arrays import FLOAT64, Floats, Integers, Precision, squared_norms
@@ -51,8 +51,7 @@ Steps = tuple[float, float]  # in x and in y, both above 0
 Factory = str | Callable[..., Any]  # a user's function, or `file.py:function`
 
 
-@dataclass(frozen=True)
-class ProblemSetting:
+class ProblemSetting(Struct, frozen=True, dict=True):
     """Where a problem is built. All ranks call its methods together."""
 
     world: World
@@ -107,8 +106,7 @@ class ScaleOfY(NamedTuple):
     lasting_gradient: float = 0  # about ‖∇ in y‖² at the solution, where a constraint holds it
 
 
-@dataclass(frozen=True)
-class Curvature:
+class Curvature(Struct, frozen=True):
     """What `auto` steps need to know, each for the worst agent. A zero sets no limit."""
 
     smoothness: float  # L, of an agent's mean loss
@@ -132,8 +130,7 @@ class Evaluation(NamedTuple):
     others: Mapping[str, Floats] = MappingProxyType({})  # more metrics, by name
 
 
-@dataclass(frozen=True)
-class StoredSolution:
+class StoredSolution(Struct, frozen=True):
     """What a result keeps that scoring rows may need."""
 
     source: str  # for messages

@@ -4,13 +4,14 @@ import errno
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from .._core.arrays import Array, Floats, Integers, offsets
 from .._core.documents import dump_yaml, parse_yaml
@@ -52,8 +53,7 @@ class Recorded(NamedTuple):
         return np.empty((0, *self.row_shape), self.dtype)
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(Struct, frozen=True):
     """All of a result but its rows and the arrays of its state."""
 
     attributes: dict[str, Any]

@@ -1,6 +1,5 @@
 """What `check` says about a spec."""
 
-import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
@@ -127,7 +126,7 @@ def _leaving(resolved: Resolved) -> Iterator[str]:
         return
     one_round = replace(resolved.spec, rounds=min(resolved.spec.rounds, 1))
     with collecting(hold=True):
-        sent = run_in_memory(dataclasses.replace(resolved, spec=one_round)).sent
+        sent = run_in_memory(replace(resolved, spec=one_round)).sent
     if (promise := resolved.problem.gate.promise) and promise.is_differential:
         yield f"Privacy: {budget_in_words(promise.settings())}"
         yield "  This check spent none of it: it used no cell, so `auto` stays unresolved"

@@ -1,6 +1,5 @@
 """Everything that comes before the first round: the data, the network, the problem and `auto`."""
 
-import dataclasses
 import logging
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -111,7 +110,7 @@ def resolve(
         # Building the problem may have loaded more libraries.
         with limited_threads(), phase("tuning", "trying the steps"):
             resolved = tried(guess, dry)
-        return dataclasses.replace(resolved, notes=tuple(notes), seconds=dict(took))
+        return replace(resolved, notes=tuple(notes), seconds=dict(took))
 
 
 def with_sites(spec: Spec, sites: tuple[str, ...] | None) -> Spec:

@@ -1,10 +1,9 @@
 """What `resolve` gives, and a session or a trial runs."""
 
-import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from .._core.arrays import Integers
@@ -22,8 +21,7 @@ from .._tuning.tune import Tuned, tune
 from .spec import Spec
 
 
-@dataclass(frozen=True)
-class Resolved:
+class Resolved(Struct, frozen=True, dict=True):
     """One rank's view of a run that is ready to start. Any number of sessions may run it."""
 
     given: Spec
@@ -74,4 +72,4 @@ class Resolved:
     def _with(self, tuned: Tuned) -> "Resolved":
         network = replace(self.spec.network, compression=tuned.conditions.spec.compression)
         spec = replace(self.spec, algorithm=tuned.algorithm, network=network)
-        return dataclasses.replace(self, spec=spec, tuned=tuned)
+        return replace(self, spec=spec, tuned=tuned)

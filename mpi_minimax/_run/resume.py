@@ -4,7 +4,6 @@ The outcome is the same run, or a refusal that says what differs. A stored spec 
 code is never imported from it.
 """
 
-import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -56,7 +55,7 @@ class Earlier:
         data = self._stored.data if self._world.is_root else None
         resolved = resolve(self._spec, self._world, make_matrix=self._matrix, stored_data=data)
         self._world.on_root(lambda: self._require_same_data(resolved))
-        return dataclasses.replace(resolved, given=self._given)
+        return replace(resolved, given=self._given)
 
     def metrics(self) -> set[str]:
         """The names of those that it recorded, which may be fewer than this release has."""
@@ -91,7 +90,7 @@ class Earlier:
             del data["reading"]
         if "warnings" in self._stored.data:
             data["warnings"] = self._stored.data["warnings"]
-        return dataclasses.replace(
+        return replace(
             header,
             attributes=header.attributes | {"run_id": self._stored.attributes["run_id"]},
             groups=header.groups | {"data": data},

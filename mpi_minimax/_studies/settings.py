@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import pairwise
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from .._core.arrays import Floats
 from .._core.documents import PATH_KEYS
@@ -32,8 +32,7 @@ _SELF_EXPLAINING = (
 Values = dict[str, Any]  # by dotted key
 
 
-@dataclass(eq=False)
-class Setting:
+class Setting(Struct, eq=False, dict=True):
     """Runs that differ only in their seed."""
 
     values: Values  # as given: what `auto` became differs between seeds

@@ -1,11 +1,11 @@
 """Whether joining paid: each site's test AUC alone, together and pooled."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from msgspec.structs import replace
 
 from .._core.arrays import Floats
 from .._core.errors import InputError

@@ -1,9 +1,9 @@
 """One mix as a rule meets it: its repeats, damping and mean spectrum, and the step it stands."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from .._core.arrays import FLOAT64
@@ -30,8 +30,7 @@ _CRAWL = 0.02  # a step × smoothness so short that the user is told
 _COARSE = 0.25  # a compression error beyond what a rule that needs fixed mixing stands
 
 
-@dataclass(frozen=True)
-class Mixing:
+class Mixing(Struct, frozen=True):
     """On rank 0, which alone has the whole matrix."""
 
     matrix: MixingMatrix

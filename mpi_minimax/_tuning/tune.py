@@ -1,10 +1,9 @@
 """A value for every `auto`, once a run has its matrix and its problem."""
 
-import dataclasses
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from .._core.arrays import Integers
@@ -27,8 +26,7 @@ from .steps import automatic_steps, rounded
 _UNLIKE_STEPS = 4  # a ratio between those of x and y
 
 
-@dataclass(frozen=True)
-class Tuned:
+class Tuned(Struct, frozen=True):
     """The same on every rank."""
 
     algorithm: Algorithm  # with no `auto` left
@@ -47,7 +45,7 @@ class Tuned:
         """Unlike steps mean unlike scales, and compression would drown the smaller one."""
         alike = 1 / _UNLIKE_STEPS <= step_x / step_y <= _UNLIKE_STEPS
         split = 0 if alike or dim_x == self.conditions.dim else dim_x
-        return dataclasses.replace(
+        return replace(
             self,
             algorithm=replace(self.algorithm, step_x=step_x, step_y=step_y),
             conditions=self.conditions._replace(split=split),

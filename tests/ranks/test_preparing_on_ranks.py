@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from msgspec.structs import asdict
 from numpy.testing import assert_array_equal, assert_equal
 
 from mpi_minimax._data.gate import Gate
@@ -33,6 +34,8 @@ def test_stretches_get_the_bits_of_the_whole(comm, edges, classifies):
     whole, features = prepared(slice(0, None), World(), False)
     spread, own_features = prepared(own, join_world(comm), True)
     assert (whole.terms.bent.tolist(), whole.terms.marked.tolist()) == ([0, 1], [3])
-    assert_equal(vars(spread.terms) | vars(spread.affine), vars(whole.terms) | vars(whole.affine))
+    assert_equal(
+        asdict(spread.terms) | asdict(spread.affine), asdict(whole.terms) | asdict(whole.affine)
+    )
     assert spread.target == whole.target
     assert_array_equal(own_features, features[own])

@@ -1,9 +1,9 @@
 """What a spec declares of the rows, in place of all that would be inferred from them."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from msgspec import Struct
 
 from ..._core.arrays import Array, Floats
 from ..._core.errors import InputError
@@ -17,8 +17,7 @@ from ..spec import DataSpec
 _WIDEST = 2000  # features. A site releases half their square
 
 
-@dataclass(frozen=True)
-class DeclaredColumns:
+class DeclaredColumns(Struct, frozen=True):
     schema: Schema
     bounds: ColumnBounds
     numeric: Array  # of each encoded column: False for a category, or a sparse matrix's column

@@ -1,10 +1,9 @@
 """From the sites' files to a run's data, which has their noisy moments and none of their rows."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec import structs
+from msgspec.structs import replace
 
 from ..._core.arrays import Floats
 from ..._core.errors import InputError, listed, option
@@ -100,7 +99,7 @@ def _release(
     gate, privacy = opened.gate, opened.gate.promise
     assert privacy
     if privacy.public_seed is not None:  # so that the seeds of a study show the spread of the noise
-        privacy = structs.replace(privacy, public_seed=privacy.public_seed + (seed << 64))
+        privacy = replace(privacy, public_seed=privacy.public_seed + (seed << 64))
     with gate.together():
         own = _own_rows(opened, declared, seed, agents)
         if dry:

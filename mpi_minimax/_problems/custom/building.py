@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ..._core.arrays import Array, Floats, Integers, Precision
 from ..._core.errors import InputError, option
@@ -26,8 +27,7 @@ from .problem import Custom
 _STAND_IN_ROWS = 100
 
 
-@dataclass(frozen=True)
-class _AgentFactory:
+class _AgentFactory(Struct, frozen=True):
     """The user's function, with all that it is told of every agent alike."""
 
     function: Callable[..., Any]

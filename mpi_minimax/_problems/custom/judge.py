@@ -1,10 +1,10 @@
 """A custom problem's metrics beside J: its own, those of its scores, and a module's measures."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from msgspec.structs import replace
 
 from ..._core.arrays import Floats
 from ..._core.errors import InputError
