@@ -38,7 +38,7 @@ test-alone: $(INSTALLED)
 test-ranks: $(INSTALLED)
 	timeout $(RANK_SECONDS) mpiexec $(RANK_TESTS) tests/ranks
 
-# Also every pairing of parts, and the long runs.
+# Also the long runs, and all cases of each matrix.
 test-full: PYTEST_FLAGS += --full
 test-full: RANK_SECONDS = 3600
 test-full: test

@@ -3,7 +3,9 @@
 OPENMPI_EXEC ?= mpiexec.openmpi
 OPENMPI_LIBRARY ?= libmpi.so.40
 # Between them, these make every kind of MPI call. tests/ranks runs all.
-OPENMPI_TESTS ?= tests/ranks -k 'test_dsgda or (a_mix_has and 7) or (begun_alone and not precision) \
+OPENMPI_FILES := conditions_on_ranks field_on_ranks inside_a_program monitor papers_on_ranks
+OPENMPI_TESTS ?= $(OPENMPI_FILES:%=tests/ranks/test_%.py) \
+	-k 'test_dsgda or (a_mix_has and 7) or begun_alone \
 	or inside_a_program or own_agents or (dense_statement and estimator)'
 
 .PHONY: test-hosts test-slurm test-openmpi test-openmpi-faults test-openmpi-ranks

@@ -1,5 +1,7 @@
 import gc
 import os
+from collections import defaultdict
+from itertools import count
 
 from mpi_minimax._parallel.launch import THREAD_VARIABLES
 
@@ -12,8 +14,17 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    places = defaultdict(count)
+
+    def is_quick(item):
+        if item.get_closest_marker("full"):
+            return False
+        # Unlike every other case, these take both values of each two-valued parameter.
+        is_odd = next(places[item.function]).bit_count() % 2
+        return not (is_odd and item.get_closest_marker("halved"))
+
     if not config.getoption("--full"):
-        items[:] = [item for item in items if not item.get_closest_marker("full")]
+        items[:] = filter(is_quick, items)
 
 
 def pytest_collection_finish():

@@ -131,6 +131,7 @@ def test_compare_tunes_a_users_rule_in_float32_under_a_constraint(tmp_path):
 # A user's problem, schedules, local steps and directed graphs
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize(
     ("strategy", "schedule", "lags"),
     [

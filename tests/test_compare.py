@@ -132,6 +132,7 @@ def test_a_kept_ratio_is_a_search_that_the_whole_one_continues(tmp_path):
     assert int(table_of(tmp_path)[0]["settings_tried"]) >= int(kept["settings_tried"]) + 4
 
 
+@pytest.mark.full
 def test_a_problem_with_no_y_has_no_ratio(tmp_path):
     (tmp_path / "bowl.py").write_text(
         "from mpi_minimax import LocalProblem\n"
@@ -144,6 +145,7 @@ def test_a_problem_with_no_y_has_no_ratio(tmp_path):
     assert ratios_tried(tmp_path) == {0}
 
 
+@pytest.mark.full
 def test_the_spec_s_output_is_honoured(tmp_path):
     spec = write_spec(tmp_path, GAME | {"output": {"iterates_every": 25, "metrics_every": 20}})
     words = ["compare", spec, "-o", tmp_path, *FEW, "--method", "{method: dama, step: [0.05]}"]

@@ -110,6 +110,7 @@ def test_the_pl_game_converges(samples, method, reach):
     assert solve(spec | {"output": QUIET}).final["distance"] < reach
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize(("estimator", "strategy"), PAIRINGS)
 def test_a_resumed_run_is_the_same_run(tmp_path, estimator, strategy):
     spec = quadratic(estimator, strategy) | {"rounds": 40, "output": {"metrics_every": 5}}

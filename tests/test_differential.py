@@ -140,6 +140,7 @@ ODD_LINES = {
 }
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("delimiter", ",;\t")
 @pytest.mark.parametrize("name", ODD_LINES)
 def test_an_odd_row_bears_on_no_other_row(name, delimiter, tmp_path):

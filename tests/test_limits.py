@@ -102,6 +102,7 @@ def test_the_rows_count_beside_the_method(monkeypatch):
         solve({"rounds": 1, "data": data, "network": {"agents": 2}})
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("privacy", [None, "sums"])
 def test_check_says_the_same_on_ranks(privacy, tmp_path):
     for site in range(3):

@@ -66,6 +66,7 @@ def test_a_late_mark_is_not_taken_for_decimal(read):
         read("a;b;y\n" + "1;2;0\n" * 200 + "1;1.234;0\n").columns[1].numbers()
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("note", ["naïve", '5" nails, boxed', "\n" * 40 + "end", PROSE])
 def test_text_comes_back_as_the_csv_module_wrote_it(read, ending, note):

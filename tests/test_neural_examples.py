@@ -90,6 +90,7 @@ def nearest_mode(points):
     return np.round(np.angle(points) * 4 / np.pi).astype(int) % 8
 
 
+@pytest.mark.full
 def test_the_generator_spreads_towards_every_agent_s_modes():
     points = samples_of(run_example("wgan", {"rounds": 200}))
     assert 0.6 < np.median(abs(points)) < 1.3

@@ -199,6 +199,7 @@ def random_table(draw):
     return text.replace("\n", draw.choice(["\n", "\r\n", "\r"])).encode()
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("seed", range(40))
 def test_any_table_with_any_cuts(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(pieces, "_MOST_OF_A_FORM", 21)
@@ -341,6 +342,7 @@ for path in sys.argv[1:]:
 """
 
 
+@pytest.mark.halved
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 @pytest.mark.parametrize("suffix", ["csv", "csv.gz", "svm", "parquet", "h5"])
 def test_memory_does_not_grow_with_the_file(tmp_path, suffix):

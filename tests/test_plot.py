@@ -54,6 +54,7 @@ def test_seeds_with_different_costs_are_interpolated_and_never_extended():
     np.testing.assert_allclose(logarithmic.mean, [1, 0.505, 0.50005])
 
 
+@pytest.mark.full
 def test_a_figure_takes_its_size_and_fits_its_scale_to_the_range_shown(study, tmp_path):
     paths = list(study.glob("method=dama,step=0.2,*"))
     selection = Selection.load(paths, ["stationarity"])
@@ -108,6 +109,7 @@ def test_text_values_go_along_the_axis_by_name(study):
     assert [label.get_text() for label in axes.get_xticklabels()] == ["dsgda", "dama"]
 
 
+@pytest.mark.halved
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("view", [("--xlim", 0, 0.5), ("--against", "step", "--xlim", 1e-3, 2e-3)])
 def test_a_cross_beyond_the_range_shown_does_not_break_the_layout(study, tmp_path, view):
@@ -138,6 +140,7 @@ def test_an_overview_shows_one_way_links_the_conditions_and_the_time_on_them(tmp
         np.testing.assert_allclose(end, agents.get_offsets()[(at + 1) % 4], atol=1e-12)
 
 
+@pytest.mark.halved
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "change", [{"rounds": 0}, {"network": {"agents": 1}}, {"algorithm": {"step": 1e30}}]
@@ -180,6 +183,7 @@ def install_font(folder, signs):
     font.save(folder / "fonts/triangles.ttf")
 
 
+@pytest.mark.full
 def test_a_name_in_another_script_gets_a_font_that_has_it_or_one_note(tmp_path):
     import matplotlib.font_manager  # noqa: F401  (so that its cache is older than the font)
 

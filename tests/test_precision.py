@@ -249,6 +249,7 @@ def test_a_rule_that_knows_a_wide_problem_s_width_is_rehearsed_at_that_width():
         plan_of(custom(factory=make, strategy=Scaled))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("every", first_only([1, 0]))
 def test_a_wide_run_that_diverges_keeps_its_last_good_round(every):
     """Its block holds one round, which is the solver's own z and no copy."""

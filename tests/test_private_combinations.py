@@ -86,6 +86,7 @@ def test_a_run_killed_on_two_ranks_resumes_alone_to_the_same_bits(kind, name, fo
     np.testing.assert_equal(resumed.model, unbroken.model)
 
 
+@pytest.mark.halved
 @both_promises
 def test_the_seeds_of_a_sweep_show_a_spread_and_each_result_has_a_report(kind, folder, tmp_path):
     sweep = {"network.link_loss": [0, 0.3], "seed": [0, 1]}
@@ -116,6 +117,7 @@ def comparison(kind, folder, tmp_path, *methods, **keys):
     return "compare", spec, "-o", tmp_path / "out", *few, "--method", *methods
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("kind", first_only(["sums", "differential"]))
 def test_compare_ranks_methods_on_a_compressed_network(kind, folder, tmp_path):
     steps = ("{method: gt-sgda, step: [0.001]}", "{method: gt-sgda, step: [0.1]}")

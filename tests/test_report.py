@@ -199,6 +199,7 @@ def test_long_tables_show_their_most_telling_rows_and_fold_the_rest(tmp_path):
     assert page.table("columns").shape == (60, 3)
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("kind", ["game", "diverged", "regression"])
 def test_any_other_result_shows_its_run_and_says_what_is_absent(kind, tmp_path):
     table = saved(clinic(), tmp_path / "rows.csv")

@@ -63,6 +63,7 @@ def test_an_output_that_cannot_be_a_result_is_refused(name, cause, tmp_path):
     assert [path.is_fifo() for path in tmp_path.iterdir()] == [True]
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize(
     ("step", "call", "kept"),
     [("close_segment", 3, 1), ("commit", 3, 1), ("merge", 1, 600)],

@@ -106,6 +106,7 @@ def stop_by_timeout(name, spec, out, wait):
         assert "Traceback" not in job.said()
 
 
+@pytest.mark.full
 @pytest.mark.skipif(not shutil.which("timeout"), reason="needs GNU timeout")
 @pytest.mark.parametrize("batch", first_only(range(11)))
 def test_stops_by_gnu_timeout_all_save(batch, game_spec, unbroken_game, out, brake):

@@ -68,6 +68,7 @@ def outcome(spec, strategy, overrides):
     return chosen, result.spec["network"], notes, iterates(result).tobytes(), result.final["bytes"]
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("case", first_only(CASES, 5))
 @pytest.mark.parametrize("name", CLASSES)
 def test_a_copy_has_the_same_steps_notes_refusals_and_bits(copy, name, case):

@@ -32,6 +32,7 @@ def written_rows(comm, path, **options):
     return str(path)
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize(("estimator", "strategy"), PAIRINGS)
 def test_four_ranks_resumed_on_two_equal_one_process(comm, shared, estimator, strategy):
     spec = {

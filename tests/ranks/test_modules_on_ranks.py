@@ -26,6 +26,7 @@ def assert_same_on_ranks_and_resumed(spec, world, folder, stop):
     return expected, found
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 def test_buffers_have_the_same_bits_on_any_ranks(comm, shared, precision):
     data = {"train": blobs(300), "target": "classes", "partition": "dirichlet", "concentration": 2}

@@ -22,6 +22,7 @@ SPECS = {
 }
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize("name", SPECS)
 def test_a_run_begun_alone_resumes_on_four_ranks_to_the_bit(comm, shared, name):
     if name == "modules" and not os.environ.get("CI"):
@@ -40,6 +41,7 @@ def wide(agent):
     return mpi_minimax.LocalProblem(x0=start, y0=[1.0], rows=2, gradient=gradient)
 
 
+@pytest.mark.halved
 @pytest.mark.parametrize(
     ("agents", "strategy", "precision"), [(4, "non-atc-gt", "float32"), (5, "atc-gt", "float64")]
 )
