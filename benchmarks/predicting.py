@@ -55,7 +55,7 @@ def peak_and_seconds(model: Path, data: Path) -> tuple[int, float]:
 def predicting(scratch: Path, rows: int = 3_000_000) -> None:
     write(train := scratch / "train.csv", 5000)
     data = {"train": str(train), "id": "id", "prepare": True}
-    spec = {"rounds": 200, "data": data, "network": {"agents": 2}, "output": NO_RECORDING}
+    spec = {"rounds": 1000, "data": data, "network": {"agents": 2}, "output": NO_RECORDING}
     model = mpi_minimax.run(spec, scratch / "model.h5").path
     for format in WRITERS:
         measured = []
