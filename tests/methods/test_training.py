@@ -124,7 +124,7 @@ def test_one_side_s_gradient_is_that_side_of_any_estimate(estimator):
 @pytest.fixture
 def duel():
     """A module and its adversary, the layers whose weights got a gradient, and a spec."""
-    import torch
+    torch = pytest.importorskip("torch")
     from modules import adapter, blobs, nn, spec_of
 
     torch.manual_seed(0)
@@ -152,7 +152,7 @@ def duel():
 
 @pytest.mark.parametrize(("precision", "error"), [("float64", 1e-12), ("float32", 1e-5)])
 def test_one_agent_takes_the_steps_of_pytorch_s_adam(duel, precision, error):
-    import torch
+    torch = pytest.importorskip("torch")
 
     module, adversary, loss, run, _ = duel
     result = run(precision, method="d-adam")
@@ -184,7 +184,7 @@ def test_the_layers_are_the_parameter_tensors(duel):
 
 
 def test_a_loaded_module_and_its_predictions_are_of_the_mean():
-    import torch
+    torch = pytest.importorskip("torch")
     from modules import adapter, blobs, cross_entropy, nn, spec_of
 
     def make(agent):

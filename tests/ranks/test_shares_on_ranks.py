@@ -140,6 +140,7 @@ def test_a_serial_number_that_is_used_as_written(world, shared, in_pieces):
 
 
 def test_a_module_on_prepared_pieces_and_its_report(world, shared, in_pieces):
+    pytest.importorskip("torch")
     train = world.on_root(partial(write, shared / "d.csv"))
     problem = {"kind": "auc", "model": {"hidden": [3]}}
     spec = spec_of(train, 4, {"rounds": 10, "problem": problem, "output": {}})
