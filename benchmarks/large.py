@@ -80,7 +80,8 @@ def large(scratch: Path, rows: int = 3_000_000) -> None:
         show(f"{title}: loading on 2 ranks / on 1", f"{two:.2f} s / {one:.2f} s", two / one)
         what = f"{title}, 2 ranks: loading / that of a tenth of the rows"
         show(what, f"{two:.2f} s / {few:.2f} s", two / few)
-        show_parts(f"{title}, prepared, 2 ranks", measured(2, path, 0, True, prepare=True), rows)
+        whole = measured(2, path, is_whole=True, prepare=True)
+        show_parts(f"{title}, prepared, 2 ranks", whole, rows)
         path.unlink()
 
 

@@ -116,11 +116,10 @@ class LabelRule(Struct, frozen=True, dict=True):
         if self.negative is not None or not self.classifies:
             return
         known = {self._key(label): label for label in chain(*seen.values())}
-        is_partial = any(len(labels) >= _MANY for labels in seen.values())
         if len(others := [x for x in _sorted(known.values()) if self._sign("", x) < 0]) > 1:
-            shown = _shown(others).removesuffix(", ...") + " and more" * is_partial
-            inform("labels-merged", f"{self.in_words()}, and the negative one is {shown}.")
-        if is_partial:
+            text = f"{self.in_words()}, and the negative one includes {_shown(others)}."
+            inform("labels-merged", text)
+        if any(len(labels) >= _MANY for labels in seen.values()):
             return
         if absent := [label for label in self.positive if self._key(label) not in known]:
             warn(

@@ -201,7 +201,7 @@ def _partition(labels: Array, agents: int, spec: DataSpec, random: np.random.Ran
     if spec.partition == "sorted":
         order = order[np.argsort(labels[order], kind="stable")]
     owners = np.empty(count, np.min_scalar_type(agents))
-    firsts = -(np.arange(agents + 1) * -count // agents)
+    firsts = -(np.arange(agents + 1) * -count // agents)  # even shares, rounded up
     owners[order] = np.repeat(np.arange(agents, dtype=owners.dtype), np.diff(firsts))
     return owners
 

@@ -254,7 +254,7 @@ def _require_unedited(points: Iterable[Task], folder: Path) -> None:
             continue
         stored = History.of(folder / point.name).checksums
         for key, file in files.items():
-            # Importing it could leave the workers a state that does not survive a fork.
+            # Hashed and not imported, which could leave a state that does not survive a fork.
             if key in stored and Path(file).is_file() and stored[key] != checksum(Path(file)):
                 raise InputError(
                     f"{file} has changed since {folder / point.name} was run: its checksum "

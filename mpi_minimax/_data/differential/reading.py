@@ -18,10 +18,10 @@ import numpy as np
 from ..._core.arrays import Floats, offsets
 from ..._core.errors import InputError, listed
 from ..._core.plugins import held, is_object
-from ..._io import Column, format_of
+from ..._io import Column, format_named
 from ..._io.cells import is_missing, is_numeral, loosely, ungrouped, value_of
 from ..._io.rows import Rows
-from ..._io.source import extension, no_rows, opened, read_bytes, reading
+from ..._io.source import no_rows, opened, read_bytes, reading
 from ..._io.table import coded
 from ..fields import FLAGS, encode_fields
 from ..known import is_known, read_known
@@ -182,9 +182,7 @@ def _format(reference: str, spec: DataSpec) -> str | None:
     """By the name alone."""
     if is_object(reference) or is_known(reference):
         return None
-    path = Path(reference)
-    is_sniffed = extension(path) in (".dat", ".data", ".test")
-    return spec.format or ("libsvm" if is_sniffed else format_of(path))
+    return spec.format or format_named(Path(reference))
 
 
 def _text(value: object) -> str:
